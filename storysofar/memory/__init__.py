@@ -1,0 +1,1 @@
+"""Recognise, plan, fold and recall, as plain functions with no I/O."""

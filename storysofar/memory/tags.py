@@ -1,0 +1,14 @@
+"""The tags that frame our own text in a prompt."""
+
+import re
+
+_OURS = re.compile(r"<(?=\s*/?\s*(?:recap|story_so_far|pinned|recalled|chat_log)\b)", re.IGNORECASE)
+
+
+def defuse(text: str) -> str:
+    """Text that imitates one of our tags must not open or close a frame."""
+    return _OURS.sub("&lt;", text)
+
+
+def framed(tag: str, text: str) -> str:
+    return f"<{tag}>\n{defuse(text)}\n</{tag}>"

@@ -1,0 +1,58 @@
+"""All the messages of one branch, with packed hashes and running totals so that long chats stay cheap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, compress, count
+from operator import ne
+
+from storysofar.memory.message import HASH_SIZE, Message
+
+
+@dataclass(frozen=True)
+class Transcript:
+    messages: tuple[Message, ...] = ()
+    fingerprints: bytes = b""
+    keys: bytes = b""
+    totals: tuple[int, ...] = (0,)  # the tokens before each position
+
+    @staticmethod
+    def of(messages: Sequence[Message]) -> "Transcript":
+        return Transcript().extended(messages)
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    def tokens(self, start: int = 0, end: int | None = None) -> int:
+        return self.totals[-1 if end is None else end] - self.totals[start]
+
+    def extended(self, added: Sequence[Message], keep: int | None = None) -> "Transcript":
+        """The first `keep` messages, by default all, followed by `added`."""
+        keep = len(self) if keep is None else keep
+        return Transcript(
+            self.messages[:keep] + tuple(added),
+            self.fingerprints[: keep * HASH_SIZE] + b"".join([message.fingerprint for message in added]),
+            self.keys[: keep * HASH_SIZE] + b"".join([message.key for message in added]),
+            self.totals[:keep] + tuple(accumulate([message.tokens for message in added], initial=self.totals[keep])),
+        )
+
+    def rewritten(self, messages: Sequence[Message]) -> "Transcript":
+        """The same as `Transcript.of(messages)`, reusing the work done for the part that has not changed."""
+        keep = shared_length([message.key for message in self.messages], [message.key for message in messages])
+        return self.extended(messages[keep:], keep)
+
+    def find(self, fingerprints: bytes, start: int = 0) -> int | None:
+        """Where this run of messages first stands, at `start` or later."""
+        offset = self.fingerprints.find(fingerprints, start * HASH_SIZE)
+        while offset > 0 and offset % HASH_SIZE:
+            offset = self.fingerprints.find(fingerprints, offset + 1)
+        return offset // HASH_SIZE if offset >= 0 else None
+
+    @cached_property
+    def by_json(self) -> dict[bytes, Message]:
+        return {message.json: message for message in self.messages}
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many items the two have in common from the start."""
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))

@@ -1,0 +1,1 @@
+"""Calls to an OpenAI-compatible provider, and what they cost."""

@@ -1,0 +1,193 @@
+"""Every setting, read from the environment, then `.env`, then the settings file in the data folder."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from dotenv import dotenv_values, set_key
+from platformdirs import user_data_path
+from pydantic import BaseModel, BeforeValidator, Field, SecretStr, StringConstraints, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+KEY_NAME = "DEEPSEEK_API_KEY"
+
+Url = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^https?://[^\s/]+\S*$")]
+Count = Annotated[int, BeforeValidator(lambda value: 0 if str(value).lower() == "off" else value), Field(ge=0)]
+Money = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class SettingsError(Exception):
+    """One line that names each bad setting."""
+
+
+class Rates(BaseModel, frozen=True, extra="forbid"):
+    """What a million tokens cost."""
+
+    hit: float = Field(ge=0)
+    miss: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="STORYSOFAR_",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+        validate_by_name=True,
+    )
+
+    api_key: SecretStr | None = Field(None, validation_alias=KEY_NAME)
+    """The provider's key. It is never in the database, a task, a log or a response."""
+    api_base: Url = Field("https://api.deepseek.com", validation_alias="DEEPSEEK_API_BASE")
+    """Any OpenAI-compatible base URL, with or without `/v1`."""
+    model: str = Field("deepseek-flash", validation_alias="DEEPSEEK_MODEL")
+    """The model for calls that name none."""
+    database_url: SecretStr | None = Field(None, validation_alias="DATABASE_URL")
+    """A PostgreSQL or SQLite URL. Without one, the store is a SQLite file in the data folder."""
+    redis_url: SecretStr | None = Field(None, validation_alias="REDIS_URL")
+    """The Redis server. Without one, the broker is a folder in the data folder."""
+    home: Path = Field(default_factory=lambda: user_data_path("storysofar", appauthor=False))
+    """The data folder, readable by its owner alone. By default it is in the user's own data folder."""
+    access_key: SecretStr | None = None
+    """The owner's key. Once a key has existed, every request needs one."""
+
+    budget_tokens: int = Field(16000, ge=800)
+    """Recaps plus verbatim history, never over 70% of the context that the head leaves."""
+    keep_tokens: Count | None = None
+    """The tail's least size, by default an eighth of the budget. It always has at least 4 messages."""
+    every_turns: Count = 0
+    """Also fold every N turns, keeping only the last 4 messages if need be. 0 is off."""
+    first_fold_tokens: Count = 800
+    """A `/chat` dialog gets its first recap once this much lies before its last 4 messages. 0 waits for the budget."""
+    idle_seconds: Count = 1800
+    """Fold a chat that has been quiet this long, while the provider's cache is still warm. 0 is off."""
+    recall_tokens: Count = 1500
+    """The most that one turn recalls, on top of the budget. 0 is off."""
+    recap_tokens: int = Field(800, ge=50)
+    """The longest recap to ask for."""
+    context_tokens: int | None = Field(None, ge=1024)
+    """The model's context size. Without it, the size is learnt from the provider's overflow error."""
+    profile: str = "general"
+    """What recaps must keep, for chats that have not chosen: `general`, `roleplay`, `support`, `coding` or your own."""
+    system_prompt: str = "You are a helpful assistant. Answer in the user's language."
+    """The system prompt for `/chat` dialogs that bring none."""
+    steady_prefix: bool = False
+    """Move lines of the head that keep changing next to the newest turn."""
+
+    summary_model: str | None = None
+    """Another model to write the recaps. It cannot use the chat's cached prompt."""
+    summary_api_base: Url | None = None
+    """Another provider to write the recaps. It never gets the chat provider's key."""
+    summary_api_key: SecretStr | None = None
+    """The key for summary calls."""
+    chat_seconds: int = Field(900, gt=0)
+    """The total deadline of a chat call to the provider."""
+    summary_seconds: int = Field(180, gt=0)
+    """The total deadline of a summary call."""
+
+    mask: bool = False
+    """Mask e-mail addresses and phone, card and Chinese ID numbers in recaps and recalled text."""
+    blocked_words: Path | None = None
+    """A UTF-8 file with one word or phrase a line. A recap that holds one is not used."""
+    moderation_api_base: Url | None = None
+    """An OpenAI-compatible base URL whose `/moderations` checks each recap before it is used."""
+    moderation_api_key: SecretStr | None = None
+    """The key for the moderation endpoint."""
+    retention_days: Count = 0
+    """Erase chats that have been quiet for this many days. 0 keeps them for ever."""
+
+    currency: Annotated[Literal["USD", "CNY"], BeforeValidator(lambda value: str(value).upper())] = "USD"
+    """The currency of reports, budgets and your own prices."""
+    prices: dict[str, Rates] = Field(default_factory=dict)
+    """Your own prices per million tokens, as JSON: `{"model": {"hit": 0.1, "miss": 1, "output": 2}}`."""
+    daily_alert: Money | None = None
+    """Warn once a day when the day's total spending passes this."""
+    daily_cap: Money | None = None
+    """Refuse provider calls once the day's total spending reaches this."""
+    key_daily_alert: Money | None = None
+    """The same warning, for each access key."""
+    key_daily_cap: Money | None = None
+    """The same cap, for each access key."""
+    alert_webhook: Url | None = None
+    """Where spending alerts are posted as JSON."""
+    reply_cache_seconds: Count = 3600
+    """How long an identical prompt at temperature 0 gets the same reply without a provider call. 0 is off."""
+    unfolded_share: float = Field(0, ge=0, le=1)
+    """The share of new chats that are never folded, as a group to compare with."""
+
+    rate_limit: Count = 600
+    """Requests a minute for each access key. 0 is off."""
+    max_streams: int = Field(500, gt=0)
+    """The most provider calls that one web process holds open."""
+    log_format: Literal["text", "json"] | None = None
+    """By default `text` under `storysofar up`, and `json` otherwise."""
+    flower_url: Url | None = None
+    """Where the dashboard's link to Flower points. `storysofar up` sets it."""
+    flower_password: SecretStr | None = None
+    """The password of Flower's `admin`. `storysofar up` makes one up if there is none."""
+
+    supervised: bool = Field(False, exclude=True)
+    """Set by `storysofar up`: there is one web process, and the worker shares its data folder."""
+    simulated: bool = Field(False, exclude=True)
+    """Set by `storysofar up --demo`: the provider is a stand-in."""
+
+    @field_validator("api_key", "access_key", "summary_api_key", "moderation_api_key")
+    @classmethod
+    def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        return key and SecretStr(clean_key(key.get_secret_value()))
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().resolve()
+
+    @cached_property
+    def key_file(self) -> Path:
+        return self.home / "settings.env"
+
+    def make_home(self) -> None:
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.home.chmod(0o700)
+
+    def provider_key(self) -> str | None:
+        """The saved key is read on each use, so that one entered while running reaches every process."""
+        if self.api_key:
+            return self.api_key.get_secret_value()
+        return dotenv_values(self.key_file, interpolate=False, encoding="utf-8-sig").get(KEY_NAME)
+
+    def save_provider_key(self, key: str) -> None:
+        key = clean_key(key)
+        self.make_home()
+        self.key_file.touch(mode=0o600)
+        set_key(self.key_file, KEY_NAME, key)
+
+
+def clean_key(key: str) -> str:
+    key = key.strip()
+    if not (key and key.isascii() and key.isprintable() and " " not in key):
+        raise ValueError("a key is printable ASCII with no spaces; copy it again")
+    return key
+
+
+def variable_name(field: str) -> str:
+    known = Settings.model_fields.get(field)
+    return str(known.validation_alias or f"STORYSOFAR_{field}").upper() if known else field.upper()
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Child processes run in another folder, so STORYSOFAR_ENV_FILE tells them where `.env` is."""
+    path = os.environ.get("STORYSOFAR_ENV_FILE", ".env")
+    try:
+        return Settings(_env_file=path, **overrides)
+    except ValidationError as error:
+        problems = (f"{variable_name(str(problem['loc'][0]))}: {problem['msg']}" for problem in error.errors())
+        raise SettingsError("; ".join(problems)) from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path} is not UTF-8; save it again as UTF-8") from None
+    except ValueError as error:
+        raise SettingsError(str(error)) from None

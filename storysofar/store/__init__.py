@@ -1,0 +1,1 @@
+"""The SQLAlchemy models and the queries over them."""

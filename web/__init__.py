@@ -1,0 +1,1 @@
+"""The Flask app: guards, and one blueprint for each interface."""
