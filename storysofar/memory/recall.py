@@ -1,46 +1,127 @@
 """Brings folded messages back word for word when the newest turn needs them."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
-from threading import RLock
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache
 
-from storysofar.memory.message import HASH_SIZE, Message
-from storysofar.memory.search import Search
-from storysofar.memory.terms import terms_of
+from storysofar.memory.allowance import RIVALS, Claim, share_of
+from storysofar.memory.message import HASH_SIZE, Message, unpack
+from storysofar.memory.query import Intent, query_of
+from storysofar.memory.search import Places, Scores, Search
+from storysofar.memory.terms import terms_in
 from storysofar.memory.transcript import Transcript
 
 LABEL_TOKENS = 3
+# The text just before a turn. A remark that repeats its words is going on with the scene, not looking back.
+SCENE_TOKENS = 1500
+# A message must score this share of the best one to be worth its price.
+LEAST_SCORE = 0.25
+# These keep the work of one call from growing with the transcript.
+MOST_CANDIDATES = 400
+LOOK_BACK = 400
 
 
 class RecallIndex:
+    """One dialog's index. It is only a cache: what it held before never changes a result."""
+
     def __init__(self) -> None:
-        self.lock = RLock()
-        self.search = Search()
-        self.fingerprints = b""
+        self._lock = Lock()
+        self._search = Search()
+        self._folded: tuple[range, ...] = ()
+        self._fingerprints = b""
+        self._positions: Places = np.zeros(0, np.intp)  # in the transcript, of each place in the search
+        self._claims: LRUCache[tuple[int, bytes], Claim] = LRUCache(2 * RIVALS)
+        self._terms: dict[bytes, list[str]] = {}  # of the latest scene's messages
 
     def prepare(self, transcript: Transcript, folded: Sequence[range]) -> None:
-        fingerprints = b"".join(transcript.fingerprints[s.start * HASH_SIZE : s.stop * HASH_SIZE] for s in folded)
-        with self.lock:
-            if fingerprints != self.fingerprints:
-                self.search.extend([transcript.messages[at] for span in folded for at in span], 0)
-                self.fingerprints = fingerprints
+        """Does ahead of time what the next `recall` would have to do first."""
+        if any(folded):
+            with self._lock:
+                self._update(transcript, folded)
+                for turn in _latest_turns(transcript):
+                    self._claim(transcript, turn)
+
+    def ranked(self, transcript: Transcript, folded: Sequence[range]) -> tuple[list[int], float]:
+        """The positions that match the newest turn, best first, and the share of the most that it may spend."""
+        turns = _latest_turns(transcript)
+        if not turns or not any(folded):
+            return [], 0.0
+        with self._lock:
+            self._update(transcript, folded)
+            *rivals, claim = [self._claim(transcript, turn) for turn in turns]
+            share = share_of(claim, rivals, transcript.tokens(turns[0], turns[-1]) // max(1, len(rivals)))
+            if not share:
+                return [], 0.0
+            scores = self._search.scores(query_of(transcript.messages[turns[-1]].text).terms)
+            return self._positions[_best(scores)].tolist(), share
+
+    def _update(self, transcript: Transcript, folded: Sequence[range]) -> None:
+        fingerprints = _fingerprints(transcript, folded)
+        if (tuple(folded), fingerprints) == (self._folded, self._fingerprints):
+            return
+        keep = len(self._search) if fingerprints.startswith(self._fingerprints) else 0
+        if not keep and self._search.is_mostly_stale:
+            self._search = Search()
+        positions = np.concatenate([np.arange(span.start, span.stop, dtype=np.intp) for span in folded])
+        self._search.extend([transcript.messages[at] for at in positions[keep:].tolist()], keep)
+        self._folded, self._fingerprints, self._positions = tuple(folded), fingerprints, positions
+        self._claims.clear()
+
+    def _claim(self, transcript: Transcript, turn: int) -> Claim:
+        start = bisect_left(transcript.totals, transcript.totals[turn] - SCENE_TOKENS, hi=max(0, turn - 1))
+        key = (turn, transcript.keys[start * HASH_SIZE : (turn + 1) * HASH_SIZE])
+        if key not in self._claims:
+            query = query_of(transcript.messages[turn].text)
+            terms = query.terms
+            if query.intent is Intent.REMARK and terms:
+                terms = self._fresh(terms, transcript.messages[start:turn])
+            # An earlier turn may be folded by now, and must not match itself or what followed it.
+            scores = self._search.scores(terms, before=int(self._positions.searchsorted(turn)))
+            self._claims[key] = Claim(query.intent, float(scores.max(initial=0)))
+        return self._claims[key]
+
+    def _fresh(self, terms: Sequence[str], scene: Sequence[Message]) -> tuple[str, ...]:
+        self._terms = {message.key: self._terms.get(message.key) or terms_in(message) for message in scene}
+        fresh = set(terms).difference(*self._terms.values())
+        return tuple(term for term in terms if term in fresh)
 
 
 def recall(index: RecallIndex, transcript: Transcript, folded: Sequence[range], most_tokens: int) -> list[Message]:
-    query = next((message.text for message in reversed(transcript.messages) if message.role == "user"), "")
-    if not any(folded) or not query.rstrip().endswith(("?", "？")):
+    """The folded messages that the newest user message needs, in order. The same arguments give the same answer."""
+    positions, share = index.ranked(transcript, folded) if most_tokens > 0 else ([], 0.0)
+    if not positions:
         return []
-    with index.lock:
-        index.prepare(transcript, folded)
-        scores = index.search.scores(terms_of(query))
-    positions = [at for span in folded for at in span]
-    seen = {m.fingerprint for at, m in enumerate(transcript.messages) if not any(at in span for span in folded)}
-    chosen = []
-    for place in np.argsort(-scores, kind="stable")[: min(200, np.count_nonzero(scores))]:
-        message = transcript.messages[positions[place]]
-        if message.fingerprint not in seen and message.tokens + LABEL_TOKENS <= most_tokens:
-            seen.add(message.fingerprint)
-            most_tokens -= message.tokens + LABEL_TOKENS
-            chosen.append(positions[place])
-    return [transcript.messages[at] for at in sorted(chosen)]
+    room, chosen = int(share * most_tokens), []
+    shown = set(unpack(_fingerprints(transcript, _unfolded(folded, len(transcript)))))
+    for position in positions:
+        message = transcript.messages[position]
+        if message.tokens + LABEL_TOKENS <= room and message.fingerprint not in shown:
+            room -= message.tokens + LABEL_TOKENS
+            shown.add(message.fingerprint)
+            chosen.append(position)
+    return [transcript.messages[position] for position in sorted(chosen)]
+
+
+def _latest_turns(transcript: Transcript) -> list[int]:
+    """The positions of the newest user message and its rivals, oldest first."""
+    start = max(0, len(transcript) - LOOK_BACK)
+    return [at for at, message in enumerate(transcript.messages[start:], start) if message.role == "user"][
+        -RIVALS - 1 :
+    ]
+
+
+def _best(scores: Scores) -> Places:
+    """The best places first; of equals, the later, which is likelier still to be true."""
+    places = np.flatnonzero(scores > LEAST_SCORE * scores.max())[::-1]
+    return places[np.argsort(-scores[places], kind="stable")[:MOST_CANDIDATES]]
+
+
+def _fingerprints(transcript: Transcript, spans: Sequence[range]) -> bytes:
+    return b"".join([transcript.fingerprints[span.start * HASH_SIZE : span.stop * HASH_SIZE] for span in spans])
+
+
+def _unfolded(folded: Sequence[range], length: int) -> list[range]:
+    return list(map(range, [0, *(span.stop for span in folded)], [*(span.start for span in folded), length]))

@@ -3,18 +3,29 @@
 import sqlite3
 import weakref
 from collections.abc import Sequence
+from math import log
 
 import numpy as np
 from numpy.typing import NDArray
 
 from storysofar.memory.message import Message
-from storysofar.memory.terms import terms_of
+from storysofar.memory.terms import terms_in
 
-Floats = NDArray[np.float32]
+Scores = NDArray[np.float64]
+Places = NDArray[np.intp]
 
 # BM25's constants.
 SATURATION = 1.2
 LENGTH_WEIGHT = 0.4
+
+# A topic is named once and then talked about, so a term also counts for the messages around it, most for the reply.
+REACH = 20
+_DISTANCES = np.arange(-REACH, REACH + 1)
+_SHARES = 0.5 * 0.91 ** np.abs(_DISTANCES)
+_SHARES[REACH - 1 : REACH + 3] = 0.6, 1.0, 0.75, 0.5
+
+# When a query names one speaker, what the other side said counts for this much.
+OTHER_SPEAKER = 0.7
 
 # The terms arrive split and stemmed, and the `ascii` tokenizer leaves them as they are.
 _SCHEMA = """
@@ -27,8 +38,8 @@ _SCHEMA = """
 class Search:
     """Scores a list of messages against terms. Not thread-safe.
 
-    The table has one row for each fingerprint that was ever held, so an edit costs one row. FTS5's own ranking would
-    count the rows that have left the list, so it only finds the rows, and the statistics come from the list.
+    The table has a row for each fingerprint that was ever held, so an edit costs one row. FTS5's own ranking would
+    count the rows that have left the list, so FTS5 only finds the rows, and all statistics come from the list.
     """
 
     def __init__(self) -> None:
@@ -36,37 +47,72 @@ class Search:
         weakref.finalize(self, self._database.close)
         self._database.executescript(_SCHEMA)
         self._row_of: dict[bytes, int] = {}
-        self._lengths = np.zeros(0, np.float32)  # of each row
-        self._rows = np.zeros(0, np.intp)  # of each message in the list
-        self._damping = np.zeros(0, np.float32)
+        self._lengths = np.zeros(0)  # by row
+        self._is_user = np.zeros(0, bool)  # by row
+        self._rows: Places = np.zeros(0, np.intp)  # by place in the list
+        self._usual_length = 1.0
 
     def __len__(self) -> int:
         return len(self._rows)
 
+    @property
+    def is_mostly_stale(self) -> bool:
+        return len(self._row_of) > 2 * len(self)
+
     def extend(self, added: Sequence[Message], keep: int) -> None:
         """Makes the list its first `keep` messages followed by `added`."""
         new = {message.fingerprint: message for message in added if message.fingerprint not in self._row_of}
-        terms = [terms_of(message.line.partition(": ")[2]) for message in new.values()]
+        terms = [terms_in(message) for message in new.values()]
         rows = range(len(self._row_of), len(self._row_of) + len(new))
         with self._database:
             self._database.executemany(
                 "INSERT INTO words (rowid, terms) VALUES (?, ?)", zip(rows, map(" ".join, terms), strict=True)
             )
         self._row_of.update(zip(new, rows, strict=True))
-        self._lengths = np.append(self._lengths, np.fromiter(map(len, terms), np.float32))
-        self._rows = np.append(self._rows[:keep], np.fromiter((self._row_of[m.fingerprint] for m in added), np.intp))
-        lengths = self._lengths[self._rows]
-        usual = max(1.0, float(lengths.sum()) / max(1, len(lengths)))
-        self._damping = SATURATION * (1 - LENGTH_WEIGHT + LENGTH_WEIGHT * lengths / usual)
+        self._lengths = np.append(self._lengths, [len(row) for row in terms])
+        self._is_user = np.append(self._is_user, np.array([m.role == "user" for m in new.values()], bool))
+        self._rows = np.append(self._rows[:keep], np.array([self._row_of[m.fingerprint] for m in added], np.intp))
+        self._usual_length = max(1.0, self._lengths[self._rows].sum() / max(1, len(self)))
 
-    def counts(self, term: str) -> Floats:
-        (rows,) = self._database.execute("SELECT group_concat(doc) FROM occurrences WHERE term = ?", [term]).fetchone()
-        counts = np.bincount(np.fromstring(rows or "", np.intp, sep=","), minlength=len(self._row_of))
-        return counts.astype(np.float32)[self._rows]
+    def scores(self, terms: Sequence[str], before: int | None = None) -> Scores:
+        """A score for each place, from the terms' uses `before` a place.
 
-    def scores(self, terms: Sequence[str]) -> Floats:
-        total = np.zeros(len(self), np.float32)
+        A message of usual length gets 1 for a term that no other message has.
+        """
+        total = np.zeros(len(self))
+        addressed_by_user = set()
         for term in terms:
-            counts = self.counts(term)
-            total += np.log((len(self) + 1) / (np.count_nonzero(counts) + 0.5)) * counts / (counts + self._damping)
+            places, counts = self._find(term, self._rows[:before])
+            if not len(places):
+                continue
+            weights = self._weights(places, counts)
+            by_user = self._is_user[self._rows[places]].mean()
+            # Most clients send no names, but a word that one side keeps using and the other never does is one.
+            if len(places) >= max(8, 0.03 * len(self)) and not 0.1 <= by_user <= 0.9:
+                addressed_by_user.add(by_user > 0.5)
+                weights *= 0.3
+            total += self._spread(places, weights)
+        if len(addressed_by_user) == 1:
+            total[self._is_user[self._rows] == addressed_by_user.pop()] *= OTHER_SPEAKER
         return total
+
+    def _find(self, term: str, rows: Places) -> tuple[Places, Places]:
+        """The places that hold the term, and how often each does."""
+        # One row for the lot: sqlite3 gives up the GIL at every row that it fetches.
+        (found,) = self._database.execute("SELECT group_concat(doc) FROM occurrences WHERE term = ?", [term]).fetchone()
+        if found is None:
+            return rows[:0], rows[:0]
+        counts = np.bincount(np.fromstring(found, np.intp, sep=","), minlength=len(self._row_of))[rows]
+        places = np.flatnonzero(counts > 0)
+        return places, counts[places]
+
+    def _weights(self, places: Places, counts: Places) -> Scores:
+        rarity = log((len(self) + 1) / (len(places) + 0.5)) / log((len(self) + 1) / 1.5)
+        length = 1 - LENGTH_WEIGHT + LENGTH_WEIGHT * self._lengths[self._rows[places]] / self._usual_length
+        return np.asarray(rarity * (SATURATION + 1) * counts / (counts + SATURATION * length))
+
+    def _spread(self, places: Places, weights: Scores) -> Scores:
+        """Each place takes its best share, not the sum, so that meeting many terms beats repeating one."""
+        padded = np.zeros(len(self) + 2 * REACH)
+        np.maximum.at(padded, np.add.outer(places + REACH, _DISTANCES).ravel(), np.outer(weights, _SHARES).ravel())
+        return padded[REACH:-REACH]

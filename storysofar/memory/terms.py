@@ -7,6 +7,8 @@ from operator import add
 
 from Stemmer import Stemmer  # type: ignore[import-not-found]
 
+from storysofar.memory.message import Message
+
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _CJK_RUN = re.compile(f"[{_CJK}]+")
 _WORD = re.compile(rf"[^\W_{_CJK}]{{1,40}}")
@@ -42,6 +44,11 @@ def terms_of(text: str) -> list[str]:
         terms += [character for character in run if character not in _STOPS]
         terms += map(add, run, run[1:])
     return terms
+
+
+def terms_in(message: Message) -> list[str]:
+    """The terms of its text and its tool calls, without the speaker."""
+    return terms_of(message.line.partition(": ")[2])
 
 
 @lru_cache(maxsize=16_384)
