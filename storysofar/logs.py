@@ -1,0 +1,137 @@
+"""Log lines that hold no keys and no chat text.
+
+An exception's message may quote either, so only our own messages are shown. So may the values that a library
+puts into its lines, so those are left out.
+"""
+
+import io
+import json
+import logging
+import sys
+import threading
+import traceback
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from storysofar.errors import Refusal
+from storysofar.settings import Settings
+
+request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+
+OURS = ("storysofar", "web", "worker")
+# These report every lost connection and failed task again, and we have said it once.
+CHATTY = ("celery", "kombu", "flower", "tornado")
+
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+def configure_logging(settings: Settings) -> None:
+    tolerate_any_console()
+    text = (settings.log_format or ("text" if settings.supervised else "json")) == "text"
+    handler = logging.StreamHandler()
+    handler.setFormatter(TextFormatter(settings.simulated) if text else JsonFormatter(settings.simulated))
+    logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
+    logging.captureWarnings(True)
+    for name in OURS:
+        logging.getLogger(name).setLevel(logging.INFO)
+    for name in CHATTY:
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    sys.excepthook = lambda kind, error, frames: _log_crash(error)
+    threading.excepthook = lambda crash: _log_crash(crash.exc_value)
+
+
+def tolerate_any_console() -> None:
+    """A GBK console has no emoji and a Western one no Chinese; neither may stop the program."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+
+
+def _log_crash(error: BaseException | None) -> None:
+    if isinstance(error, Exception):
+        logging.getLogger(__name__).critical("Stopped by an unexpected error.", exc_info=error)
+
+
+class TextFormatter(logging.Formatter):
+    def __init__(self, simulated: bool = False) -> None:
+        super().__init__()
+        self._label = "[simulated] " if simulated else ""
+
+    def format(self, record: logging.LogRecord) -> str:
+        level = f"{record.levelname} " if record.levelno > logging.INFO else ""
+        line = f"{self.formatTime(record, '%H:%M:%S')} {self._label}{level}{_message(record)}"
+        # A dialog id comes from the client, and must not forge a line or steer the terminal.
+        lines = ["".join(character if character.isprintable() else " " for character in line)]
+        for error in _errors(record):
+            lines += [f"  {_name(error)}", *(f"    {frame}" for frame in _frames(error))]
+        return "\n".join(lines)
+
+
+class JsonFormatter(logging.Formatter):
+    def __init__(self, simulated: bool = False) -> None:
+        super().__init__()
+        self._label = {"simulated": True} if simulated else {}
+
+    def format(self, record: logging.LogRecord) -> str:
+        line: dict[str, Any] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": _message(record),
+            "request_id": request_id.get(),
+            **self._label,
+        }
+        if _is_ours(record):
+            line |= {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}
+        if errors := _errors(record):
+            line["errors"] = [{"error": _name(error), "frames": _frames(error)} for error in errors]
+        return json.dumps(line, default=lambda value: str(_shown(value, ours=True)))
+
+
+def _is_ours(record: logging.LogRecord) -> bool:
+    return record.name.partition(".")[0] in OURS
+
+
+def _message(record: logging.LogRecord) -> str:
+    ours = _is_ours(record)
+    template = str(_shown(record.msg, ours=True))
+    if isinstance(record.args, tuple):
+        values: object = tuple(_shown(value, ours) for value in record.args)
+    else:
+        values = {name: _shown(value, ours) for name, value in (record.args or {}).items()}
+    try:
+        return template % values if values else template
+    except (TypeError, ValueError, KeyError):
+        return template
+
+
+def _shown(value: object, ours: bool) -> object:
+    if isinstance(value, BaseException):
+        return _name(value)
+    return value if ours or isinstance(value, int | float) else "..."
+
+
+def _name(error: BaseException) -> str:
+    kind = type(error)
+    # FoldFailed is known by name, as importing it would load the store into every process that logs.
+    own_words = isinstance(error, Refusal) or (kind.__name__ == "FoldFailed" and kind.__module__.startswith(OURS))
+    return f"{kind.__name__}: {error}" if own_words else kind.__name__
+
+
+def _errors(record: logging.LogRecord) -> list[BaseException]:
+    """The record's exception, then its causes."""
+    errors: list[BaseException] = []
+    error = record.exc_info[1] if record.exc_info else None
+    while error is not None and error not in errors:
+        errors.append(error)
+        error = error.__cause__ if error.__suppress_context__ else error.__context__
+    return errors
+
+
+def _frames(error: BaseException) -> list[str]:
+    return [
+        f"{'/'.join(Path(frame.f_code.co_filename).parts[-2:])}:{line} in {frame.f_code.co_name}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
