@@ -1,0 +1,59 @@
+"""`python -m worker`: a Celery worker with the sweeper beside it."""
+
+import os
+import signal
+import socket
+import threading
+from functools import partial
+
+import click
+from celery.worker import state
+
+from storysofar.broker import Publisher
+from storysofar.cli import options
+from storysofar.launch.child import start_child
+from storysofar.service import Service
+from storysofar.sweep import sweep
+from worker.app import create_app, fold
+from worker.sweeper import Sweeper
+
+
+@click.command(cls=options.PlainErrors)
+@options.threads
+def main(threads: int) -> None:
+    settings = start_child()
+    service = Service(settings)
+    stop = threading.Event()
+    sweeper = Sweeper(
+        find_due=partial(sweep, service),
+        publish=Publisher(settings).publish,
+        run=partial(fold, service, task_id=None),
+        free_threads=lambda: threads - len(state.reserved_requests),
+    )
+
+    def finish_and_stop(*signalled: object) -> None:
+        state.should_stop = 0
+        stop.set()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    # Under `up`, Ctrl-C must not wait for a summary call. The job's lease runs out, and the next start redoes it.
+    if not settings.supervised:
+        signal.signal(signal.SIGTERM, finish_and_stop)
+        signal.signal(signal.SIGINT, finish_and_stop)
+
+    # Unlike `Worker`, the controller prints no banner and leaves logging and signals to us.
+    controller = create_app(settings, service).WorkController(
+        hostname=f"storysofar-{os.getpid()}@{socket.gethostname()}",
+        pool_cls="threads",
+        concurrency=threads,
+        without_gossip=True,
+        without_mingle=True,
+    )
+    threading.Thread(target=sweeper.run_until, args=(stop,), name="sweeper", daemon=True).start()
+    controller.start()
+    stop.set()
+    raise SystemExit(controller.exitcode)
+
+
+if __name__ == "__main__":
+    main()
