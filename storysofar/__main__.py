@@ -1,0 +1,3 @@
+from storysofar.cli import main
+
+main(prog_name="storysofar")

@@ -1,0 +1,42 @@
+"""Options and error handling that several commands share."""
+
+import sys
+from typing import Any
+
+import click
+
+DEFAULT_PORT = 5800
+
+host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+port = click.option(
+    "--port", type=click.IntRange(1, 65535), default=DEFAULT_PORT, show_default=True, help="The port to listen on."
+)
+server = click.option(
+    "--server",
+    type=click.Choice(["gunicorn", "waitress"]),
+    default="waitress" if sys.platform == "win32" else "gunicorn",
+    help="The web server: by default waitress on Windows, and gunicorn elsewhere.",
+)
+processes = click.option(
+    "--processes", type=click.IntRange(1), default=1, show_default=True, help="How many web processes to run."
+)
+threads = click.option(
+    "--threads", type=click.IntRange(1), default=32, show_default=True, help="How many folds may run at once."
+)
+
+
+class PlainErrors(click.Command):
+    """Shows a refusal or a bad setting as one line."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from storysofar.errors import Refusal
+        from storysofar.logs import tolerate_any_console
+        from storysofar.settings import SettingsError
+
+        tolerate_any_console()
+        try:
+            return super().invoke(ctx)
+        except Refusal as refusal:
+            raise click.ClickException(refusal.message) from None
+        except SettingsError as error:
+            raise click.ClickException(f"Bad setting (设置有误): {error}") from None

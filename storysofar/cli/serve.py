@@ -1,0 +1,64 @@
+"""The commands that run the product."""
+
+import click
+
+from storysofar.cli import options
+
+
+@click.command()
+@options.host
+@options.port
+@options.server
+@click.option("--demo", is_flag=True, help="Play a sample chat against a simulated provider. Needs no key.")
+def up(host: str, port: int, server: str, demo: bool) -> None:
+    """Run everything on this machine: the API, a worker and Flower."""
+    if demo:
+        from storysofar.demo.show import run_demo
+
+        run_demo(host, port, server)
+    else:
+        from storysofar.launch.up import up
+
+        up(host, port, server)
+
+
+@click.command()
+@options.host
+@options.port
+@options.server
+@options.processes
+def web(host: str, port: int, server: str, processes: int) -> None:
+    """Run only the API and the dashboard."""
+    from storysofar.launch.processes import become
+
+    become("web", "--host", host, "--port", port, "--server", server, "--processes", processes)
+
+
+@click.command()
+@options.threads
+def worker(threads: int) -> None:
+    """Run only a worker, which writes the recaps."""
+    from storysofar.launch.processes import become
+
+    become("worker", "--threads", threads)
+
+
+@click.command()
+@options.host
+@click.option("--port", type=click.IntRange(1, 65535), default=5555, show_default=True, help="The port to listen on.")
+def flower(host: str, port: int) -> None:
+    """Run only Flower, which shows the workers' tasks.
+
+    The login is admin, with STORYSOFAR_FLOWER_PASSWORD.
+    """
+    from storysofar.launch.processes import become
+
+    become("storysofar.launch.monitor", host, port)
+
+
+@click.command()
+def migrate() -> None:
+    """Create or upgrade the database's tables."""
+    from storysofar.launch.processes import run_step
+
+    click.echo(f"Up to date: {run_step('migrate')}")

@@ -1,0 +1,60 @@
+"""Runs Flower, read-only and behind a password."""
+
+import signal
+import socket
+
+import click
+
+from storysofar.broker import celery_app
+from storysofar.cli.options import PlainErrors
+from storysofar.errors import Conflict
+from storysofar.launch.address import listen
+from storysofar.launch.child import start_child
+from storysofar.settings import Settings, SettingsError
+
+USER = "admin"
+
+
+@click.command(cls=PlainErrors)
+@click.argument("host")
+@click.argument("port", type=int)
+def main(host: str, port: int) -> None:
+    settings = start_child()
+    if not settings.flower_password:
+        raise SettingsError("STORYSOFAR_FLOWER_PASSWORD: Flower needs a password")
+    try:
+        listener = listen(host, port)
+    except Conflict:
+        if not settings.supervised:
+            raise
+        listener = listen(host, 0)
+    if settings.supervised:
+        # A port that `up` chose for us could be taken before we bound it.
+        click.echo(listener.getsockname()[1])
+    _serve(settings, listener, settings.flower_password.get_secret_value())
+
+
+def _serve(settings: Settings, listener: socket.socket, password: str) -> None:
+    from flower import urls
+    from flower.app import Flower
+    from flower.options import options
+    from tornado.httpserver import HTTPServer
+
+    options.basic_auth = [f"{USER}:{password}"]
+    options.read_only = True
+    options.enable_events = False  # Our workers always send them.
+    options.max_tasks = 10_000
+    options.purge_offline_workers = 600
+    options.tasks_columns = "name,uuid,state,result,exception,received,runtime,worker"
+    app = celery_app(settings)
+    # Kombu then waits for an absent Redis. Flower's own pauses double without limit, and it would miss tasks.
+    app.conf.broker_transport_options.update(interval_start=1, interval_step=0, connect_retries_timeout=None)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to save, and such a wait must not hold up Ctrl-C.
+    flower = Flower(capp=app, options=options, **urls.settings)
+    listener.setblocking(False)
+    HTTPServer(flower).add_sockets([listener])
+    flower.start()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""What `storysofar up` asks and prints as it starts."""
+
+import sys
+
+import click
+
+from storysofar import broker
+from storysofar.launch.monitor import USER
+from storysofar.provider.models import successor
+from storysofar.settings import KEY_NAME, Settings
+
+
+def ask_for_key(settings: Settings) -> None:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        return
+    while not settings.provider_key():
+        click.echo("Paste your DeepSeek API key, or press Enter to skip. It stays hidden as you type.")
+        click.echo("请粘贴 DeepSeek API 密钥（输入时不显示），或按回车跳过。")
+        key = click.prompt(KEY_NAME, default="", show_default=False, hide_input=True)
+        if not key.strip():
+            return
+        try:
+            settings.save_provider_key(key)
+        except ValueError as error:
+            click.echo(f"Not saved: {error}. 密钥格式不对，请重新复制。")
+        else:
+            click.echo(f"Saved in {settings.key_file}. 已保存。")
+
+
+def announce(settings: Settings, url: str, flower_url: str | None, password: str, store: str) -> None:
+    # The output may end up in a file, and a password that the user chose may also open other doors.
+    login = f"{USER} / {'your STORYSOFAR_FLOWER_PASSWORD' if settings.flower_password else password}"
+    rows = {
+        "Dashboard": f"{url}/",
+        "API base": f"{url}/v1",
+        "Flower": f"{flower_url}  (login: {login})" if flower_url else "did not start; chats do not need it",
+        "Store": store,
+        "Broker": broker.describe(settings),
+        "Model": "simulated by a stand-in on this machine" if settings.simulated else settings.model,
+    }
+    lines = ["storysofar is ready. Ctrl-C stops it.", *(f"  {name:<10} {value}" for name, value in rows.items())]
+    if not settings.provider_key():
+        lines += [
+            f"No provider key yet: set {KEY_NAME} in the environment or in .env, or try `storysofar up --demo`.",
+            f"尚未设置密钥：请在环境变量或 .env 中设置 {KEY_NAME}，或先试试 `storysofar up --demo`。",
+        ]
+    for variable, model in (("DEEPSEEK_MODEL", settings.model), ("STORYSOFAR_SUMMARY_MODEL", settings.summary_model)):
+        if model and (new := successor(model)):
+            lines.append(f"DeepSeek has retired {model}; set {variable}={new}. 该模型已停用，请改用 {new}。")
+    click.echo("\n".join(lines))

@@ -1,0 +1,90 @@
+"""A small chat in the terminal, over the same HTTP API that any client uses."""
+
+import sys
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import click
+import requests
+
+from storysofar.errors import Refusal, Unavailable
+from storysofar.launch.address import is_loopback
+
+
+class Dialog:
+    def __init__(self, url: str, dialog_id: str, access_key: str | None = None) -> None:
+        self.id = dialog_id
+        self._url = url.rstrip("/").removesuffix("/v1")
+        self._path = f"/dialog/{quote(dialog_id, safe='')}"
+        self._headers = {"Authorization": f"Bearer {access_key}"} if access_key else {}
+
+    def say(self, message: str, **fields: object) -> Any:
+        return self._call("POST", "/chat", {"dialog_id": self.id, "message": message, **fields})
+
+    def summary(self) -> Any:
+        return self._call("GET", f"{self._path}/summary")["cached_summary"]
+
+    def versions(self) -> Any:
+        return self._call("GET", f"{self._path}/summaries")["versions"]
+
+    def jobs_pending(self) -> Any:
+        return self._call("GET", "/healthz")["jobs_pending"]
+
+    def _call(self, method: str, path: str, body: object = None) -> Any:
+        try:
+            with requests.Session() as session:
+                # A system-wide proxy cannot reach this machine's own ports.
+                session.trust_env = not is_loopback(urlsplit(self._url).hostname or "")
+                response = session.request(
+                    method, self._url + path, json=body, headers=self._headers, timeout=(5, None)
+                )
+            if response.ok:
+                return response.json()
+            error = response.json()["error"]
+            raise Refusal(error["message"], error["code"])
+        except (requests.RequestException, ValueError, KeyError, TypeError):
+            raise Unavailable(
+                f"storysofar does not answer at {self._url}. Run `storysofar up` in another terminal, or check --url. "
+                "连接不上，请先在另一个终端运行 `storysofar up`。",
+                "no_server",
+            ) from None
+
+
+def converse(dialog: Dialog) -> None:
+    summary = dialog.summary()
+    _note(f"Dialog {dialog.id}. /summary shows what is remembered, and /quit leaves.")
+    while (line := _read()) != "/quit":
+        try:
+            if line == "/summary":
+                _show(dialog.summary() or "Nothing has been folded yet.")
+            elif line:
+                turn = dialog.say(line)
+                _show(turn["reply"])
+                before, summary = summary, dialog.summary()
+                if summary and summary != before:
+                    _note("[older messages were folded into a recap; /summary shows it]")
+                queued = "; a fold is running in the background" if turn["summary_updated"] else ""
+                _note(f"[{turn['tokens_saved']:,} tokens saved{queued}]")
+        except Refusal as refusal:
+            click.secho(refusal.message, fg="red", err=True)
+    _note(f"To continue: storysofar chat --dialog {dialog.id}")
+
+
+def _read() -> str:
+    try:
+        return input("> " if sys.stdin.isatty() else "").strip()
+    except (EOFError, KeyboardInterrupt):
+        return "/quit"
+
+
+def _show(text: str) -> None:
+    # A model's text must not steer the terminal.
+    click.echo(
+        "".join(
+            character for character in text if character in "\n\t" or " " <= character < "\x7f" or character > "\x9f"
+        )
+    )
+
+
+def _note(text: str) -> None:
+    click.secho(text, dim=True)

@@ -1,0 +1,31 @@
+"""`python -m web`: serves the app."""
+
+import click
+
+from storysofar.cli import options
+from storysofar.launch.address import is_loopback, require_free
+from storysofar.launch.child import start_child
+from storysofar.launch.processes import run_step
+from web.servers import serve_with_gunicorn, serve_with_waitress
+
+
+@click.command(cls=options.PlainErrors)
+@options.host
+@options.port
+@options.server
+@options.processes
+def main(host: str, port: int, server: str, processes: int) -> None:
+    if server == "waitress" and processes > 1:
+        raise click.ClickException("waitress runs one process; drop --processes. waitress 只能运行一个进程。")
+    settings = start_child()
+    if not is_loopback(host):
+        run_step("require-key", host)
+    require_free(host, port)
+    if server == "waitress":
+        serve_with_waitress(settings, host, port)
+    else:
+        serve_with_gunicorn(settings, host, port, processes)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""The two WSGI servers. Both give each request a thread, which a stream keeps until it ends."""
+
+import logging
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+from shutil import rmtree
+from typing import Any
+
+from storysofar.launch.address import authority
+from storysofar.launch.child import die_with
+from storysofar.settings import Settings
+
+# With every stream taken, health checks and refusals still need a thread.
+SPARE_THREADS = 32
+IDLE_CONNECTIONS = 1000
+# Above the app's own limit, so that the app words the refusal.
+WAITRESS_BODY_BYTES = 256 * 2**20
+
+
+def _load_app(settings: Settings) -> Any:
+    # Imported late: prometheus-client reads its environment once, and no connection may be shared between processes.
+    from web.app import create_app
+
+    return create_app(settings)
+
+
+def serve_with_gunicorn(settings: Settings, host: str, port: int, processes: int) -> None:
+    from gunicorn.app.base import BaseApplication
+    from gunicorn.glogging import Logger
+
+    threads = settings.max_streams + SPARE_THREADS
+    _allow_open_files(2 * threads + IDLE_CONNECTIONS)
+
+    class OurLog(Logger):  # type: ignore[misc]
+        def setup(self, cfg: Any) -> None:
+            self.error_log.propagate = True
+            self.error_log.setLevel(logging.ERROR)
+
+    config = {
+        "bind": authority(host, port),
+        "workers": processes,
+        "worker_class": "gthread",
+        "threads": threads,
+        "worker_connections": threads + IDLE_CONNECTIONS,
+        # Longer than a reverse proxy's usual minute, so that it never reuses a connection that we are closing.
+        "keepalive": 75,
+        "graceful_timeout": 2 if settings.supervised else 30,
+        "logger_class": OurLog,
+        "control_socket_disable": True,
+        "post_fork": lambda arbiter, worker: die_with(worker.ppid),
+        **(_shared_metrics() if processes > 1 else {}),
+    }
+
+    class Server(BaseApplication):  # type: ignore[misc]
+        def load_config(self) -> None:
+            for name, value in config.items():
+                self.cfg.set(name, value)
+
+        def load(self) -> Any:
+            return _load_app(settings)
+
+    Server().run()
+
+
+def _shared_metrics() -> dict[str, Any]:
+    """Lets any process answer for the counters of all, and returns the hooks that tidy up after them."""
+    folder = os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(prefix="storysofar-metrics-")
+    from prometheus_client import multiprocess
+
+    return {
+        "child_exit": lambda arbiter, worker: multiprocess.mark_process_dead(worker.pid, folder),  # type: ignore[no-untyped-call]
+        "on_exit": lambda arbiter: rmtree(Path(folder), ignore_errors=True),
+    }
+
+
+def _allow_open_files(count: int) -> None:
+    """A stream holds two sockets, and the usual limit is 1,024 files on Linux and 256 on macOS."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+
+
+def serve_with_waitress(settings: Settings, host: str, port: int) -> None:
+    import waitress
+
+    threads = settings.max_streams + SPARE_THREADS
+    _allow_open_files(2 * threads + IDLE_CONNECTIONS)
+    signal.signal(signal.SIGTERM, lambda *signalled: sys.exit())
+    waitress.serve(
+        _load_app(settings),
+        listen=authority(host, port),
+        threads=threads,
+        # Windows has no poll(), and its select() takes at most 512 sockets.
+        connection_limit=500 if sys.platform == "win32" else threads + IDLE_CONNECTIONS,
+        asyncore_use_poll=True,
+        # Waitress sees a hang-up only if it goes on reading while the request runs.
+        channel_request_lookahead=1,
+        max_request_body_size=WAITRESS_BODY_BYTES,
+    )
