@@ -1,0 +1,105 @@
+import os
+
+import pytest
+
+from storysofar.demo.provider import StandIn
+from tests.servers import Command, Postgres, Redis, Up
+
+UNPREFIXED = ("DEEPSEEK_", "DATABASE_URL", "REDIS_URL")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _no_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _no_skips_in_ci((yield))
+
+
+def _no_skips_in_ci(report):
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"CI must run every test. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_settings(tmp_path_factory):
+    """No test may reach the developer's own key, database or data folder."""
+    folder = tmp_path_factory.mktemp("settings")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.upper().startswith(("STORYSOFAR_", *UNPREFIXED)):
+                patch.delenv(name)
+        patch.setenv("STORYSOFAR_HOME", str(folder / "data"))
+        patch.setenv("STORYSOFAR_ENV_FILE", str(folder / "absent.env"))
+        patch.setenv("no_proxy", "127.0.0.1,localhost")
+        yield
+
+
+@pytest.fixture
+def provider():
+    with StandIn() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not Postgres.initdb:
+        pytest.skip("PostgreSQL is not installed (Debian: postgresql)")
+    server = Postgres()
+    server.start()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'test.db'}"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def redis_server():
+    if not Redis.program:
+        pytest.skip("Redis is not installed (Debian: redis-server)")
+    server = Redis()
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def launch(tmp_path, provider):
+    """Starts any command against `provider`, on one temporary home: `launch("worker", REDIS_URL=url)`.
+
+    A lower-case name is one of our settings (`budget_tokens=800`); any other is a variable. None unsets it.
+    """
+    started = []
+
+    def start(*arguments, kind=Command, **settings):
+        environment = {
+            **os.environ,
+            "DEEPSEEK_API_BASE": provider.url,
+            "DEEPSEEK_API_KEY": provider.key,
+            "PYTHONIOENCODING": "utf-8",
+            "STORYSOFAR_HOME": tmp_path / "data",
+            "STORYSOFAR_ENV_FILE": None,
+            **{f"STORYSOFAR_{name.upper()}" if name.islower() else name: value for name, value in settings.items()},
+        }
+        started.append(kind(arguments, tmp_path, {k: str(v) for k, v in environment.items() if v is not None}))
+        return started[-1].start()
+
+    yield start
+    for command in started:
+        command.kill()
+        print(command.output)  # pytest shows it if the test failed.
+
+
+@pytest.fixture
+def up(launch):
+    """Runs the real `storysofar up` until it is ready: `up("--server", "waitress", budget_tokens=800)`."""
+    return lambda *arguments, **settings: launch(*arguments, kind=Up, **settings)
