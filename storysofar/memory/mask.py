@@ -67,8 +67,9 @@ _SHAPES: list[tuple[str, str, Callable[[str, str], bool] | None]] = [
     ("[phone]", r"(?:\(?(?:\+|00)?86\)?[ -]?)?1[3-9]\d(?:[ -]?\d{4}[ -]?\d{4}|\d[ -]\d{3}[ -]\d{4})", None),
     # North America, and China's 400 and 800 lines
     ("[phone]", r"(?:\+?1[ .-]?)?(?:\([2-9]\d\d\) ?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4}", None),
-    # With a country code; "+1000000.00" is a sum
-    ("[phone]", r"\+[1-9]\d{9,14}|(?!\+\d{4,15}\.)(?:\(?\+|00(?=\d{1,3}[ -]))[1-9](?:[ ().-]{0,2}\d){8,14}", None),
+    # With a country code. "+1000000.00" is a sum, and a time that follows is no part of the number.
+    ("[phone]", r"\+[1-9]\d{9,14}", None),
+    ("[phone]", r"(?!\+\d{4,15}\.)(?:\(?\+|00(?=\d{1,3}[ -]))[1-9](?:[ ().-]{0,2}\d){8,14}(?!:\d)", None),
     # With a trunk zero, as landlines are written in China and most numbers in Europe and Japan
     ("[phone]", r"(?:\(0[1-9]\d{0,3}\) ?|0[1-9]\d{0,3}[ -])\d{3,4}[ -]?\d{3,4}|0[1-9](?:[ .]\d\d){4}", _is_national),
     # Bare digits could be anything, unless the words before them say so
