@@ -1,0 +1,82 @@
+"""The values in a JSON or JSON Lines file, each able to name its line in an error."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from storysofar.errors import BadInput
+
+# Not orjson: only this decoder says where a value ends, which lets one loop read JSON and JSON Lines.
+_DECODER = json.JSONDecoder()
+# Files that were joined together keep their byte order marks.
+_VALUE_START = re.compile(r"[^\s\ufeff]")
+_OBJECT_START = re.compile(r'\{\s*["}]')
+
+
+@dataclass(frozen=True)
+class Entry:
+    value: Any
+    file: str
+    source: str  # the text of the top-level value that is, or holds, this one
+    first_line: int
+
+    def part(self, value: Any) -> Self:
+        return replace(self, value=value)
+
+    def refusal(self, cause: str) -> BadInput:
+        return _refusal(self.file, self.first_line + self.source.count("\n", 0, self._offset()), cause)
+
+    def _offset(self) -> int:
+        """The decoder keeps no positions, so a faulty object is looked for again."""
+        if isinstance(self.value, dict) and "\n" in self.source:
+            for opening in _OBJECT_START.finditer(self.source):
+                with suppress(ValueError, RecursionError):
+                    if _DECODER.raw_decode(self.source, opening.start())[0] == self.value:
+                        return opening.start()
+        return 0
+
+
+def read_entries(data: bytes, file: str) -> list[Entry]:
+    """At least one entry, or BadInput."""
+    try:
+        text = data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise _refusal(file, line, "this is not UTF-8; save the file again as UTF-8") from None
+    entries: list[Entry] = []
+    line, start, end = 1, 0, 0
+    while found := _VALUE_START.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            # In JSON Lines, a line that was cut short only shows as an error further down.
+            one_line = bool(entries) and "\n" not in entries[-1].source
+            cause = f"this is not valid JSON ({_syntax_fault(error)}); mend it or export the chat again"
+            raise _refusal(file, line if one_line else error.lineno, cause) from None
+        except (ValueError, RecursionError):
+            raise _refusal(file, line, "this is nested too deeply or holds too long a number") from None
+        entries.append(Entry(value, file, text[start:end], line))
+    if not entries:
+        raise _refusal(file, 1, "the file is empty")
+    return entries
+
+
+def _syntax_fault(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not after.strip():
+        return "the file ends too soon"
+    if after.startswith("```"):
+        return "a Markdown fence must be removed"
+    if after.startswith(("//", "/*", "#")):
+        return "comments are not allowed"
+    if before.endswith(",") and after.startswith(("}", "]")):
+        return "a comma stands before a closing bracket"
+    return error.msg.removesuffix(" at").removesuffix(" starting")
+
+
+def _refusal(file: str, line: int, cause: str) -> BadInput:
+    return BadInput(f"{file}, line {line}: {cause}.", "bad_chat_file")

@@ -1,0 +1,114 @@
+"""Turns a SillyTavern export into the messages that SillyTavern 1.19 sends for it with its default settings."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from storysofar.json_entries import Entry
+from storysofar.memory.message import Json
+
+_MACRO = re.compile(r"\{\{\s*(user|char|newline)\s*\}\}|<(user|char|bot)>", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Cast:
+    user: str | None
+    character: str | None
+    is_group: bool
+
+
+def is_export(first: Any) -> bool:
+    return is_header(first) or (_is_not_openai(first) and "mes" in first)
+
+
+def is_header(value: Any) -> bool:
+    return _is_not_openai(value) and "mes" not in value and ("chat_metadata" in value or "user_name" in value)
+
+
+def as_sent(entries: list[Entry]) -> Iterator[Entry]:
+    """One chat's lines, with or without the header. Each message keeps its line, for errors."""
+    header = entries[0].value if is_header(entries[0].value) else {}
+    entries = entries[1:] if header else entries
+    for entry in entries:
+        _check(entry)
+    cast = _cast(header, [entry.value for entry in entries])
+    for entry in entries:
+        yield from map(entry.part, _messages(entry.value, cast))
+
+
+def _is_not_openai(value: Any) -> bool:
+    return isinstance(value, dict) and "role" not in value and "messages" not in value
+
+
+def _check(entry: Entry) -> None:
+    line = entry.value
+    if not (isinstance(line, dict) and isinstance(line.get("mes"), str) and isinstance(line.get("name"), str)):
+        raise entry.refusal('a SillyTavern message must be an object with the strings "name" and "mes"')
+    calls = _extra(line).get("tool_invocations") or []
+    if not (isinstance(calls, list) and all(isinstance(call, dict) for call in calls)):
+        raise entry.refusal("tool_invocations must be a list of objects")
+
+
+def _extra(line: Json) -> Json:
+    extra = line.get("extra")
+    return extra if isinstance(extra, dict) else {}
+
+
+def _role(line: Json) -> str:
+    if _extra(line).get("type") == "narrator":
+        return "system"
+    return "user" if line.get("is_user") else "assistant"
+
+
+def _cast(header: Json, lines: list[Json]) -> _Cast:
+    """Newer headers name nobody, so the persona and the character are those who spoke last."""
+    users = [line for line in lines if _role(line) == "user"]
+    # `/sendas` marks its lines as manual; they may be anyone's, even in a chat with one character.
+    replies = [
+        line
+        for line in lines
+        if _role(line) == "assistant" and not line.get("is_system") and _extra(line).get("api") != "manual"
+    ]
+    return _Cast(
+        user=_last_name(users, header.get("user_name")),
+        character=_last_name(replies, header.get("character_name")),
+        is_group=any(line.get("original_avatar") and _extra(line).get("gen_id") for line in replies),
+    )
+
+
+def _last_name(lines: list[Json], in_header: object) -> str | None:
+    if lines:
+        return str(lines[-1]["name"])
+    return in_header if isinstance(in_header, str) and in_header != "unused" else None
+
+
+def _messages(line: Json, cast: _Cast) -> list[Json]:
+    if calls := _extra(line).get("tool_invocations"):
+        return _tool_messages(calls)
+    if line.get("is_system"):  # which means hidden
+        return []
+    # `mes` is the chosen swipe, with any edits.
+    role, name, text = _role(line), line["name"], line["mes"]
+    if name != cast.user and (cast.is_group or (line.get("force_avatar") and role != "system")):
+        text = f"{name}: {text}"
+    character = name if cast.is_group and role == "assistant" else cast.character
+    text = _expanded(text.replace("\r", ""), cast.user, character)
+    return [{"role": role, "content": text}] if text else []
+
+
+def _expanded(text: str, user: str | None, character: str | None) -> str:
+    """Other macros, such as dice and the time, have no value that a later request would repeat."""
+    values = {"user": user, "char": character, "bot": character, "newline": "\n"}
+    return _MACRO.sub(lambda macro: values.get((macro[1] or macro[2]).lower()) or macro[0], text)
+
+
+def _tool_messages(invocations: list[Json]) -> list[Json]:
+    calls, results = [], []
+    for call in invocations:
+        function = {"arguments": call.get("parameters"), "name": call.get("name")}
+        calls.append({"id": call.get("id"), "type": "function", "function": function})
+        results.append(
+            {"role": "tool", "content": call.get("result") or "[No content]", "tool_call_id": call.get("id")}
+        )
+    return [{"role": "assistant", "tool_calls": calls}, *results]

@@ -1,0 +1,120 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from storysofar.chat_files import ChatFile, ExportedRecap, read_chats, write_chat
+from storysofar.errors import BadInput
+from storysofar.memory.shape import MAX_MESSAGES, check_messages
+
+MESSAGES = [
+    {"role": "system", "content": "Be brief."},
+    {"role": "user", "content": "你好\u2028again", "mood": "unknown fields stay"},
+    {"role": "assistant", "content": None, "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": "{}"}}]},
+    {"role": "tool", "content": "{}", "tool_call_id": "1"},
+]
+
+
+def lines(*values):
+    return "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in values)
+
+
+FORMS = {
+    "array": json.dumps(MESSAGES),
+    "indented array": json.dumps(MESSAGES, indent=2),
+    "request body": json.dumps({"model": "m", "messages": MESSAGES}, indent=2),
+    "a message a line": lines(*MESSAGES),
+    "a chat a line": lines({"messages": MESSAGES}),
+}
+SAVES = {
+    "plain": lambda text: text.encode(),
+    "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "blank lines": lambda text: ("\n" + text.replace("\n", " \n\n")).encode(),
+    "no final newline": lambda text: text.rstrip().encode(),
+}
+
+
+@pytest.mark.parametrize("save", SAVES)
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_chat_however_it_is_saved(form, save):
+    assert read_chats(SAVES[save](FORMS[form]), r"C:\chats\trip.json") == [ChatFile("trip", MESSAGES, [])]
+
+
+@pytest.mark.parametrize("dump", [lambda chats: lines(*chats), json.dumps])
+def test_a_file_can_hold_several_chats(dump):
+    text = dump([{"messages": MESSAGES}, {"title": "Own", "messages": MESSAGES[:1]}, MESSAGES[:2]])
+    assert read_chats(text.encode(), "all.jsonl") == [
+        ChatFile("all (1)", MESSAGES),
+        ChatFile("Own", MESSAGES[:1]),
+        ChatFile("all (3)", MESSAGES[:2]),
+    ]
+
+
+def test_our_export_is_readable_and_reads_back():
+    chapters = [ExportedRecap("一", 0, 1, False, []), ExportedRecap("two", 1, 2, True, [])]
+    chat = ChatFile("灯塔", MESSAGES, [ExportedRecap("both", 0, 2, False, chapters), ExportedRecap("three", 2, 4)])
+    assert "灯塔".encode() in write_chat(chat)
+    assert read_chats(write_chat(chat), "other.json") == [chat]
+
+
+def with_recaps(*spans):
+    recaps = [{"text": "t", "start": start, "end": end} for start, end in spans]
+    return json.dumps({"messages": MESSAGES, "recaps": recaps})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (" \n", "line 1: the file is empty"),
+        ("[]", "line 1: this chat has no messages"),
+        ("```json\n[]\n```", "line 1: .*Markdown fence"),
+        ("[\n// mine\n]", "line 2: .*comments"),
+        ('[\n{"role": "user",}]', "line 2: .*comma"),
+        (lines(*MESSAGES)[:-2], "line 4: .*ends too soon"),
+        ("Tomas: hello", "line 1: this is not valid JSON"),
+        (lines(MESSAGES[0]) + '\n{"role": "user", "content":\n' + lines(*MESSAGES), "line 3: this is not valid JSON"),
+        ('[\n{"role": "user"},\n{"role": user}\n]', "line 3: this is not valid JSON"),
+        ('[\n{"role": "user"},\n\n{"role": "user",\n"content": 5}\n]', "line 4: in message 2, content must be"),
+        (lines(*MESSAGES, {"content": "x"}), "line 5: in message 5, role must be"),
+        (lines({"messages": MESSAGES}, MESSAGES[0]), 'line 2: a chat must have a list of "messages"'),
+        ('{"role": "user", "content": "\\ud83d"}', "line 1: in message 1, .* broken Unicode"),
+        pytest.param("[" * 100_000, "line 1: this is nested too deeply", id="deep"),
+        (with_recaps((0, 5)), "line 1: the recap from 0 to 5 must lie between 0 and 4"),
+        (with_recaps((0, 3), (2, 4)), "line 1: the recap from 2 to 4 must lie between 3 and 4"),
+        (with_recaps((0, "end")), "line 1: recaps.0.end: "),
+        (with_recaps((0, 1)).replace('"t"', '" "'), "line 1: recaps.0.text: "),
+    ],
+)
+def test_a_broken_file_is_named_with_its_line(text, expected):
+    with pytest.raises(BadInput, match=f"^chat.json, {expected}"):
+        read_chats(text.encode(), "chat.json")
+
+
+def test_another_encoding_is_refused_at_its_line():
+    with pytest.raises(BadInput, match="line 2: this is not UTF-8"):
+        read_chats(lines(MESSAGES[0], {"role": "user", "content": "你好"}).encode("gbk"), "chat.json")
+
+
+def test_a_chat_too_long_to_send_is_refused():
+    with pytest.raises(BadInput, match=f"line {MAX_MESSAGES + 1}: a chat can have at most"):
+        read_chats(b'{"role": "user"}\n' * (MAX_MESSAGES + 1), "chat.json")
+
+
+KEYS = st.sampled_from(["role", "content", "messages", "recaps", "title", "mes", "name", "extra", "chat_metadata"])
+VALUES = st.recursive(
+    st.sampled_from([None, True, 1, "", "user"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),
+    max_leaves=10,
+)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(VALUES, max_size=3))
+def test_any_json_gives_sound_chats_or_names_a_line(values):
+    try:
+        chats = read_chats(lines(*values).encode(), "f")
+    except BadInput as error:
+        assert error.message.startswith("f, line ")
+    else:
+        assert all(check_messages(chat.messages) for chat in chats)

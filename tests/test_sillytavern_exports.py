@@ -1,0 +1,100 @@
+"""The files in data/sillytavern are two exports from SillyTavern 1.19.0, and the last request before each."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from storysofar.chat_files import read_chats
+from storysofar.errors import BadInput
+
+DATA = Path(__file__).parent / "data" / "sillytavern"
+HEADER = {"chat_metadata": {}, "user_name": "unused", "character_name": "unused"}
+NARRATOR = {"name": "System", "mes": "Night falls.", "force_avatar": "s.png", "extra": {"type": "narrator"}}
+
+
+def user(text, name="Tomas"):
+    return {"name": name, "is_user": True, "mes": text, "force_avatar": "user.png"}
+
+
+def reply(text, **fields):
+    return {"name": "Maren", "is_user": False, "mes": text} | fields
+
+
+def member(name, text):
+    return reply(text, name=name, force_avatar="m.png", original_avatar="m.png", extra={"gen_id": 1})
+
+
+def read(*lines):
+    (chat,) = read_chats("\n".join(map(json.dumps, lines)).encode(), "chat.jsonl")
+    return chat.messages
+
+
+def texts(*lines):
+    return [message["content"] for message in read(HEADER, *lines)]
+
+
+@pytest.mark.parametrize("kind", ["solo", "group"])
+def test_a_real_export_gives_the_history_that_sillytavern_really_sent(kind):
+    (chat,) = read_chats((DATA / f"export-{kind}.jsonl").read_bytes(), "chat.jsonl")
+    sent = json.loads((DATA / f"request-{kind}.json").read_bytes())
+    # The export also holds the reply to that request.
+    assert chat.messages[:-1] == [message for message in sent if message["role"] != "system"]
+
+
+def test_joined_exports_stay_separate_chats():
+    solo, group = [(DATA / f"export-{kind}.jsonl").read_bytes() for kind in ("solo", "group")]
+    chats = read_chats(solo + b"\n" + group, "both.jsonl")
+    assert [(chat.title, len(chat.messages)) for chat in chats] == [("both (1)", 20), ("both (2)", 30)]
+
+
+def test_hidden_and_empty_messages_are_not_sent():
+    assert texts(reply("secret", is_system=True), user("a"), reply("")) == ["a"]
+
+
+def test_the_shown_text_wins_over_the_swipes():
+    assert texts(reply("edited\r\ntext", swipes=["first", "second"], swipe_id=1)) == ["edited\ntext"]
+
+
+def test_a_narrator_line_is_a_system_message_that_is_named_only_in_a_group():
+    assert read(reply("a"), NARRATOR)[1] == {"role": "system", "content": "Night falls."}
+    assert read(member("Pike", "a"), NARRATOR)[1] == {"role": "system", "content": "System: Night falls."}
+
+
+def test_name_macros_are_filled_in_and_others_left():
+    assert texts(reply("{{User}}, <BOT>, {{roll:1d6}}"), user("{{char}}", name=r"T\1")) == [
+        r"T\1, Maren, {{roll:1d6}}",
+        "Maren",
+    ]
+
+
+def test_an_old_header_names_a_user_who_has_not_spoken():
+    assert read({"user_name": "Ilse"}, reply("Hi {{user}}"))[0]["content"] == "Hi Ilse"
+    assert texts(reply("Hi {{user}}")) == ["Hi {{user}}"]
+
+
+def test_a_guest_and_an_earlier_persona_are_named():
+    guest = member("Pike", "b") | {"extra": {"gen_id": 1, "api": "manual"}}
+    assert texts(reply("a"), guest, user("c", name="Ilse"), user("d")) == ["a", "Pike: b", "Ilse: c", "d"]
+
+
+def test_a_tool_call_comes_with_its_result():
+    call = {"id": "c1", "name": "roll", "parameters": "{}", "result": "4"}
+    assert read(reply("<details>", is_system=True, extra={"tool_invocations": [call]})) == [
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": "c1", "type": "function", "function": {"name": "roll", "arguments": "{}"}}],
+        },
+        {"role": "tool", "content": "4", "tool_call_id": "c1"},
+    ]
+
+
+@pytest.mark.parametrize("line", [{"name": "Maren"}, reply(5), [], reply("a", extra={"tool_invocations": [1]})])
+def test_a_broken_message_names_its_line(line):
+    with pytest.raises(BadInput, match=r"^chat\.jsonl, line 3: "):
+        read(HEADER, user("a"), line)
+
+
+def test_a_header_alone_is_no_chat():
+    with pytest.raises(BadInput, match="no messages"):
+        read(HEADER)
