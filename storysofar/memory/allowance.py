@@ -11,27 +11,26 @@ RIVALS = 20
 LEAST_STRENGTH = {Intent.REMARK: 1.2, Intent.QUESTION: 0.4, Intent.REMINDER: 0.2}
 
 # A recall makes the next turn miss the cache on one more turn of text. So the longer the turns, the fewer may win.
-WINNERS_TOKENS = 1500
-MOST_WINNERS = 6
+WINNERS_TOKENS = 1000
+MOST_WINNERS = 10
+# Remarks that rank lower than this get a shrinking share.
+FULL_RANK = 4
+# For each remark that may win, this many turns that ask.
+WINNERS_FACTOR = {Intent.REMARK: 1, Intent.QUESTION: 3, Intent.REMINDER: 6}
 
 
 class Claim(NamedTuple):
-    """Claims compare by intent first: any question outranks any remark."""
-
     intent: Intent
-    strength: float
-
-    @property
-    def is_sound(self) -> bool:
-        return self.strength >= LEAST_STRENGTH[self.intent]
+    strength: float  # the score of the best match
 
 
 def share_of(claim: Claim, rivals: Iterable[Claim], turn_tokens: int) -> float:
     """The part of the most that a turn may spend, given the claims of the turns before it and their usual size."""
-    if not claim.is_sound:
+    if claim.strength < LEAST_STRENGTH[claim.intent]:
         return 0.0
     winners = min(max(1, WINNERS_TOKENS // max(1, turn_tokens)), MOST_WINNERS)
-    rank = 1 + sum(rival.is_sound and rival >= claim for rival in rivals)
-    if claim.intent is Intent.REMARK:
-        return min(1.0, 2 / rank) if rank <= winners else 0.0
-    return 1.0 if rank <= 2 * claim.intent * winners else 0.0
+    # A question's strength counts all its terms and a remark's only the fresh ones, so only like is compared with like.
+    rank = 1 + sum(rival.intent is claim.intent and rival.strength >= claim.strength for rival in rivals)
+    if rank > winners * WINNERS_FACTOR[claim.intent]:
+        return 0.0
+    return min(1.0, FULL_RANK / rank) if claim.intent is Intent.REMARK else 1.0

@@ -16,7 +16,7 @@ from storysofar.memory.transcript import Transcript
 
 LABEL_TOKENS = 3
 # The text just before a turn. A remark that repeats its words is going on with the scene, not looking back.
-SCENE_TOKENS = 1500
+SCENE_TOKENS = 600
 # A message must score this share of the best one to be worth its price.
 LEAST_SCORE = 0.25
 # These keep the work of one call from growing with the transcript.

@@ -15,8 +15,8 @@ Scores = NDArray[np.float64]
 Places = NDArray[np.intp]
 
 # BM25's constants.
-SATURATION = 1.2
-LENGTH_WEIGHT = 0.4
+SATURATION = 1.6
+LENGTH_WEIGHT = 0.5
 
 # A topic is named once and then talked about, so a term also counts for the messages around it, most for the reply.
 REACH = 20
