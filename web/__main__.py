@@ -3,9 +3,9 @@
 import click
 
 from storysofar.cli import options
-from storysofar.launch.address import is_loopback, require_free
+from storysofar.launch.address import require_free
 from storysofar.launch.child import start_child
-from storysofar.launch.processes import run_step
+from storysofar.launch.processes import require_key_beyond_loopback
 from web.servers import serve_with_gunicorn, serve_with_waitress
 
 
@@ -18,8 +18,7 @@ def main(host: str, port: int, server: str, processes: int) -> None:
     if server == "waitress" and processes > 1:
         raise click.ClickException("waitress runs one process; drop --processes. waitress 只能运行一个进程。")
     settings = start_child()
-    if not is_loopback(host):
-        run_step("require-key", host)
+    require_key_beyond_loopback(settings, host)
     require_free(host, port)
     if server == "waitress":
         serve_with_waitress(settings, host, port)

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import tempfile
-from pathlib import Path
 from shutil import rmtree
 from typing import Any
 
@@ -72,7 +71,7 @@ def _shared_metrics() -> dict[str, Any]:
 
     return {
         "child_exit": lambda arbiter, worker: multiprocess.mark_process_dead(worker.pid, folder),  # type: ignore[no-untyped-call]
-        "on_exit": lambda arbiter: rmtree(Path(folder), ignore_errors=True),
+        "on_exit": lambda arbiter: rmtree(folder, ignore_errors=True),
     }
 
 

@@ -5,6 +5,7 @@ import signal
 import socket
 import threading
 from functools import partial
+from pathlib import Path
 
 import click
 from celery.worker import state
@@ -20,12 +21,20 @@ from worker.sweeper import Sweeper
 
 @click.command(cls=options.PlainErrors)
 @options.threads
-def main(threads: int) -> None:
+@options.pulse
+def main(threads: int, pulse: Path | None) -> None:
     settings = start_child()
     service = Service(settings)
     stop = threading.Event()
+
+    def find_due() -> list[str]:
+        due = sweep(service)
+        if pulse:
+            pulse.touch()
+        return due
+
     sweeper = Sweeper(
-        find_due=partial(sweep, service),
+        find_due=find_due,
         publish=Publisher(settings).publish,
         run=partial(fold, service, task_id=None),
         free_threads=lambda: threads - len(state.reserved_requests),

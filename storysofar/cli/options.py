@@ -1,6 +1,7 @@
 """Options and error handling that several commands share."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -22,6 +23,11 @@ processes = click.option(
 )
 threads = click.option(
     "--threads", type=click.IntRange(1), default=32, show_default=True, help="How many folds may run at once."
+)
+pulse = click.option(
+    "--pulse",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A file to touch after each sweep, for health checks.",
 )
 
 

@@ -1,5 +1,7 @@
 """The commands that run the product."""
 
+from pathlib import Path
+
 import click
 
 from storysofar.cli import options
@@ -36,11 +38,12 @@ def web(host: str, port: int, server: str, processes: int) -> None:
 
 @click.command()
 @options.threads
-def worker(threads: int) -> None:
+@options.pulse
+def worker(threads: int, pulse: Path | None) -> None:
     """Run only a worker, which writes the recaps."""
     from storysofar.launch.processes import become
 
-    become("worker", "--threads", threads)
+    become("worker", "--threads", threads, *(["--pulse", pulse] if pulse else []))
 
 
 @click.command()

@@ -8,6 +8,8 @@ from typing import NoReturn
 
 import storysofar
 from storysofar.errors import Unavailable
+from storysofar.launch.address import is_loopback
+from storysofar.settings import Settings
 
 
 def command(module: str, *arguments: object) -> list[str]:
@@ -45,3 +47,8 @@ def run_step(*arguments: object) -> str:
     if step.returncode:
         raise Unavailable(step.stderr.strip().removeprefix("Error: "), "cannot_start")
     return step.stdout.strip()
+
+
+def require_key_beyond_loopback(settings: Settings, host: str) -> None:
+    if not (is_loopback(host) or settings.access_key):
+        run_step("require-key", host)

@@ -35,7 +35,7 @@ def require_key(host: str) -> None:
     from storysofar.service import Service
 
     with _store() as settings:
-        if not (settings.access_key or key_required(Service(settings))):
+        if not key_required(Service(settings)):
             raise Forbidden(
                 f"Anyone who can reach {host} could spend your money and read your chats. "
                 "Set STORYSOFAR_ACCESS_KEY first. 对外监听前，请先设置 STORYSOFAR_ACCESS_KEY。",

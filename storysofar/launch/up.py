@@ -15,9 +15,9 @@ from filelock import FileLock, Timeout
 from storysofar.broker import broker_folder
 from storysofar.errors import Conflict, Unavailable
 from storysofar.launch import welcome
-from storysofar.launch.address import is_loopback, local_url, require_free
+from storysofar.launch.address import local_url, require_free
 from storysofar.launch.child import SUPERVISOR_PID
-from storysofar.launch.processes import command, run_step
+from storysofar.launch.processes import command, require_key_beyond_loopback, run_step
 from storysofar.launch.supervisor import Child, Supervisor
 from storysofar.logs import configure_logging
 from storysofar.settings import Settings, load_settings
@@ -45,8 +45,7 @@ def up(host: str, port: int, server: str, when_ready: Callable[[str, str | None]
         # Flower goes first, as it shows only the tasks that run while it listens.
         flower = supervisor.start("Flower", _flower_command(FLOWER_PORT), stdout=subprocess.PIPE)
         store = run_step("migrate", "--refuse-foreign")
-        if not is_loopback(host):
-            run_step("require-key", host)
+        require_key_beyond_loopback(settings, host)
         if flower_url := _flower_url(flower):
             os.environ["STORYSOFAR_FLOWER_URL"] = flower_url
 
