@@ -1,0 +1,54 @@
+import json
+import logging
+
+import pytest
+
+from storysofar.errors import BadInput
+from storysofar.logs import JsonFormatter, TextFormatter, request_id
+
+SECRET = "sk-secret and what the user said"
+
+
+def record(message, *values, name="storysofar.turn", error=None, **extra):
+    caught = error and (type(error), error, error.__traceback__)
+    return logging.getLogger(name).makeRecord(name, logging.INFO, "", 0, message, values, caught, extra=extra)
+
+
+def chained_error():
+    try:
+        try:
+            raise KeyError(SECRET)
+        except KeyError as cause:
+            raise ValueError(SECRET) from cause
+    except ValueError as error:
+        return error
+
+
+def test_a_json_line_has_the_request_id_and_the_extra_fields():
+    token = request_id.set("r1")
+    line = json.loads(JsonFormatter().format(record("%d tokens", 12, dialog="故事")))
+    request_id.reset(token)
+    assert line.items() >= {"message": "12 tokens", "request_id": "r1", "dialog": "故事", "level": "info"}.items()
+
+
+@pytest.mark.parametrize("formatter", [TextFormatter(), JsonFormatter()], ids=["text", "json"])
+class TestEitherFormat:
+    def test_an_exception_shows_its_types_and_frames_and_never_its_message(self, formatter):
+        error = chained_error()
+        line = formatter.format(record("failed: %s", error, error=error, cause=error))
+        assert SECRET not in line
+        assert all(word in line for word in ("ValueError", "KeyError", "chained_error"))
+
+    def test_our_own_refusal_keeps_its_words(self, formatter):
+        assert "Send a message." in formatter.format(record("%s", BadInput("Send a message.", "empty")))
+
+    def test_a_library_loses_the_text_that_it_quotes(self, formatter):
+        line = formatter.format(record("%d rows: %s", 3, SECRET, name="sqlalchemy.engine", data=SECRET))
+        assert "3 rows" in line
+        assert SECRET not in line
+
+    def test_a_dialog_id_cannot_forge_a_line(self, formatter):
+        assert formatter.format(record("%s", "a\nb\x1b[2J")).isprintable()
+
+    def test_simulated_turns_are_labelled(self, formatter):
+        assert "simulated" in type(formatter)(simulated=True).format(record("turn"))
