@@ -8,20 +8,20 @@ from storysofar.memory.query import Intent
 RIVALS = 20
 
 # The weakest match worth paying for, where 1 is a term that only one message has.
-LEAST_STRENGTH = {Intent.REMARK: 1.2, Intent.QUESTION: 0.4, Intent.REMINDER: 0.2}
+LEAST_STRENGTH = {Intent.REMARK: 0.8, Intent.QUESTION: 0.4, Intent.REMINDER: 0.2}
 
 # A recall makes the next turn miss the cache on one more turn of text. So the longer the turns, the fewer may win.
 WINNERS_TOKENS = 1000
 MOST_WINNERS = 10
 # Remarks that rank lower than this get a shrinking share.
-FULL_RANK = 4
+FULL_RANK = 6
 # For each remark that may win, this many turns that ask.
 WINNERS_FACTOR = {Intent.REMARK: 1, Intent.QUESTION: 3, Intent.REMINDER: 6}
 
 
 class Claim(NamedTuple):
     intent: Intent
-    strength: float  # the score of the best match
+    strength: float  # of the best match
 
 
 def share_of(claim: Claim, rivals: Iterable[Claim], turn_tokens: int) -> float:

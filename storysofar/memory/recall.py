@@ -16,7 +16,9 @@ from storysofar.memory.transcript import Transcript
 
 LABEL_TOKENS = 3
 # The text just before a turn. A remark that repeats its words is going on with the scene, not looking back.
-SCENE_TOKENS = 600
+SCENE_TOKENS = 300
+# The quantile of the scores that a remark's best match has to stand out from.
+BACKGROUND = 0.9
 # A message must score this share of the best one to be worth its price.
 LEAST_SCORE = 0.25
 # These keep the work of one call from growing with the transcript.
@@ -75,18 +77,23 @@ class RecallIndex:
         key = (turn, transcript.keys[start * HASH_SIZE : (turn + 1) * HASH_SIZE])
         if key not in self._claims:
             query = query_of(transcript.messages[turn].text)
-            terms = query.terms
-            if query.intent is Intent.REMARK and terms:
-                terms = self._fresh(terms, transcript.messages[start:turn])
             # An earlier turn may be folded by now, and must not match itself or what followed it.
-            scores = self._search.scores(terms, before=int(self._positions.searchsorted(turn)))
-            self._claims[key] = Claim(query.intent, float(scores.max(initial=0)))
+            before = int(self._positions.searchsorted(turn))
+            if query.intent is Intent.REMARK:
+                strength = self._departure(query.terms, transcript.messages[start:turn], before)
+            else:
+                strength = float(self._search.scores(query.terms, before).max(initial=0))
+            self._claims[key] = Claim(query.intent, strength)
         return self._claims[key]
 
-    def _fresh(self, terms: Sequence[str], scene: Sequence[Message]) -> tuple[str, ...]:
+    def _departure(self, terms: Sequence[str], scene: Sequence[Message], before: int) -> float:
+        """How far a remark leaves the scene for one old passage. Any long remark matches a little everywhere."""
         self._terms = {message.key: self._terms.get(message.key) or terms_in(message) for message in scene}
         fresh = set(terms).difference(*self._terms.values())
-        return tuple(term for term in terms if term in fresh)
+        if not fresh or not before:
+            return 0.0
+        scores = self._search.scores([term for term in terms if term in fresh], before)[:before]
+        return float(scores.max() - np.quantile(scores, BACKGROUND, method="lower")) * len(fresh) / len(terms)
 
 
 def recall(index: RecallIndex, transcript: Transcript, folded: Sequence[range], most_tokens: int) -> list[Message]:
