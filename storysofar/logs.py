@@ -21,8 +21,6 @@ from storysofar.settings import Settings
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 OURS = ("storysofar", "web", "worker")
-# These report every lost connection and failed task again, and we have said it once.
-CHATTY = ("celery", "kombu", "flower", "tornado")
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
@@ -36,8 +34,7 @@ def configure_logging(settings: Settings) -> None:
     logging.captureWarnings(True)
     for name in OURS:
         logging.getLogger(name).setLevel(logging.INFO)
-    for name in CHATTY:
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    logging.getLogger("celery.app.trace").setLevel(logging.CRITICAL)  # The worker has logged each failed task itself.
     sys.excepthook = lambda kind, error, frames: _log_crash(error)
     threading.excepthook = lambda crash: _log_crash(crash.exc_value)
 

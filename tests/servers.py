@@ -186,5 +186,9 @@ class Flower:
     def get(self, path):
         return requests.get(self.url + path, auth=self.login, timeout=60)
 
+    def workers(self):
+        """Those that Flower has heard from. Before there is one, it may miss a task."""
+        return self.get("/workers?json=1").json()["data"]
+
     def tasks(self, state=None):
         return [task for task in self.get("/api/tasks").json().values() if state in (None, task["state"])]

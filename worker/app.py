@@ -24,6 +24,7 @@ def create_app(settings: Settings, service: Service) -> Celery:
         return fold(service, job_id, task.request.id)
 
     app.task(fold_task, name=FOLD_TASK, bind=True, shared=False)
+    app.set_default()  # The pool's threads look tasks up in the default app.
     return app
 
 

@@ -94,7 +94,7 @@ def test_the_services_fold_on_postgresql_and_redis_and_outlive_redis(
     assert all(wait_until(lambda name=name: healthy(name)) for name in running)
 
     redis_server.start()
-    [worker] = wait_until(lambda: flower.get("/workers?json=1").json()["data"])
+    [worker] = wait_until(flower.workers)
     task = task_of_a_fold()
     assert wait_until(lambda: task in [each["uuid"] for each in flower.tasks("SUCCESS")])
     pages = [flower.get(path) for path in ("/api/workers?refresh=1", "/", "/broker", f"/worker/{worker['hostname']}")]
