@@ -70,7 +70,7 @@ def _shared_metrics() -> dict[str, Any]:
     from prometheus_client import multiprocess
 
     return {
-        "child_exit": lambda arbiter, worker: multiprocess.mark_process_dead(worker.pid, folder),  # type: ignore[no-untyped-call]
+        "child_exit": lambda arbiter, worker: multiprocess.mark_process_dead(worker.pid, folder),
         "on_exit": lambda arbiter: rmtree(folder, ignore_errors=True),
     }
 

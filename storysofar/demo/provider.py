@@ -122,7 +122,8 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self) -> None:
-        stand_in, body = self.server.stand_in, None
+        stand_in = self.server.stand_in
+        body: Any = None
         with suppress(ValueError):
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
         if stand_in.record:

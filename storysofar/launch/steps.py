@@ -1,15 +1,11 @@
 """The steps before serving that need the store."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import click
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 
 from storysofar.cli.options import PlainErrors
 from storysofar.errors import Forbidden, Unavailable
 from storysofar.launch.child import start_child
-from storysofar.settings import Settings
 from storysofar.store.database import describe
 
 
@@ -23,8 +19,8 @@ def main() -> None:
 def migrate_store(refuse_foreign: bool) -> None:
     from storysofar.store.migrate import migrate
 
-    with _store() as settings:
-        migrate(settings, refuse_foreign)
+    settings = start_child()
+    migrate(settings, refuse_foreign)
     click.echo(describe(settings))
 
 
@@ -34,26 +30,21 @@ def require_key(host: str) -> None:
     from storysofar.access import key_required
     from storysofar.service import Service
 
-    with _store() as settings:
-        if not key_required(Service(settings)):
-            raise Forbidden(
-                f"Anyone who can reach {host} could spend your money and read your chats. "
-                "Set STORYSOFAR_ACCESS_KEY first. 对外监听前，请先设置 STORYSOFAR_ACCESS_KEY。",
-                "access_key_needed",
-            )
-
-
-@contextmanager
-def _store() -> Iterator[Settings]:
     settings = start_child()
     try:
-        yield settings
-    except DBAPIError as error:
+        guarded = key_required(Service(settings))
+    except SQLAlchemyError:
         raise Unavailable(
-            f"Cannot use {describe(settings)} ({type(error.orig).__name__}). Check DATABASE_URL, and that the "
-            "database is running and migrated. 无法使用数据库，请检查 DATABASE_URL。",
-            "store_unavailable",
+            f"Cannot read the access keys ({describe(settings)}). Check DATABASE_URL and run `storysofar migrate`, "
+            "or set STORYSOFAR_ACCESS_KEY. 无法读取访问密钥，请检查数据库。",
+            "store_down",
         ) from None
+    if not guarded:
+        raise Forbidden(
+            f"Anyone who can reach {host} could spend your money and read your chats. "
+            "Set STORYSOFAR_ACCESS_KEY first. 对外监听前，请先设置 STORYSOFAR_ACCESS_KEY。",
+            "access_key_needed",
+        )
 
 
 if __name__ == "__main__":
