@@ -19,7 +19,7 @@ from kombu.utils.json import dumps, loads
 MESSAGE_LIFE_NS = 60 * 10**9
 
 
-class Channel(filesystem.Channel):
+class Channel(filesystem.Channel):  # type: ignore[misc]
     def __init__(self, connection: Any, **options: Any) -> None:
         super().__init__(connection, **options)
         self._messages = Path(self.data_folder_in)
@@ -37,13 +37,13 @@ class Channel(filesystem.Channel):
         with self._bindings_lock:
             super()._delete(*binding, **options)
 
-    def _put(self, queue: str, message: Any, **options: Any) -> None:
+    def _put(self, queue: str, payload: Any, **options: Any) -> None:
         name = f"{time.time_ns()}_{uuid.uuid4().hex[:8]}"
         draft = self._messages / name
-        draft.write_text(dumps(message), encoding="utf-8")
+        draft.write_text(dumps(payload), encoding="utf-8")
         draft.replace(self._messages / f"{name}.{queue}.msg")
 
-    def _get(self, queue: str, timeout: float | None = None) -> Any:
+    def _get(self, queue: str) -> Any:
         oldest = str(time.time_ns() - MESSAGE_LIFE_NS)
         for file in sorted(self._messages.iterdir()):
             # Of two readers, only one can remove the file.
@@ -57,6 +57,6 @@ class Channel(filesystem.Channel):
         raise Empty
 
 
-class Transport(filesystem.Transport):
+class Transport(filesystem.Transport):  # type: ignore[misc]
     Channel = Channel
     polling_interval = 0.05

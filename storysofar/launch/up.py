@@ -30,10 +30,7 @@ def up(host: str, port: int, server: str, when_ready: Callable[[str, str | None]
     os.environ.update({"STORYSOFAR_SUPERVISED": "1", SUPERVISOR_PID: str(os.getpid())})
     settings = load_settings()
     configure_logging(settings)
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
-        # `nohup` ignores SIGHUP on purpose.
-        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+    _treat_every_stop_as_ctrl_c()
 
     with suppress(KeyboardInterrupt), _only_one(settings), Supervisor() as supervisor:
         require_free(host, port)
@@ -59,6 +56,14 @@ def up(host: str, port: int, server: str, when_ready: Callable[[str, str | None]
         while True:
             supervisor.restart_the_dead()
             time.sleep(0.2)
+
+
+def _treat_every_stop_as_ctrl_c() -> None:
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
+        number = getattr(signal, name, None)
+        # `nohup` ignores SIGHUP on purpose.
+        if number and not (name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN):
+            signal.signal(number, signal.default_int_handler)
 
 
 @contextmanager
