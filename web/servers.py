@@ -1,6 +1,5 @@
 """The two WSGI servers. Both give each request a thread, which a stream keeps until it ends."""
 
-import logging
 import os
 import signal
 import sys
@@ -35,8 +34,9 @@ def serve_with_gunicorn(settings: Settings, host: str, port: int, processes: int
 
     class OurLog(Logger):  # type: ignore[misc]
         def setup(self, cfg: Any) -> None:
+            super().setup(cfg)
+            self.error_log.handlers.clear()
             self.error_log.propagate = True
-            self.error_log.setLevel(logging.ERROR)
 
     config = {
         "bind": authority(host, port),
@@ -48,6 +48,7 @@ def serve_with_gunicorn(settings: Settings, host: str, port: int, processes: int
         "keepalive": 75,
         "graceful_timeout": 2 if settings.supervised else 30,
         "logger_class": OurLog,
+        "loglevel": "error",
         "control_socket_disable": True,
         "post_fork": lambda arbiter, worker: die_with(worker.ppid),
         **(_shared_metrics() if processes > 1 else {}),
