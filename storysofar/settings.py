@@ -147,6 +147,11 @@ class Settings(BaseSettings):
         return home.expanduser().resolve()
 
     @cached_property
+    def base_folder(self) -> Path:
+        """What relative paths start from: the folder in which the command was given."""
+        return Path(os.environ.get("STORYSOFAR_ENV_FILE", ".env")).absolute().parent
+
+    @cached_property
     def key_file(self) -> Path:
         return self.home / "settings.env"
 

@@ -46,6 +46,19 @@ class Message:
     def said(cls, role: str, content: str) -> Self:
         return cls.of({"role": role, "content": content})
 
+    @classmethod
+    def aside(cls, content: str, tokens: int) -> Self:
+        """Text of our own, already counted. Providers move system messages, so it is a user message."""
+        json = orjson.dumps({"role": "user", "content": content})
+        key = digest(json)
+        return cls(json, "user", tokens + FRAMING_TOKENS, key, key, key)
+
+    @classmethod
+    def uncounted(cls, fields: Json) -> Self:
+        """For a request that only passes through: its size is a guess, and it is never compared or stored."""
+        json = orjson.dumps(fields)
+        return cls(json, fields["role"], len(json) // 4, b"", b"", b"")
+
     @property
     def fields(self) -> Json:
         fields: Json = orjson.loads(self.json)
@@ -58,6 +71,10 @@ class Message:
     @property
     def is_instruction(self) -> bool:
         return self.role in INSTRUCTION_ROLES
+
+    @property
+    def is_aside(self) -> bool:
+        return self.key == self.fingerprint
 
     @property
     def line(self) -> str:

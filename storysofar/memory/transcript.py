@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate, compress, count
 from operator import ne
 
@@ -41,6 +40,15 @@ class Transcript:
         keep = shared_length([message.key for message in self.messages], [message.key for message in messages])
         return self.extended(messages[keep:], keep)
 
+    def unchanged_length(self, other: "Transcript") -> int:
+        """How many leading messages the two share byte for byte."""
+        low, high = 0, min(len(self), len(other))
+        while low < high:
+            middle = (low + high + 1) // 2
+            same = self.keys.startswith(other.keys[low * HASH_SIZE : middle * HASH_SIZE], low * HASH_SIZE)
+            low, high = (middle, high) if same else (low, middle - 1)
+        return low
+
     def find(self, fingerprints: bytes, start: int = 0) -> int | None:
         """Where this run of messages first stands, at `start` or later."""
         offset = self.fingerprints.find(fingerprints, start * HASH_SIZE)
@@ -48,7 +56,18 @@ class Transcript:
             offset = self.fingerprints.find(fingerprints, offset + 1)
         return offset // HASH_SIZE if offset >= 0 else None
 
-    @cached_property
+    def can_cut(self, position: int) -> bool:
+        """A tool call is never parted from its results."""
+        return position == len(self) or self.messages[position].role not in ("tool", "function")
+
+    def start_of_last(self, count: int) -> int:
+        """Where the last `count` messages start, not counting instructions."""
+        position = len(self)
+        while position and count:
+            position -= 1
+            count -= not self.messages[position].is_instruction
+        return position
+
     def by_json(self) -> dict[bytes, Message]:
         return {message.json: message for message in self.messages}
 

@@ -1,0 +1,91 @@
+"""Sends a planned turn to the provider, unless the reply cache has the answer."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from storysofar.memory.message import Json, Message, digest, total_tokens
+from storysofar.provider import dialect
+from storysofar.provider.client import Call
+from storysofar.provider.completion import Completion
+from storysofar.provider.watch import Gone
+from storysofar.reply_cache import reply_key
+from storysofar.service import Service
+from storysofar.spending import check_caps
+from storysofar.store.dialogs import stamp_by_pk
+from storysofar.turn import Turn, reserved_tokens
+
+
+@dataclass(frozen=True)
+class Caller:
+    tenant: str
+    gone: Gone | None = None
+    reply_cache: bool | None = None  # None leaves it to the temperature
+    started: float = field(default_factory=time.time)
+
+
+@dataclass
+class Exchange:
+    """One request on its way to the provider and back. `turn` is None if it passes through as it came."""
+
+    caller: Caller
+    fields: Json
+    prompt: Sequence[Message]
+    turn: Turn | None
+    call: Call | None = None
+    error: bytes | None = None  # the provider's body, if it refused
+    overflowed: bool = False
+    completion: Completion | None = None
+    cached: bool = False
+    cache_key: str | None = None
+    sent_at: float = 0
+    ended_at: float = 0
+
+    @classmethod
+    def of(cls, caller: Caller, turn: Turn) -> "Exchange":
+        return cls(caller, turn.fields, turn.prompt, turn)
+
+
+def send(service: Service, exchange: Exchange, replan: Callable[[], Turn] | None = None) -> None:
+    """Leaves `exchange` with a cached completion or an open call. An overflow is planned anew and tried once more."""
+    exchange.cache_key = reply_key(
+        exchange.caller.tenant, exchange.fields, exchange.prompt, exchange.caller.reply_cache
+    )
+    if exchange.cache_key and (completion := _cached(service, exchange.cache_key)):
+        exchange.completion, exchange.cached, exchange.sent_at = completion, True, time.time()
+        return
+    check_caps(service, exchange.caller.tenant)
+    _call(service, exchange)
+    if exchange.overflowed and replan and (turn := replan()).prompt != exchange.prompt:
+        exchange.turn, exchange.prompt, exchange.cache_key = turn, turn.prompt, None
+        _call(service, exchange)
+
+
+def _call(service: Service, exchange: Exchange) -> None:
+    fields, prompt = exchange.fields, exchange.prompt
+    if dialect.must_ask_for_usage(fields):
+        fields = fields | {"stream_options": {"include_usage": True}}
+    beta = dialect.needs_beta(fields, prompt[-1].fields)
+    body = dialect.request_body(fields, prompt)
+    exchange.sent_at = exchange.sent_at or time.time()
+    call = exchange.call = service.provider.chat(body, service.settings.chat_seconds, exchange.caller.gone, beta)
+    exchange.error = None if call.status == 200 else call.read()
+    exchange.overflowed = exchange.error is not None and service.contexts.learn(
+        fields["model"], call.status, exchange.error, total_tokens(prompt), reserved_tokens(fields)
+    )
+
+
+def _cached(service: Service, key: str) -> Completion | None:
+    service.pending.wait([key])
+    if (reply := service.replies.get(key)) is None:
+        return None
+    if reply.dialog is not None:
+        with service.database.tolerating_failure(), service.database.read() as connection:
+            return reply.completion if stamp_by_pk(connection, reply.dialog) else None
+        return None
+    return reply.completion
+
+
+def with_hints(service: Service, fields: Json, family: int) -> Json:
+    """Branches share a prefix, so they share a hint."""
+    return dialect.with_cache_hints(fields, service.provider.host, digest(str(family).encode()).hex())

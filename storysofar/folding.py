@@ -1,0 +1,68 @@
+"""Runs one job: claims it, folds, and records how it went."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from storysofar.fold_run import FoldRun, LeaseLost
+from storysofar.service import Service
+from storysofar.setbacks import TROUBLES, close_job, record_trouble
+from storysofar.store import jobs
+from storysofar.store.notices import PAUSE, read_notice
+
+RENEW_SECONDS = jobs.LEASE_SECONDS / 4
+
+log = logging.getLogger(__name__)
+
+
+class FoldFailed(Exception):
+    """Its text quotes no chat and no key."""
+
+
+def run_job(service: Service, job_id: str, task_id: str | None) -> dict[str, object] | None:
+    """None if jobs are paused, or this one is not due, is someone else's, or has gone."""
+    with service.database.read() as connection:
+        family = None if read_notice(connection, PAUSE) else jobs.family_of_job(connection, job_id)
+    if family is None:
+        return None
+    with service.database.write(family) as connection:
+        job = jobs.claim(connection, job_id, task_id)
+        dialog = job and service.shelf.locked(connection, job.dialog)
+    if not job or not dialog:
+        return None
+    run, started = FoldRun(service, job, dialog), time.monotonic()
+    try:
+        with _renewing(service, run):
+            run.fold()
+    except LeaseLost:
+        return None
+    except Exception as error:
+        if not isinstance(error, TROUBLES):
+            log.exception("Job %s met an unexpected error.", job_id)
+        raise FoldFailed(record_trouble(service, run, error, time.monotonic() - started)) from None
+    close_job(service, run, time.monotonic() - started)
+    before, after = dialog.plan().tokens, run.dialog.plan().tokens
+    if run.version:
+        log.info("%s: version %d, history from %d to %d tokens", dialog.id, run.version, before, after)
+    return {"dialog": dialog.id, "version": run.dialog.version, "tokens_before": before, "tokens_after": after}
+
+
+@contextmanager
+def _renewing(service: Service, run: FoldRun) -> Iterator[None]:
+    done = threading.Event()
+
+    def renew() -> None:
+        while not done.wait(RENEW_SECONDS):
+            with service.database.tolerating_failure(), service.database.read() as connection:
+                if not jobs.renew(connection, run.job):
+                    run.lease_lost = True
+
+    thread = threading.Thread(target=renew, name="lease", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

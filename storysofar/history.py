@@ -1,0 +1,39 @@
+"""Reads a chat's versions."""
+
+from difflib import unified_diff
+
+from storysofar.errors import NotFound
+from storysofar.memory.dialog import Dialog
+from storysofar.memory.plan import plan
+from storysofar.memory.recap import Recap
+from storysofar.service import Service
+from storysofar.store.versions import Version, read_edits, read_versions
+
+
+def list_versions(
+    service: Service, dialog: Dialog, before: int | None = None, limit: int | None = None
+) -> list[Version]:
+    """Newest first."""
+    end = dialog.version + 1 if before is None else max(0, min(before, dialog.version + 1))
+    numbers = range(0 if limit is None else max(0, end - limit), end)
+    with service.database.snapshot() as connection:
+        return read_versions(connection, dialog.pk, dialog.family, numbers)
+
+
+def get_version(service: Service, dialog: Dialog, number: int) -> Version:
+    if not 0 < number <= dialog.version or not (found := list_versions(service, dialog, number + 1, 1)):
+        raise NotFound(f"This dialog has no version {number}.", "no_such_version")
+    return found[0]
+
+
+def diff_versions(service: Service, dialog: Dialog, old: int, new: int) -> list[str]:
+    """The lines of a unified diff."""
+    before, after = (get_version(service, dialog, number).text.splitlines() for number in (old, new))
+    return list(unified_diff(before, after, f"version {old}", f"version {new}", lineterm=""))
+
+
+def outdated_edits(service: Service, dialog: Dialog) -> list[Recap]:
+    """The user's latest edit of each span whose messages have changed since. They are kept, but not used."""
+    with service.database.snapshot() as connection:
+        latest = {edit.span: edit for edit in read_edits(connection, dialog)}
+    return [edit for edit in latest.values() if plan(dialog.transcript, [edit], tail=0).recaps != (edit,)]

@@ -1,0 +1,81 @@
+"""A chat as the rest of the program sees it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from storysofar.memory.direct import DirectCache
+from storysofar.memory.habits import Habits
+from storysofar.memory.message import Json, Message
+from storysofar.memory.plan import Pin, Plan, plan
+from storysofar.memory.recap import Recap
+from storysofar.memory.steady import Drifting
+from storysofar.memory.transcript import Transcript
+
+TITLE_PART = 40
+
+
+class Kind(StrEnum):
+    PROXIED = "proxied"  # the client holds the history, and we know it by its content
+    NAMED = "named"  # the client holds the history, and names it in a header
+    KEPT = "kept"  # we hold the only copy of the history
+    SUMMARY = "summary"  # a list of messages sent to be summarised
+
+
+@dataclass(frozen=True)
+class LastRequest:
+    head: tuple[Message, ...] = ()  # as the client sent it
+    sent: tuple[Message, ...] = ()  # the whole prompt, as it left us
+    notes: dict[str, str] = field(default_factory=dict)  # what each one-turn note in it was, by key
+    fields: Json | None = None  # those that the provider's cache depends on; None if we made no call
+    context: int | None = None  # the model's context in our tokens, if known
+    drifting: Drifting = field(default_factory=dict)
+    direct: DirectCache = field(default_factory=DirectCache)
+    doubt: str = ""  # the gist of our reply to a request that lacked its opening, and was not recorded
+
+
+@dataclass(frozen=True)
+class Setback:
+    """Summary calls that have failed in a row."""
+
+    failures: int = 0
+    retry_at: float = 0
+    skipped: bytes = b""  # fingerprints of the messages to blame, when the provider itself is well
+
+
+@dataclass(frozen=True)
+class Dialog:
+    pk: int
+    tenant: str
+    id: str
+    kind: Kind
+    family: int  # branches of one chat share their stored messages and recaps
+    parent: int | None = None
+    dormant: bool = False  # an ending that was rewound; it wakes if a request continues it
+    unfolded: bool = False  # in the group that is never folded
+
+    revision: int = 0  # counts changes to this group of fields; 0 until it is stored
+    seen_at: float = 0
+    transcript: Transcript = field(default_factory=Transcript)
+    habits: Habits = field(default_factory=Habits)
+    last: LastRequest = field(default_factory=LastRequest)
+
+    edition: int = 0  # counts changes to this group
+    version: int = 0
+    recaps: tuple[Recap, ...] = ()
+    pins: tuple[Pin, ...] = ()
+    profile: str | None = None
+    steady_prefix: bool | None = None
+    setback: Setback = field(default_factory=Setback)
+
+    def plan(self) -> Plan:
+        """The recaps that hold, also any that a rewind has brought into the tail for now."""
+        return plan(self.transcript, self.recaps, tail=0)
+
+
+def title_of(transcript: Transcript, opening: int) -> str:
+    """How the chat starts: the greeting, if there is one, and the user's first words."""
+    story = [message for message in transcript.messages[opening : opening + 8] if not message.is_instruction]
+    first_words = next((message for message in story if message.role == "user"), None)
+    openers = [message for message in dict.fromkeys([*story[:1], first_words]) if message]
+    length = 2 * TITLE_PART // max(1, len(openers))
+    return " · ".join(" ".join(m.text[:400].replace("*", "").split())[:length] for m in openers)

@@ -1,0 +1,41 @@
+"""Which recaps to merge into a volume."""
+
+from collections.abc import Iterator
+
+from storysofar.memory.plan import Plan
+from storysofar.memory.recap import MOST_INSERTED, Placement, Recap
+
+
+def volumes_due(plan: Plan, budget: int) -> list[list[Recap]]:
+    """Groups of neighbours to merge, once recaps pass a quarter of the budget.
+
+    Older volumes are left alone for as long as they are the lesser part: each retelling loses detail, and the
+    cache breaks from the first recap that changes.
+    """
+    if plan.recap_tokens <= budget // 4:
+        return []
+    volumes = [placement for placement in plan.placements if placement.recap.parts]
+    spare_volumes = sum(placement.recap.tokens for placement in volumes) <= budget // 7
+    chapters_first = [p for p in plan.placements[:-1] if not (spare_volumes and p.recap.parts)]
+    for candidates in (chapters_first, list(plan.placements[:-1]), list(plan.placements)):
+        if groups := [group for group in _neighbours(plan, candidates, budget // 2) if len(group) > 1]:
+            return groups
+    return []
+
+
+def _neighbours(plan: Plan, candidates: list[Placement], most_tokens: int) -> Iterator[list[Recap]]:
+    """A user's edit is never retold, so volumes go round it."""
+    group: list[Recap] = []
+    end = 0
+    for placement in candidates:
+        between = plan.transcript.messages[end : placement.start]
+        apart = sum(not message.is_instruction for message in between) > MOST_INSERTED
+        another_between = any(end <= other.start < placement.start for other in plan.placements)
+        full = len(group) > 1 and sum(recap.tokens for recap in group) + placement.recap.tokens > most_tokens
+        if apart or another_between or full or placement.recap.edited:
+            yield group
+            group = []
+        if not placement.recap.edited:
+            group.append(placement.recap)
+        end = placement.end
+    yield group

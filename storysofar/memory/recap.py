@@ -1,0 +1,116 @@
+"""Recaps, and where in a transcript they still hold."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from storysofar.memory.message import HASH_SIZE, unpack
+from storysofar.memory.tags import framed
+from storysofar.memory.tokens import count_tokens
+from storysofar.memory.transcript import Transcript
+
+# A recap survives this many messages put in among its own; they stay verbatim.
+MOST_INSERTED = 4
+
+
+@dataclass(frozen=True)
+class Recap:
+    id: str
+    text: str
+    tokens: int  # with its frame
+    span: bytes  # the fingerprints of the messages that it stands for
+    witnessed: bytes = b""  # those of other messages that its writer saw word for word
+    parts: tuple["Recap", ...] = ()  # what a volume was written from
+    edited: bool = False
+
+    @classmethod
+    def chapter(cls, id: str, text: str, span: bytes, witnessed: bytes = b"") -> Self:
+        return cls(id, text, framed_tokens(text), span, witnessed)
+
+    @classmethod
+    def volume(cls, id: str, text: str, parts: Sequence["Recap"]) -> Self:
+        span = b"".join(part.span for part in parts)
+        witnessed = b"".join(dict.fromkeys(seen for part in parts for seen in unpack(part.witnessed)))
+        return cls(id, text, framed_tokens(text), span, witnessed, tuple(parts))
+
+    @property
+    def covered(self) -> int:
+        return len(self.span) // HASH_SIZE
+
+    @cached_property
+    def block(self) -> str:
+        return framed("story_so_far", self.text)
+
+    def with_parts(self) -> Iterator["Recap"]:
+        yield self
+        for part in self.parts:
+            yield from part.with_parts()
+
+
+@dataclass(frozen=True)
+class Placement:
+    recap: Recap
+    ranges: tuple[range, ...]  # the positions that it replaces
+
+    @property
+    def start(self) -> int:
+        return self.ranges[0].start
+
+    @property
+    def end(self) -> int:
+        return self.ranges[-1].stop
+
+
+def framed_tokens(text: str) -> int:
+    return count_tokens(framed("story_so_far", text))
+
+
+def place(transcript: Transcript, recaps: Sequence[Recap], limit: int, start: int = 0) -> list[Placement]:
+    """The recaps that hold between `start` and `limit`. A volume that does not falls back to its parts."""
+    placements: list[Placement] = []
+    for recap in recaps:
+        after = placements[-1].end if placements else start
+        at = transcript.find(recap.span, after)
+        if at is not None and _holds(transcript, whole := Placement(recap, (range(at, at + recap.covered),)), limit):
+            placements.append(whole)
+        elif recap.parts:
+            placements += _place_volume(transcript, recap, limit, after)
+        elif (spread := _spread(transcript, recap, after)) and _holds(transcript, spread, limit):
+            placements.append(spread)
+    return placements
+
+
+def _place_volume(transcript: Transcript, volume: Recap, limit: int, after: int) -> list[Placement]:
+    parts = place(transcript, volume.parts, limit, after)
+    whole = Placement(volume, tuple(span for part in parts for span in part.ranges))
+    intact = [part.recap.id for part in parts] == [part.id for part in volume.parts]
+    return [whole] if intact and _holds(transcript, whole, limit) else parts
+
+
+def _spread(transcript: Transcript, chapter: Recap, after: int) -> Placement | None:
+    """Finds the chapter's messages in order, with others between them."""
+    positions: list[int] = []
+    fingerprints = unpack(chapter.span)
+    for fingerprint in fingerprints:
+        if (at := transcript.find(fingerprint, positions[-1] + 1 if positions else after)) is None:
+            return None
+        positions.append(at)
+    ranges = [range(positions[-1], positions[-1] + 1)]
+    # Going backwards pulls a repeated message, found too early, up to its neighbours.
+    for at, fingerprint in zip(positions[-2::-1], fingerprints[-2::-1], strict=True):
+        if transcript.messages[ranges[-1].start - 1].fingerprint == fingerprint:
+            ranges[-1] = range(ranges[-1].start - 1, ranges[-1].stop)
+        else:
+            ranges.append(range(at, at + 1))
+    return Placement(chapter, tuple(reversed(ranges)))
+
+
+def _holds(transcript: Transcript, placement: Placement, limit: int) -> bool:
+    if placement.end > limit or not all(transcript.can_cut(span.stop) for span in placement.ranges):
+        return False
+    for before, after in zip(placement.ranges, placement.ranges[1:], strict=False):
+        between = transcript.messages[before.stop : after.start]
+        if not transcript.can_cut(after.start) or sum(not m.is_instruction for m in between) > MOST_INSERTED:
+            return False
+    return all(transcript.find(seen) is not None for seen in unpack(placement.recap.witnessed))

@@ -1,0 +1,62 @@
+"""Keeps the head's prefix steady by moving the lines that come and go next to the newest turn."""
+
+from collections.abc import Mapping, Sequence
+
+from storysofar.memory.message import Message, digest
+from storysofar.memory.tokens import count_tokens
+
+# A line that stays for this many requests was an edit to the card, and goes back to its place.
+SETTLES_AFTER = 40
+
+Drifting = Mapping[str, int]  # a line's hash, and how many requests in a row have held it
+
+
+def drifting_lines(drifting: Drifting, last_head: Sequence[Message], head: Sequence[Message]) -> Drifting:
+    """The lines of `head` that have not always been there."""
+    if not last_head or (not drifting and [m.key for m in last_head] == [m.key for m in head]):
+        return {}
+    steady = _hashes(last_head) - set(drifting)
+    lines = _hashes(head)
+    if not lines & steady:
+        return {}
+    streaks = {line: drifting.get(line, 0) + 1 for line in lines - steady}
+    return {line: streak for line, streak in streaks.items() if streak < SETTLES_AFTER}
+
+
+def steadied(head: Sequence[Message], drifting: Drifting) -> tuple[list[Message], list[Message]]:
+    """The head without its drifting lines, and a note that holds them, unaltered and in order."""
+    if not drifting:
+        return list(head), []
+    kept, moved = [], []
+    for message in head:
+        fields = message.fields
+        lines = _lines(message)
+        staying = [line for line in lines if _hash(line) not in drifting]
+        if len(staying) == len(lines):
+            kept.append(message)
+            continue
+        moved += [line for line in lines if _hash(line) in drifting]
+        if content := _without_drifting(lines, drifting):
+            kept.append(Message.of({**fields, "content": content}))
+    note = "\n".join(moved)
+    return kept, [Message.aside(note, count_tokens(note))] if moved else []
+
+
+def _without_drifting(lines: list[str], drifting: Drifting) -> str:
+    """A paragraph that moves whole takes its blank line along, or the rest would differ from turn to turn."""
+    paragraphs = (paragraph.split("\n") for paragraph in "\n".join(lines).split("\n\n"))
+    staying = ([line for line in paragraph if _hash(line) not in drifting] for paragraph in paragraphs)
+    return "\n\n".join("\n".join(paragraph) for paragraph in staying if paragraph)
+
+
+def _lines(message: Message) -> list[str]:
+    content = message.fields.get("content")
+    return content.split("\n") if isinstance(content, str) else []
+
+
+def _hashes(head: Sequence[Message]) -> set[str]:
+    return {_hash(line) for message in head for line in _lines(message) if line.strip()}
+
+
+def _hash(line: str) -> str:
+    return digest(line.encode()).hex()

@@ -1,0 +1,78 @@
+"""Ends provider calls that pass their deadline or whose client has hung up.
+
+A busy provider sends keep-alives, so a read timeout never fires; and a thread that waits for the provider cannot
+see its client leave. One thread looks after all open calls and shuts their sockets.
+"""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from urllib3 import HTTPConnectionPool
+from urllib3.connection import HTTPConnection
+
+LOOK_SECONDS = 0.25
+
+Gone = Callable[[], bool]
+
+
+@dataclass(eq=False)
+class Watch:
+    deadline: float
+    client_gone: Gone | None
+    connection: Any = None
+    sock: socket.socket | None = None
+    ended: str | None = None  # "deadline" or "hung_up"
+
+
+_current: ContextVar[Watch] = ContextVar("watch")
+
+
+class Watchman:
+    def __init__(self) -> None:
+        self._open: set[Watch] = set()
+        self._unstarted = threading.Lock()
+
+    def begin(self, seconds: float, client_gone: Gone | None) -> Watch:
+        """Watches the next request that this thread sends through a pool given to `make_watchable`."""
+        watch = Watch(time.monotonic() + seconds, client_gone)
+        _current.set(watch)
+        self._open.add(watch)
+        if self._unstarted.acquire(blocking=False):
+            threading.Thread(target=self._look_forever, name="watchman", daemon=True).start()
+        return watch
+
+    def end(self, watch: Watch) -> None:
+        self._open.discard(watch)
+
+    def _look_forever(self) -> None:
+        while True:
+            time.sleep(LOOK_SECONDS)
+            for watch in self._open.copy():
+                if time.monotonic() > watch.deadline:
+                    watch.ended = "deadline"
+                elif watch.client_gone and watch.client_gone():
+                    watch.ended = "hung_up"
+                # A connection that has gone back to the pool may be serving another call by now.
+                if watch.ended and watch.sock and watch.connection.watch is watch and watch in self._open:
+                    with suppress(OSError, AttributeError):
+                        watch.sock.shutdown(socket.SHUT_RDWR)
+
+
+class _Watched(HTTPConnection):
+    watch: Watch
+
+    def request(self, *arguments: Any, **options: Any) -> None:
+        self.watch = _current.get()
+        super().request(*arguments, **options)
+        self.watch.connection, self.watch.sock = self, self.sock
+
+
+def make_watchable(pool: HTTPConnectionPool) -> None:
+    if not issubclass(pool.ConnectionCls, _Watched):
+        pool.ConnectionCls = type("WatchedConnection", (_Watched, pool.ConnectionCls), {})

@@ -1,0 +1,185 @@
+"""Stores a finished turn: the transcript, the ledger entry, and a job if a fold is due."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection
+
+from storysofar.accounting import chat_entry
+from storysofar.errors import Conflict
+from storysofar.exchange import Exchange
+from storysofar.identify import Identity, branch_of
+from storysofar.memory.dialog import Dialog, Kind, LastRequest, Setback
+from storysofar.memory.fold import SMALLEST_GAP, Cause
+from storysofar.memory.marks import marks_of
+from storysofar.memory.message import Message
+from storysofar.memory.recognise import Match, recognise
+from storysofar.memory.transcript import Transcript
+from storysofar.provider.dialect import cache_fields
+from storysofar.service import Service
+from storysofar.store import dialogs, jobs
+from storysofar.store.ledger import Entry, add_entry
+from storysofar.store.transcripts import write_marks
+
+log = logging.getLogger("storysofar.turn")
+
+
+@dataclass(frozen=True)
+class Recorded:
+    entry: Entry | None = None
+    dialog: Dialog | None = None  # as it now stands
+    job: jobs.Job | None = None  # one that this turn queued
+    room: int = 0  # tokens until the next fold
+
+
+def record(service: Service, exchange: Exchange) -> Recorded:
+    turn = exchange.turn
+    with service.database.write(turn.identity.dialog.family if turn else None) as connection:
+        recorded = write_turn(service, connection, exchange)
+    return announce(service, exchange, recorded)
+
+
+def write_turn(service: Service, connection: Connection, exchange: Exchange, new_topic: bool = False) -> Recorded:
+    """Under the family's lock. Call `announce` once it is committed."""
+    answer, turn = exchange.completion, exchange.turn
+    entry, direct = chat_entry(service.settings, exchange, answer) if answer else (None, None)
+    recorded, current = Recorded(), turn and _current(service, connection, turn.identity.dialog)
+    if turn and current:
+        identity = turn.identity
+        last = LastRequest(
+            head=tuple(identity.head),
+            sent=tuple(turn.prompt),
+            notes=turn.notes,
+            fields=cache_fields(turn.fields) if exchange.sent_at else None,
+            context=service.contexts.size(turn.fields["model"]),
+            drifting=turn.drifting,
+            direct=direct or current.last.direct,
+        )
+        reply = answer and answer.reply()
+        after = _advance(connection, identity, current, last, [reply] if reply else [], exchange.caller.started)
+        recorded = (
+            _save(service, connection, identity, current, after, new_topic) if after else Recorded(dialog=current)
+        )
+    if entry:
+        known = recorded.dialog
+        entry = replace(entry, dialog=known.pk) if known else replace(entry, line=None)
+        add_entry(connection, entry)
+    return replace(recorded, entry=entry)
+
+
+def announce(service: Service, exchange: Exchange, recorded: Recorded) -> Recorded:
+    if recorded.dialog:
+        service.shelf.put(recorded.dialog)
+    if recorded.job:
+        service.broker.announce(recorded.job.id)
+    if exchange.cache_key and exchange.completion and not exchange.cached and (recorded.dialog or not exchange.turn):
+        service.replies.put(exchange.cache_key, exchange.completion, recorded.dialog.pk if recorded.dialog else None)
+    if recorded.entry:
+        _log_turn(recorded.entry, recorded)
+    return recorded
+
+
+def _current(service: Service, connection: Connection, seen: Dialog) -> Dialog | None:
+    """The dialog as the store now has it, or None if it was erased while the provider answered."""
+    if seen.revision:
+        return service.shelf.locked(connection, seen.pk)
+    if seen.kind is not Kind.PROXIED and (stamp := dialogs.stamp_by_id(connection, seen.tenant, seen.id)):
+        return service.shelf.by_stamp(stamp, connection)
+    if seen.parent is not None and not dialogs.stamp_by_pk(connection, seen.parent):
+        return None
+    return replace(seen, transcript=Transcript(), last=LastRequest(), setback=Setback())
+
+
+def _advance(
+    connection: Connection, identity: Identity, current: Dialog, last: LastRequest, reply: list[Message], started: float
+) -> Dialog | None:
+    """The dialog after this turn, or None if a later request has overtaken it."""
+    seen, match = identity.dialog, identity.match
+    overtaken = (current.pk, current.revision) != (seen.pk, seen.revision)
+    if current.transcript and (current.kind is Kind.KEPT) != (seen.kind is Kind.KEPT):
+        raise Conflict(f"Another interface has just taken the dialog id {seen.id!r}.", "dialog_id_taken")
+    if seen.kind is Kind.KEPT:
+        # We hold the only copy, so a turn that ran beside this one is added to, never replaced.
+        transcript = current.transcript.extended([match.transcript.messages[-1], *reply])
+        return replace(current, kind=seen.kind, transcript=transcript, habits=match.habits, last=last, seen_at=started)
+    if overtaken:
+        if current.seen_at > started:
+            return None
+        match = recognise(current.transcript, current.habits, identity.head, identity.history)
+    if current.revision and _in_doubt(current, match):
+        doubt = (reply or identity.history)[-1].gist.hex()
+        return replace(current, last=replace(current.last, doubt=doubt))
+    if current.revision and current.kind is Kind.PROXIED and match.branches:
+        _keep_ending(connection, identity.scope, current, match.transcript)
+    transcript = match.transcript.extended(reply)
+    current = replace(current, kind=seen.kind, dormant=False)
+    return replace(current, transcript=transcript, habits=match.habits, last=last, seen_at=started)
+
+
+def _in_doubt(current: Dialog, match: Match) -> bool:
+    """A request with only the end of a chat is often an extension's side request, whose reply never comes back.
+
+    It is planned as it stands, but the transcript gives up its opening only once the chat goes on from there.
+    """
+    shrank = 4 * match.habits.size < 3 * current.habits.size
+    if not (shrank and (match.cut_short or not match.shared)):
+        return False
+    return all(message.gist.hex() != current.last.doubt for message in match.transcript.messages)
+
+
+def _keep_ending(connection: Connection, scope: bytes, current: Dialog, continued: Transcript) -> None:
+    """A rewind and a branch look alike. The old ending sleeps as a chat of its own, in case it comes back."""
+    recaps = current.plan().recaps
+    ending = dialogs.insert_dialog(connection, replace(branch_of(current), dormant=True, recaps=recaps))
+    messages, kept = current.transcript.messages, {message.fingerprint for message in continued.messages}
+    lost = [at for at, message in enumerate(messages) if message.fingerprint not in kept]
+    write_marks(connection, ending.pk, marks_of(scope, messages, lost))
+
+
+def _save(
+    service: Service, connection: Connection, identity: Identity, before: Dialog, after: Dialog, new_topic: bool
+) -> Recorded:
+    now, idle_seconds = time.time(), service.settings.idle_seconds
+    outlook = service.outlook(after, retry=now >= after.setback.retry_at)
+    cause = None if after.unfolded else outlook.due()
+    idle = idle_seconds and not after.unfolded and after.last.fields is not None and outlook.worth_idle_fold()
+    after = dialogs.save_dialog(connection, before, after, idle_at=now + idle_seconds if idle else None)
+    if after.kind is Kind.PROXIED:
+        known = before if before.revision else identity.dialog
+        write_marks(connection, after.pk, marks_of(identity.scope, after.transcript.messages, _new(known, after)))
+    topic_starts = len(after.transcript) - 2
+    if new_topic and not after.unfolded and outlook.foldable(Cause.TOPIC, topic_starts) >= SMALLEST_GAP:
+        return Recorded(None, after, jobs.queue(connection, after.pk, Cause.TOPIC, now, str(topic_starts)))
+    return Recorded(None, after, queue_fold(connection, after, cause) if cause else None, outlook.room)
+
+
+def queue_fold(connection: Connection, dialog: Dialog, cause: Cause) -> jobs.Job | None:
+    """A chat waits out its back-off, unless the spans that failed are set aside and this fold is of a later one."""
+    setback = dialog.setback
+    due_at = time.time() if setback.skipped else max(time.time(), setback.retry_at)
+    return jobs.queue(connection, dialog.pk, cause, due_at)
+
+
+def _new(before: Dialog, after: Dialog) -> Sequence[int]:
+    """The positions whose marks are new. The newest always count, since a twin chat may have taken them."""
+    start = min(before.transcript.unchanged_length(after.transcript), max(0, len(after.transcript) - 2))
+    old, new = before.transcript.messages, after.transcript.messages
+    had = {(old[at - 1].gist if at else b"", old[at].gist) for at in range(start, len(old))}
+    pair_is_new = (((new[at - 1].gist if at else b"", new[at].gist) not in had, at) for at in range(start, len(new)))
+    return [at for is_new, at in pair_is_new if is_new or at >= len(new) - 2]
+
+
+def _log_turn(entry: Entry, recorded: Recorded) -> None:
+    dialog, tokens = recorded.dialog, entry.hit + entry.miss
+    if dialog is None or dialog.unfolded:
+        outlook = "passed through"
+    elif recorded.job or recorded.room < 0:
+        outlook = "a fold is due"
+    else:
+        outlook = f"next fold within {recorded.room:,} tokens"
+    own = f", the client's own {entry.direct_tokens:,}" if entry.direct_tokens != tokens else ""
+    figures = f"{tokens:,} tokens in ({entry.hit:,} cache hits{own}), {entry.output:,} out"
+    extra = {"dialog": dialog and dialog.id, "tenant": entry.tenant, "hit": entry.hit, "miss": entry.miss}
+    log.info("%s: %s; %s", dialog.id if dialog else "no chat", figures, outlook, extra=extra)

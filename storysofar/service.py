@@ -1,0 +1,76 @@
+"""The long-lived parts that a web process or a worker needs, built once from the settings."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from storysofar.broker import Broker
+from storysofar.memory.dialog import Dialog, Kind
+from storysofar.memory.fold import Outlook, Policy
+from storysofar.memory.message import total_tokens, unpack
+from storysofar.pending import Pending
+from storysofar.provider.client import Provider
+from storysofar.provider.overflow import Contexts
+from storysofar.reply_cache import ReplyCache
+from storysofar.settings import Settings
+from storysofar.store.database import Database
+from storysofar.store.shelf import Shelf
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+    from storysofar.provider.breaker import Breaker
+
+# A chat may meet an absent Redis twice, for its rate limit and for the reply cache, and must barely notice.
+REDIS_SECONDS = 0.04
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings)
+        self.shelf = Shelf(self.database)
+        self.broker = Broker(settings)
+        self.pending = Pending()
+        self.provider = Provider(settings.api_base, settings.provider_key, settings.max_streams)
+        self.contexts = Contexts(settings.context_tokens)
+        self.replies = ReplyCache(settings.reply_cache_seconds, self.redis)
+        self.spent: dict[str, float] = {}  # today, by tenant, when the store was last asked
+
+    @cached_property
+    def redis(self) -> "Redis | None":
+        if not self.settings.redis_url:
+            return None
+        from redis import Redis
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+
+        url, no_retry = self.settings.redis_url.get_secret_value(), Retry(NoBackoff(), 0)
+        return Redis.from_url(url, socket_timeout=REDIS_SECONDS, socket_connect_timeout=REDIS_SECONDS, retry=no_retry)
+
+    @cached_property
+    def breaker(self) -> "Breaker":
+        from storysofar.provider.breaker import Breaker
+
+        return Breaker(self.redis)
+
+    @cached_property
+    def summariser(self) -> Provider:
+        settings, own_key = self.settings, self.settings.summary_api_key
+        if not settings.summary_api_base and not own_key:
+            return self.provider
+        key = own_key.get_secret_value() if own_key else None
+        return Provider(settings.summary_api_base or settings.api_base, lambda: key, settings.max_streams)
+
+    def outlook(self, dialog: Dialog, retry: bool = False) -> Outlook:
+        """How the chat stands against the settings. `retry` takes in spans whose summary calls have failed."""
+        settings, last = self.settings, dialog.last
+        policy = Policy(
+            budget=settings.budget_tokens,
+            keep=settings.budget_tokens // 8 if settings.keep_tokens is None else settings.keep_tokens,
+            every_turns=settings.every_turns,
+            first_fold=settings.first_fold_tokens if dialog.kind is Kind.KEPT else 0,
+        )
+        context = last.context or settings.context_tokens
+        room = context and context - total_tokens(last.head) - sum(pin.tokens for pin in dialog.pins)
+        skipped = frozenset(unpack(dialog.setback.skipped))
+        return Outlook(dialog.plan(), dialog.habits, policy.within(room), skipped, retry)

@@ -1,0 +1,35 @@
+"""Removes a chat's text from every table."""
+
+from sqlalchemy import Connection, delete, or_, select, update
+
+from storysofar.store.models import calls, dialogs, pins
+from storysofar.store.pins import delete_pins
+from storysofar.store.transcripts import delete_unused_messages
+from storysofar.store.versions import delete_unused_recaps
+
+MOST_DORMANT = 20
+
+
+def erase_rows(connection: Connection, pk: int, family: int) -> tuple[list[int], list[tuple[int, int]]]:
+    """Under the family's lock. Returns the dialogs that are gone, and those that carried its story, with families."""
+    own = or_(dialogs.c.pk == pk, (dialogs.c.parent == pk) & dialogs.c.dormant)
+    gone = list(connection.scalars(delete(dialogs).where(dialogs.c.family == family, own).returning(dialogs.c.pk)))
+    connection.execute(update(calls).where(calls.c.dialog.in_(gone)).values(dialog=None, line=None))
+    tidy(connection, family)
+    heirs = delete_pins(connection, pins.c.source.in_(gone))
+    families = connection.execute(select(dialogs.c.pk, dialogs.c.family).where(dialogs.c.pk.in_(heirs)))
+    return gone, [(row.pk, row.family) for row in families]
+
+
+def forget_last_prompt(connection: Connection, pk: int, family: int) -> None:
+    connection.execute(update(dialogs).filter_by(pk=pk).values(sent=b"", revision=dialogs.c.revision + 1))
+    tidy(connection, family)
+
+
+def tidy(connection: Connection, family: int) -> None:
+    """Under the family's lock. Deletes the oldest rewound endings, and what nothing refers to."""
+    dormant = select(dialogs.c.pk).filter_by(family=family, dormant=True).order_by(dialogs.c.created_at.desc())
+    connection.execute(delete(dialogs).where(dialogs.c.pk.in_(connection.scalars(dormant.offset(MOST_DORMANT)).all())))
+    connection.execute(update(dialogs).where(dialogs.c.family == family, dialogs.c.tidy_at > 0).values(tidy_at=None))
+    delete_unused_messages(connection, family)
+    delete_unused_recaps(connection, family)

@@ -1,0 +1,63 @@
+"""Writes the ledger: one row for each provider call, and each day's running totals."""
+
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, insert, select
+
+from storysofar.store.database import upsert
+from storysofar.store.models import calls, days
+
+_SUMMED = tuple(column.name for column in days.c if not column.primary_key)
+_INSERT = insert(calls).inline()
+
+
+@dataclass(frozen=True)
+class Entry:
+    tenant: str
+    dialog: int | None
+    at: float
+    kind: str
+    model: str
+    hit: int
+    miss: int
+    output: int
+    estimated: bool
+    usd: float | None
+    cny: float | None
+    direct_usd: float | None = None
+    direct_cny: float | None = None
+    direct_tokens: int = 0
+    version: int | None = None
+    cause: str | None = None
+    line: str | None = None
+    lost_tokens: int = 0
+    lost_usd: float | None = None
+    lost_cny: float | None = None
+    added_ms: float = 0
+    total_ms: float = 0
+    swipe: bool = False
+    unfolded: bool = False
+
+
+def add_entry(connection: Connection, entry: Entry) -> None:
+    row = vars(entry)
+    connection.execute(_INSERT, row)
+    totals = {name: row.get(name) or 0 for name in _SUMMED} | {"calls": 1}
+    connection.execute(
+        upsert(connection, days, add=_SUMMED), {"day": day_of(entry.at), "tenant": entry.tenant, **totals}
+    )
+
+
+def spent_today(connection: Connection, currency: str) -> dict[str, float]:
+    """By tenant."""
+    query = select(days.c.tenant, days.c[currency.lower()]).filter_by(day=today())
+    return dict(connection.execute(query).all())
+
+
+def day_of(at: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(at))
+
+
+def today() -> str:
+    return day_of(time.time())

@@ -1,0 +1,47 @@
+"""Brings a database up to the current schema."""
+
+from importlib.resources import files
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import Connection, inspect
+from sqlalchemy.exc import DBAPIError
+
+from storysofar.errors import Conflict, Unavailable
+from storysofar.settings import Settings
+from storysofar.store.database import Database, describe
+from storysofar.store.models import PREFIX
+
+MIGRATION_LOCK = 0
+
+
+def migrate(settings: Settings, refuse_foreign: bool = False) -> None:
+    if not settings.database_url:
+        settings.make_home()
+    database = Database(settings)
+    try:
+        with database.write(MIGRATION_LOCK) as connection:
+            tables = inspect(connection).get_table_names()
+            if refuse_foreign and tables and not any(table.startswith(PREFIX) for table in tables):
+                raise Conflict(
+                    f"The database ({describe(settings)}) holds only another program's tables. "
+                    "Unset DATABASE_URL, or run `storysofar migrate` once to share it.",
+                    "foreign_database",
+                )
+            command.upgrade(alembic_config(connection), "head")
+    except DBAPIError as error:
+        reason = str(error.orig).partition("\n")[0]
+        raise Unavailable(f"Cannot use the database ({describe(settings)}): {reason}", "store_down") from None
+    except CommandError:
+        raise Conflict(
+            "A later release of storysofar wrote this database. Upgrade to open it.", "newer_store"
+        ) from None
+    finally:
+        database.engine.dispose()
+
+
+def alembic_config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
+    return config

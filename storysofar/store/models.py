@@ -1,0 +1,243 @@
+"""The tables. Times are Unix seconds. A change here needs a migration."""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.types import TypeEngine
+
+PREFIX = "storysofar_"
+VERSION_TABLE = f"{PREFIX}alembic_version"
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pk",
+        "ix": "%(table_name)s_%(column_0_N_name)s_ix",
+        "uq": "%(table_name)s_%(column_0_N_name)s_uq",
+        "fk": "%(table_name)s_%(column_0_name)s_fk",
+    }
+)
+
+# SQLite keeps a row under its key, with no second index, only if the key's type is spelt INTEGER.
+Number = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _required(name: str, kind: type[TypeEngine[Any]] | TypeEngine[Any], **options: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False, **options)
+
+
+def _of_dialog(**options: Any) -> Column[int]:
+    return Column("dialog", Number, ForeignKey(f"{PREFIX}dialogs.pk", ondelete="CASCADE"), nullable=False, **options)
+
+
+def _partial_index(table: str, column: str, where: str) -> Index:
+    return Index(f"{PREFIX}{table}_{column}_ix", column, sqlite_where=text(where), postgresql_where=text(where))
+
+
+dialogs = Table(
+    f"{PREFIX}dialogs",
+    metadata,
+    Column("pk", Number, primary_key=True, autoincrement=False),
+    _required("tenant", Text),
+    _required("id", Text),
+    _required("kind", Text),
+    _required("family", Number, index=True),
+    Column("parent", Number),
+    _required("dormant", Boolean),
+    _required("unfolded", Boolean),
+    _required("algorithm", Text),
+    _required("title", Text),
+    _required("created_at", Double),
+    _required("revision", Integer),
+    _required("seen_at", Double),
+    Column("idle_at", Double),  # when to fold, if no turn comes first
+    Column("tidy_at", Double),  # when to delete the messages that nothing refers to any more
+    _required("length", Integer),
+    _required("tokens", Integer),
+    _required("edition", Integer),
+    _required("version", Integer),
+    Column("profile", Text),
+    Column("steady_prefix", Boolean),
+    _required("failures", Integer),
+    _required("retry_at", Double),
+    _required("skipped", LargeBinary),
+    _required("head", LargeBinary),  # message keys
+    _required("sent", LargeBinary),  # message keys
+    _required("state", LargeBinary),  # JSON: the client's habits, and the rest of the last request
+    UniqueConstraint("tenant", "id"),
+    Index(None, "tenant", "seen_at"),
+    _partial_index("dialogs", "idle_at", "idle_at IS NOT NULL"),
+    _partial_index("dialogs", "tidy_at", "tidy_at IS NOT NULL"),
+)
+
+# Each distinct message is stored once for a chat and its branches.
+messages = Table(
+    f"{PREFIX}messages",
+    metadata,
+    Column("family", Number, primary_key=True),
+    Column("key", LargeBinary, primary_key=True),
+    _required("fingerprint", LargeBinary),
+    _required("gist", LargeBinary),
+    _required("role", Text),
+    _required("tokens", Integer),
+    _required("json", LargeBinary),
+)
+
+# A transcript is a list of message keys, cut into pages so that a turn rewrites only the last one.
+pages = Table(
+    f"{PREFIX}pages",
+    metadata,
+    _of_dialog(primary_key=True),
+    Column("number", Integer, primary_key=True),
+    _required("hashes", LargeBinary),
+)
+
+# A mark points at the chat that wrote it last, so a stock phrase costs one row and one candidate.
+marks = Table(
+    f"{PREFIX}marks",
+    metadata,
+    Column("mark", Number, primary_key=True, autoincrement=False),
+    _of_dialog(index=True),
+)
+
+recaps = Table(
+    f"{PREFIX}recaps",
+    metadata,
+    Column("family", Number, primary_key=True),
+    Column("id", Text, primary_key=True),
+    _required("text", Text),
+    _required("tokens", Integer),
+    _required("span", LargeBinary),  # empty for a volume, whose span is that of its parts
+    _required("witnessed", LargeBinary),
+    _required("parts", JSON),
+    _required("edited", Boolean),
+)
+
+versions = Table(
+    f"{PREFIX}versions",
+    metadata,
+    _of_dialog(primary_key=True),
+    Column("number", Integer, primary_key=True),
+    _required("created_at", Double),
+    _required("cause", Text),
+    _required("recaps", JSON),
+    Column("task_id", Text),
+)
+
+pins = Table(
+    f"{PREFIX}pins",
+    metadata,
+    _of_dialog(primary_key=True),
+    Column("id", Text, primary_key=True),
+    _required("created_at", Double),
+    _required("text", Text),
+    _required("tokens", Integer),
+    _required("position", Integer),
+    Column("source", Number, index=True),
+)
+
+jobs = Table(
+    f"{PREFIX}jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _of_dialog(index=True),
+    _required("cause", Text),
+    Column("argument", Text),  # the recap to rewrite, or the position at which the topic changed
+    _required("status", Text),
+    _required("created_at", Double),
+    Column("due_at", Double),  # while it runs, the end of its lease; NULL once it is closed
+    Column("lease", Text),
+    _required("attempts", Integer),
+    Column("task_id", Text),
+    Column("version", Integer),
+    Column("error", Text),
+    Column("seconds", Double),  # how long its last attempt took
+    _partial_index("jobs", "due_at", "due_at IS NOT NULL"),
+)
+
+# The ledger. It outlives an erased chat, without the link to it and without `line`.
+calls = Table(
+    f"{PREFIX}calls",
+    metadata,
+    Column("id", Number, primary_key=True),
+    _required("tenant", Text),
+    Column("dialog", Number, index=True),
+    _required("at", Double),
+    _required("kind", Text),  # chat, cached or summary
+    _required("model", Text),
+    _required("hit", Integer),
+    _required("miss", Integer),
+    _required("output", Integer),
+    _required("estimated", Boolean),  # the provider reported no usage, so the counts are our own
+    Column("usd", Double),
+    Column("cny", Double),
+    Column("direct_usd", Double),
+    Column("direct_cny", Double),
+    _required("direct_tokens", Integer),
+    Column("version", Integer),
+    Column("cause", Text),
+    Column("line", Text),
+    _required("lost_tokens", Integer),
+    Column("lost_usd", Double),
+    Column("lost_cny", Double),
+    _required("added_ms", Double),
+    _required("total_ms", Double),
+    _required("swipe", Boolean),
+    _required("unfolded", Boolean),
+    Column("rating", Integer),
+    Index(None, "tenant", "at"),
+)
+
+# The ledger's running totals, so that budgets and overviews need no scan.
+days = Table(
+    f"{PREFIX}days",
+    metadata,
+    Column("day", Text, primary_key=True),  # ISO date, UTC
+    Column("tenant", Text, primary_key=True),
+    *(_required(name, BigInteger) for name in ("calls", "hit", "miss", "output", "direct_tokens")),
+    *(_required(name, Double) for name in ("usd", "cny", "direct_usd", "direct_cny")),
+)
+
+# The answers to /chat calls that carried an Idempotency-Key.
+receipts = Table(
+    f"{PREFIX}receipts",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    _of_dialog(index=True),
+    _required("created_at", Double, index=True),
+    _required("request", LargeBinary),  # a hash
+    _required("answer", LargeBinary),
+)
+
+keys = Table(
+    f"{PREFIX}keys",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("hash", Text, unique=True),  # NULL for the owner, whose key is a setting
+    _required("created_at", Double),
+    Column("revoked_at", Double),
+)
+
+# Short-lived facts that processes tell one another: a pause, a worker's pulse, an alert already sent.
+notices = Table(
+    f"{PREFIX}notices",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("text", Text),
+    _required("until", Double),
+)

@@ -1,0 +1,51 @@
+"""Short-lived facts that processes tell one another."""
+
+import time
+
+from sqlalchemy import Connection, bindparam, delete, select
+
+from storysofar.store.database import upsert
+from storysofar.store.models import notices
+
+PAUSE = "pause"  # the provider refused our key, or the balance is empty
+PULSE = "worker"  # a worker is alive
+
+PAUSE_SECONDS = 60
+PAUSE_REASONS = {
+    401: "The provider refuses the key (HTTP 401). Set a valid DEEPSEEK_API_KEY; folds then go on by themselves.",
+    402: "The provider's balance is empty (HTTP 402). Top it up; folds then go on by themselves.",
+}
+
+_CURRENT = select(notices.c.text).where(notices.c.name == bindparam("name"), notices.c.until > bindparam("now"))
+
+
+def read_notice(connection: Connection, name: str) -> str | None:
+    text: str | None = connection.scalar(_CURRENT, {"name": name, "now": time.time()})
+    return text
+
+
+def post_notice(connection: Connection, name: str, text: str, seconds: float) -> None:
+    row = {"name": name, "text": text, "until": time.time() + seconds}
+    connection.execute(upsert(connection, notices, ("text", "until")), row)
+
+
+def pause(connection: Connection, status: int) -> str:
+    """Holds all jobs for a while, after which the first to run finds out whether the cause is gone."""
+    post_notice(connection, PAUSE, PAUSE_REASONS[status], PAUSE_SECONDS)
+    return PAUSE_REASONS[status]
+
+
+def post_once(connection: Connection, name: str, seconds: float) -> bool:
+    """True for the one caller, of all processes, that posted it."""
+    row = {"name": name, "text": "", "until": time.time() + seconds}
+    return bool(
+        connection.execute(upsert(connection, notices), row, execution_options={"preserve_rowcount": True}).rowcount
+    )
+
+
+def withdraw_notice(connection: Connection, name: str) -> None:
+    connection.execute(delete(notices).filter_by(name=name))
+
+
+def delete_old_notices(connection: Connection) -> None:
+    connection.execute(delete(notices).where(notices.c.until < time.time()))

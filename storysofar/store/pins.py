@@ -1,0 +1,27 @@
+"""Pinned facts, and stories carried over from other chats."""
+
+import time
+from dataclasses import asdict
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+
+from storysofar.memory.plan import Pin
+from storysofar.store.models import dialogs, pins
+
+
+def read_pins(connection: Connection, dialog: int) -> tuple[Pin, ...]:
+    """A carried story comes first; the rest are in the order pinned, so a new pin only extends the prompt."""
+    query = select(pins).filter_by(dialog=dialog).order_by(pins.c.source.is_(None), pins.c.created_at, pins.c.id)
+    return tuple(Pin(row.id, row.text, row.tokens, row.position, row.source) for row in connection.execute(query))
+
+
+def add_pin(connection: Connection, dialog: int, pin: Pin) -> None:
+    connection.execute(insert(pins), {"dialog": dialog, "created_at": time.time(), **asdict(pin)})
+    connection.execute(update(dialogs).filter_by(pk=dialog).values(edition=dialogs.c.edition + 1))
+
+
+def delete_pins(connection: Connection, *conditions: ColumnElement[bool]) -> list[int]:
+    """Returns the chats that lost one."""
+    holders = list(connection.scalars(delete(pins).where(*conditions).returning(pins.c.dialog)))
+    connection.execute(update(dialogs).where(dialogs.c.pk.in_(holders)).values(edition=dialogs.c.edition + 1))
+    return holders

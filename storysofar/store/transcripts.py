@@ -1,0 +1,66 @@
+"""Messages, the pages that put them in order, and the marks by which a chat is found."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from sqlalchemy import Connection, bindparam, delete, select
+
+from storysofar.memory.message import HASH_SIZE, Message, unpack
+from storysofar.store.database import upsert
+from storysofar.store.models import dialogs, marks, messages, pages
+
+PAGE_BYTES = 128 * HASH_SIZE
+BATCH = 500
+
+_ORDER = select(pages.c.hashes).where(pages.c.dialog == bindparam("dialog")).order_by(pages.c.number)
+_FAMILY = select(*(messages.c[name] for name in Message.__slots__)).where(messages.c.family == bindparam("family"))
+_SOME = _FAMILY.where(messages.c.key.in_(bindparam("keys", expanding=True)))
+
+
+def read_order(connection: Connection, dialog: int) -> bytes:
+    return b"".join(connection.scalars(_ORDER, {"dialog": dialog}))
+
+
+def write_order(connection: Connection, dialog: int, before: bytes, after: bytes, unchanged: int = 0) -> None:
+    """Writes the pages that differ. The first `unchanged` messages are known not to."""
+    starts = range(unchanged * HASH_SIZE // PAGE_BYTES * PAGE_BYTES, len(after), PAGE_BYTES)
+    changed = [
+        {"dialog": dialog, "number": start // PAGE_BYTES, "hashes": page}
+        for start in starts
+        if (page := after[start : start + PAGE_BYTES]) != before[start : start + PAGE_BYTES]
+    ]
+    if changed:
+        connection.execute(upsert(connection, pages, ("hashes",)), changed)
+    if len(after) < len(before):
+        connection.execute(delete(pages).where(pages.c.dialog == dialog, pages.c.number * PAGE_BYTES >= len(after)))
+
+
+def read_messages(connection: Connection, family: int, keys: Collection[bytes]) -> Mapping[bytes, Message]:
+    if not keys:
+        return {}
+    query, extra = (_FAMILY, {}) if len(keys) > BATCH else (_SOME, {"keys": list(keys)})
+    return {row.key: Message(*row) for row in connection.execute(query, {"family": family, **extra})}
+
+
+def write_messages(connection: Connection, family: int, new: Iterable[Message]) -> None:
+    rows = [{"family": family, **{name: getattr(message, name) for name in Message.__slots__}} for message in new]
+    if rows:
+        connection.execute(upsert(connection, messages), rows)
+
+
+def write_marks(connection: Connection, dialog: int, numbers: Iterable[int]) -> None:
+    # In one order everywhere, or two chats that share marks could deadlock.
+    if rows := [{"mark": number, "dialog": dialog} for number in sorted(set(numbers))]:
+        connection.execute(upsert(connection, marks, ("dialog",)), rows)
+
+
+def delete_unused_messages(connection: Connection, family: int) -> None:
+    """Swiped, edited and one-turn messages that no branch holds any more."""
+    members = select(dialogs.c.pk).where(dialogs.c.family == family)
+    held = list(connection.scalars(select(pages.c.hashes).where(pages.c.dialog.in_(members))))
+    for head, sent in connection.execute(select(dialogs.c.head, dialogs.c.sent).where(dialogs.c.family == family)):
+        held += [head, sent]
+    stored = set(connection.scalars(select(messages.c.key).where(messages.c.family == family)))
+    unused = list(stored.difference(*map(unpack, set(held))))
+    for start in range(0, len(unused), BATCH):
+        batch = unused[start : start + BATCH]
+        connection.execute(delete(messages).where(messages.c.family == family, messages.c.key.in_(batch)))

@@ -1,0 +1,94 @@
+"""Recaps, and the versions that list them. Neither is ever overwritten."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from storysofar.memory.dialog import Dialog
+from storysofar.memory.fold import Cause
+from storysofar.memory.recap import Recap
+from storysofar.store.database import upsert
+from storysofar.store.models import dialogs, recaps, versions
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    created_at: float
+    cause: str
+    recaps: tuple[Recap, ...]
+    task_id: str | None
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(recap.text for recap in self.recaps)
+
+
+def add_version(
+    connection: Connection, dialog: Dialog, standing: Sequence[Recap], cause: Cause, task_id: str | None = None
+) -> int:
+    """`dialog` must have been read in this transaction. Returns the new version's number."""
+    if rows := [_row(dialog.family, recap) for top in standing for recap in top.with_parts()]:
+        connection.execute(upsert(connection, recaps), rows)
+    number = dialog.version + 1
+    ids = [recap.id for recap in standing]
+    row = {"dialog": dialog.pk, "number": number, "created_at": time.time(), "cause": cause, "task_id": task_id}
+    connection.execute(insert(versions), {**row, "recaps": ids})
+    connection.execute(update(dialogs).filter_by(pk=dialog.pk).values(version=number, edition=dialogs.c.edition + 1))
+    return number
+
+
+def read_versions(connection: Connection, dialog: int, family: int, numbers: range | None = None) -> list[Version]:
+    """Newest first."""
+    query = select(versions).filter_by(dialog=dialog).order_by(versions.c.number.desc())
+    if numbers is not None:
+        query = query.where(versions.c.number >= numbers.start, versions.c.number < numbers.stop)
+    rows = connection.execute(query).all()
+    found = _read_recaps(connection, family, {id for row in rows for id in row.recaps})
+    return [Version(r.number, r.created_at, r.cause, tuple(found[id] for id in r.recaps), r.task_id) for r in rows]
+
+
+def read_version(connection: Connection, dialog: int, family: int, number: int) -> Version | None:
+    return next(iter(read_versions(connection, dialog, family, range(number, number + 1))), None)
+
+
+def read_edits(connection: Connection, dialog: Dialog) -> list[Recap]:
+    """The recaps that the user wrote, oldest first."""
+    query = select(versions.c.recaps).filter_by(dialog=dialog.pk, cause=Cause.EDIT).order_by(versions.c.number)
+    ids = dict.fromkeys(id for listed in connection.scalars(query) for id in listed)
+    found = _read_recaps(connection, dialog.family, ids)
+    return [found[id] for id in ids if found[id].edited]
+
+
+def delete_unused_recaps(connection: Connection, family: int) -> None:
+    listed = connection.scalars(select(versions.c.recaps).join(dialogs).where(dialogs.c.family == family))
+    held = _read_recaps(connection, family, {id for ids in listed for id in ids})
+    connection.execute(delete(recaps).where(recaps.c.family == family, recaps.c.id.not_in(held)))
+
+
+def _read_recaps(connection: Connection, family: int, ids: Iterable[str]) -> dict[str, Recap]:
+    """These recaps and all their parts."""
+    if not (ids := list(ids)):
+        return {}
+    rows = connection.execute(select(recaps).where(recaps.c.family == family, recaps.c.id.in_(ids))).all()
+    found = _read_recaps(connection, family, {part for row in rows for part in row.parts})
+    for row in rows:
+        parts = tuple(found[part] for part in row.parts)
+        recap = Recap(row.id, row.text, row.tokens, row.span, row.witnessed, parts, row.edited)
+        found[row.id] = replace(recap, span=b"".join(part.span for part in parts)) if parts else recap
+    return found
+
+
+def _row(family: int, recap: Recap) -> dict[str, object]:
+    return {
+        "family": family,
+        "id": recap.id,
+        "text": recap.text,
+        "tokens": recap.tokens,
+        "span": b"" if recap.parts else recap.span,
+        "witnessed": recap.witnessed,
+        "parts": [part.id for part in recap.parts],
+        "edited": recap.edited,
+    }

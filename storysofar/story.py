@@ -1,0 +1,122 @@
+"""What a user can do to a chat's memory. The API and the dashboard both come through here."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from storysofar.erasing import erase
+from storysofar.errors import BadInput, Conflict, NotFound
+from storysofar.identify import check_id
+from storysofar.memory.dialog import Dialog
+from storysofar.memory.fold import Cause
+from storysofar.memory.plan import plan
+from storysofar.memory.recap import Recap, framed_tokens
+from storysofar.memory.revise import laid_open, only_edits
+from storysofar.profiles import load_profile
+from storysofar.service import Service
+from storysofar.store import jobs
+from storysofar.store.dialogs import change_dialog, storable
+from storysofar.store.versions import add_version, read_version
+
+LONGEST_TEXT = 50_000
+LONGEST_TITLE = 200
+
+
+def find_dialog(service: Service, tenant: str, id: str) -> Dialog | None:
+    service.pending.wait([(tenant, id)])
+    return service.shelf.by_id(tenant, check_id(id))
+
+
+def get_dialog(service: Service, tenant: str, id: str) -> Dialog:
+    if (dialog := find_dialog(service, tenant, id)) is None:
+        raise NotFound(f"There is no dialog {id!r}.", "no_such_dialog")
+    return dialog
+
+
+@contextmanager
+def changing(service: Service, dialog: Dialog) -> Iterator[tuple[Connection, Dialog]]:
+    """A transaction, and the dialog as it stands within it."""
+    with service.database.write(dialog.family) as connection:
+        if (current := service.shelf.locked(connection, dialog.pk)) is None:
+            raise NotFound(f"The dialog {dialog.id!r} has just been erased.", "no_such_dialog")
+        yield connection, current
+
+
+def request_fold(service: Service, dialog: Dialog, cause: Cause, recap_id: str | None = None) -> jobs.Job:
+    with changing(service, dialog) as (connection, current):
+        outlook = service.outlook(current, retry=True)
+        if cause is Cause.FULL:
+            outlook = replace(outlook, plan=plan(current.transcript, only_edits(current.recaps), tail=0))
+        if recap_id is not None:
+            _standing(current, recap_id)
+        elif not outlook.spans(cause):
+            raise Conflict("There is nothing to fold: the last 4 messages always stay as they are.", "nothing_to_fold")
+        job = jobs.queue(connection, current.pk, cause, time.time(), recap_id)
+    assert job
+    service.broker.announce(job.id)
+    return job
+
+
+def get_job(service: Service, tenant: str, id: str) -> jobs.Job:
+    with service.database.read() as connection:
+        job = jobs.read_job(connection, storable(id), tenant)
+    if job is None:
+        raise NotFound("There is no such job. A job is erased with its dialog.", "no_such_job")
+    return job
+
+
+def edit_recap(service: Service, dialog: Dialog, recap_id: str, text: str) -> int:
+    """Returns the new version's number, as do `roll_back` and `clear`."""
+    text = clean_text(text, "A recap")
+    with changing(service, dialog) as (connection, current):
+        old = _standing(current, recap_id)
+        new = replace(old, id=secrets.token_hex(8), text=text, tokens=framed_tokens(text), edited=True)
+        recaps = [new if recap.id == recap_id else recap for recap in laid_open(current.recaps, recap_id)]
+        return add_version(connection, current, recaps, Cause.EDIT)
+
+
+def roll_back(service: Service, dialog: Dialog, number: int) -> int:
+    with changing(service, dialog) as (connection, current):
+        version = (
+            read_version(connection, current.pk, current.family, number) if 0 < number <= current.version else None
+        )
+        if version is None:
+            raise NotFound(f"This dialog has no version {number}.", "no_such_version")
+        return add_version(connection, current, version.recaps, Cause.ROLLBACK)
+
+
+def clear(service: Service, dialog: Dialog) -> int:
+    with changing(service, dialog) as (connection, current):
+        return add_version(connection, current, [], Cause.CLEAR)
+
+
+def set_options(service: Service, dialog: Dialog, **options: str | bool | None) -> None:
+    """Takes `title`, `profile` and `steady_prefix`. None returns the last two to the server's default."""
+    if isinstance(profile := options.get("profile"), str):
+        options["profile"] = load_profile(service.settings, profile).name
+    if "title" in options:
+        options["title"] = clean_text(str(options["title"] or ""), "A title")[:LONGEST_TITLE]
+    with changing(service, dialog) as (connection, current):
+        change_dialog(connection, current.pk, **options)
+
+
+def erase_dialog(service: Service, dialog: Dialog) -> None:
+    erase(service, dialog.pk, dialog.family)
+
+
+def clean_text(text: str, what: str) -> str:
+    text = storable(text).replace("\r\n", "\n").strip()
+    if not 0 < len(text) <= LONGEST_TEXT:
+        raise BadInput(f"{what} needs from 1 to {LONGEST_TEXT:,} characters.", "bad_text")
+    return text
+
+
+def _standing(dialog: Dialog, recap_id: str) -> Recap:
+    for recap in (part for top in dialog.plan().recaps for part in top.with_parts()):
+        if recap.id == recap_id:
+            return recap
+    raise NotFound("No such recap stands in the current version. A fold may have replaced it.", "no_such_recap")

@@ -1,0 +1,67 @@
+"""The worker's round, once a second: finds due jobs, and does the housekeeping."""
+
+import threading
+import time
+
+from sqlalchemy import select, update
+
+from storysofar.erasing import erase
+from storysofar.memory.fold import Cause
+from storysofar.record import queue_fold
+from storysofar.service import Service
+from storysofar.spending import raise_alerts
+from storysofar.store import jobs, models, notices
+from storysofar.store.erase import tidy
+from storysofar.store.receipts import delete_old_receipts
+
+CHORE_SECONDS = 5
+PULSE_SECONDS = 30
+BATCH = 100
+DAY = 24 * 3600
+
+
+def sweep(service: Service) -> list[str]:
+    """Returns the ids of the jobs that should run now."""
+    _queue_idle_folds(service)
+    with service.database.read() as connection:
+        due = [] if notices.read_notice(connection, notices.PAUSE) else jobs.due_ids(connection)
+        chores_are_due = not notices.read_notice(connection, "chores")
+        if chores_are_due:
+            notices.post_notice(connection, "chores", "done", CHORE_SECONDS)
+            notices.post_notice(connection, notices.PULSE, "alive", PULSE_SECONDS)
+    if chores_are_due:
+        # A slow webhook or a large erasure must not hold up the folds.
+        threading.Thread(target=do_chores, args=(service,), name="chores", daemon=True).start()
+    return due
+
+
+def _queue_idle_folds(service: Service) -> None:
+    dialogs, now = models.dialogs, time.time()
+    with service.database.read() as connection:
+        quiet = connection.execute(select(dialogs.c.pk, dialogs.c.family).where(dialogs.c.idle_at <= now).limit(BATCH))
+        rows = quiet.all()
+    for pk, family in rows:
+        with service.database.write(family) as connection:
+            still_quiet = update(dialogs).where(dialogs.c.pk == pk, dialogs.c.idle_at <= now).values(idle_at=None)
+            if connection.execute(still_quiet).rowcount and (dialog := service.shelf.locked(connection, pk)):
+                # After a long stop the provider's cache is cold, and the fold would be paid in full.
+                warm = now - dialog.seen_at < service.settings.idle_seconds + 3600
+                if warm and service.outlook(dialog).worth_idle_fold():
+                    queue_fold(connection, dialog, Cause.IDLE)
+
+
+def do_chores(service: Service) -> None:
+    dialogs, now, days = models.dialogs, time.time(), service.settings.retention_days
+    with service.database.tolerating_failure():
+        with service.database.read() as connection:
+            notices.delete_old_notices(connection)
+            delete_old_receipts(connection)
+            untidy = connection.scalars(select(dialogs.c.family).where(dialogs.c.tidy_at <= now).limit(BATCH)).all()
+            old = select(dialogs.c.pk, dialogs.c.family).where(dialogs.c.seen_at < now - days * DAY).limit(BATCH)
+            expired = connection.execute(old).all() if days else []
+        for family in set(untidy):
+            with service.database.write(family) as connection:
+                tidy(connection, family)
+        for pk, family in expired:
+            erase(service, pk, family)
+        raise_alerts(service)

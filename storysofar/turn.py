@@ -1,0 +1,79 @@
+"""Plans the prompt for one turn. Every interface comes through here."""
+
+from dataclasses import dataclass, field, replace
+
+from storysofar.identify import Identity
+from storysofar.memory.doctor import Miss
+from storysofar.memory.mask import mask
+from storysofar.memory.message import Json, Message, total_tokens
+from storysofar.memory.plan import Plan, before_newest_turn, plan, recall_note
+from storysofar.memory.recall import recall
+from storysofar.memory.steady import Drifting, drifting_lines, steadied
+from storysofar.service import Service
+
+# Room for the chat template's own tokens.
+TEMPLATE_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Turn:
+    identity: Identity
+    fields: Json  # the request, less its messages
+    prompt: list[Message]
+    plan: Plan
+    drifting: Drifting
+    context: int | None = None
+    notes: dict[str, str] = field(default_factory=dict)
+    head_length: int = 0
+    recalled: int = 0
+    left_out: int = 0
+
+    @property
+    def folded(self) -> int:
+        return sum(map(len, self.plan.folded))
+
+    @property
+    def tokens_saved(self) -> int:
+        """Against the full history."""
+        full = total_tokens(self.identity.head) + self.plan.transcript.tokens()
+        return max(0, full - total_tokens(self.prompt))
+
+
+def plan_turn(service: Service, identity: Identity, fields: Json, use_recaps: bool = True) -> Turn:
+    settings, dialog, transcript = service.settings, identity.dialog, identity.match.transcript
+    drifting = drifting_lines(dialog.last.drifting, dialog.last.head, identity.head)
+    context = service.contexts.size(fields["model"])
+    if dialog.unfolded:
+        prompt = [*identity.head, *identity.history]
+        return Turn(identity, fields, prompt, Plan(transcript, ()), drifting, context, head_length=len(identity.head))
+
+    head, moved = steadied(identity.head, drifting if keeps_steady(service, dialog.steady_prefix) else {})
+    planned = plan(transcript, dialog.recaps if use_recaps else ())
+    history = planned.messages(dialog.pins)
+    room = None if context is None else context - reserved_tokens(fields, context) - TEMPLATE_TOKENS
+    spare = None if room is None else room - total_tokens([*head, *moved, *history])
+    left_out: frozenset[int] = frozenset()
+    if spare is not None and spare < 0:
+        left_out = planned.oldest(-spare, identity.match.habits.opening)
+        history = planned.messages(dialog.pins, without=left_out)
+    turn = Turn(identity, fields, [], planned, drifting, context, head_length=len(head), left_out=len(left_out))
+
+    notes = [(note, Miss.STEADY) for note in moved]
+    most = settings.recall_tokens if spare is None else min(settings.recall_tokens, spare // 2)
+    if most > 0 and (recalled := recall(service.shelf.index(dialog.pk), transcript, planned.folded, most)):
+        lines = [mask(message.line) if settings.mask else message.line for message in recalled]
+        notes.append((recall_note(recalled, lines), Miss.RECALL))
+        turn = replace(turn, recalled=len(recalled))
+    prompt = [*head, *before_newest_turn(history, [note for note, _ in notes])]
+    return replace(turn, prompt=prompt, notes={note.key.hex(): kind for note, kind in notes})
+
+
+def keeps_steady(service: Service, own_choice: bool | None) -> bool:
+    return service.settings.steady_prefix if own_choice is None else own_choice
+
+
+def reserved_tokens(fields: Json, context: int | None = None) -> int:
+    """What the request keeps for its reply. Some servers take a limit as large as their whole context."""
+    limit = fields.get("max_tokens") or fields.get("max_completion_tokens")
+    limit = max(0, limit) if isinstance(limit, int) else 0
+    return limit if context is None or limit < context else context // 4

@@ -1,0 +1,1 @@
+"""The JSON API: one blueprint for each interface. Views parse, call and return."""

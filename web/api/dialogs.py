@@ -1,0 +1,100 @@
+"""A dialog's summary, versions and jobs."""
+
+from flask import Blueprint, Response, request
+
+from storysofar import history, story
+from storysofar.memory.dialog import Dialog
+from storysofar.memory.fold import Cause
+from web import schemas
+from web.context import checked, json_body, json_response, service, tenant
+from web.openapi import documented
+
+blueprint = Blueprint("dialogs", __name__)
+
+
+def dialog_named(id: str) -> Dialog:
+    return story.get_dialog(service(), tenant(), id)
+
+
+@blueprint.get("/dialog/<path:id>/summary")
+@documented({200: schemas.CurrentSummary})
+def summary(id: str) -> Response:
+    """Read the story so far.
+
+    It is null before the first fold, and for an unknown id.
+    """
+    dialog = story.find_dialog(service(), tenant(), id)
+    return json_response(schemas.CurrentSummary(dialog_id=id, cached_summary=dialog.plan().text if dialog else None))
+
+
+@blueprint.post("/dialog/<path:id>/summary")
+@documented({202: schemas.JobState}, schemas.FoldRequest)
+def fold(id: str) -> Response:
+    """Fold now, keeping only the last 4 messages.
+
+    It answers 409 when there is nothing to fold.
+    """
+    cause = Cause(checked(schemas.FoldRequest, json_body(optional=True)).mode)
+    return json_response(schemas.JobState.of(story.request_fold(service(), dialog_named(id), cause)), 202)
+
+
+@blueprint.get("/jobs/<id>")
+@documented({200: schemas.JobState})
+def job(id: str) -> Response:
+    """Read a job's state."""
+    return json_response(schemas.JobState.of(story.get_job(service(), tenant(), id)))
+
+
+@blueprint.get("/dialog/<path:id>/summaries")
+@documented({200: schemas.Versions}, query=schemas.VersionsQuery)
+def versions(id: str) -> Response:
+    """List the versions."""
+    query, dialog = checked(schemas.VersionsQuery, request.args.to_dict()), story.find_dialog(service(), tenant(), id)
+    found = history.list_versions(service(), dialog, query.before, query.limit) if dialog else []
+    return json_response(schemas.Versions(versions=[schemas.VersionState.of(version) for version in found]))
+
+
+@blueprint.get("/dialog/<path:id>/diff")
+@documented({200: schemas.Diff}, query=schemas.DiffQuery)
+def diff(id: str) -> Response:
+    """Compare two versions."""
+    query = checked(schemas.DiffQuery, request.args.to_dict())
+    lines = history.diff_versions(service(), dialog_named(id), query.old, query.new)
+    return json_response(schemas.Diff(diff="\n".join(lines)))
+
+
+@blueprint.post("/dialog/<path:id>/rollback")
+@documented({200: schemas.VersionNumber}, schemas.VersionNumber)
+def rollback(id: str) -> Response:
+    """Add a version with the recaps of an earlier one."""
+    number = checked(schemas.VersionNumber, json_body()).version
+    return json_response(schemas.VersionNumber(version=story.roll_back(service(), dialog_named(id), number)))
+
+
+@blueprint.delete("/dialog/<path:id>/cache")
+@documented({200: schemas.Done})
+def clear(id: str) -> Response:
+    """Add an empty version.
+
+    The history and the old versions stay, and nothing is queued.
+    """
+    if dialog := story.find_dialog(service(), tenant(), id):
+        story.clear(service(), dialog)
+    return json_response(schemas.Done(message="The dialog has no summary now."))
+
+
+@blueprint.patch("/dialog/<path:id>")
+@documented({200: schemas.Done}, schemas.Options)
+def set_options(id: str) -> Response:
+    """Set the dialog's title, profile or steady prefix."""
+    options = checked(schemas.Options, json_body()).model_dump(exclude_unset=True)
+    story.set_options(service(), dialog_named(id), **options)
+    return json_response(schemas.Done(message="Saved."))
+
+
+@blueprint.delete("/dialog/<path:id>")
+@documented({200: schemas.Done})
+def erase(id: str) -> Response:
+    """Erase the dialog and all that was made from it, except what another branch still holds."""
+    story.erase_dialog(service(), dialog_named(id))
+    return json_response(schemas.Done(message="The dialog is erased."))

@@ -1,0 +1,133 @@
+"""OpenAI's protocol, and the two endpoints that take its messages without calling the model."""
+
+from urllib.parse import quote, unquote
+
+import orjson
+from flask import Blueprint, Response, request
+
+from storysofar.errors import BadInput
+from storysofar.identify import check_id
+from storysofar.memory.message import Json
+from storysofar.memory.shape import check_messages
+from storysofar.provider.client import refusal
+from storysofar.proxy import Relay, Wishes, plan_context, relay
+from storysofar.summaries import summarise
+from web import schemas
+from web.context import caller, json_body, json_response, service, switch, tenant
+from web.errors import status_line
+from web.limits import holds_a_stream
+from web.openapi import documented
+
+MODELS_SECONDS = 30
+DIALOG_HEADER = "X-Storysofar-Dialog"
+CACHE_HEADER = {"X-Storysofar-Cache": "`on` allows a cached reply at any temperature; `off` never takes one."}
+HEADERS = {
+    DIALOG_HEADER: "Names the chat, percent-encoded. Without it, the chat is recognised by its content.",
+    "X-Storysofar-Fold": "`off` passes this request through as it came, and stores none of its text.",
+}
+
+blueprint = Blueprint("proxy", __name__)
+
+
+@blueprint.post("/v1/chat/completions")
+@blueprint.post("/chat/completions")
+@documented({200: "The provider's answer, streamed if asked."}, schemas.Messages, headers=HEADERS | CACHE_HEADER)
+@holds_a_stream
+def chat_completions() -> Response:
+    """Chat through the proxy, with old messages folded."""
+    answer = relay(service(), caller(), *_request())
+    call = answer.exchange.call
+    if answer.streams:
+        response = Response(answer.stream(), content_type="text/event-stream; charset=utf-8")
+        response.headers.extend({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+    else:
+        response = Response(answer.body(), content_type="application/json")
+    if call and (error := answer.exchange.error) is not None:
+        _pass_on_error(response, call.status, error, call.headers.get("Retry-After"))
+    return _with_account(response, answer)
+
+
+@blueprint.get("/v1/models")
+@blueprint.get("/models")
+@documented({200: "The provider's answer."})
+@holds_a_stream
+def models() -> Response:
+    """List the provider's models."""
+    call = service().provider.models(MODELS_SECONDS)
+    body = call.read()
+    if call.status != 200:
+        raise refusal(call.status, body)
+    return Response(body, content_type="application/json")
+
+
+@blueprint.post("/v1/context")
+@documented({200: schemas.Context}, schemas.Messages, headers=HEADERS)
+def context() -> Response:
+    """Plan a prompt for a back end that calls the model itself.
+
+    Folds are queued as usual.
+    """
+    answer = plan_context(service(), caller(), *_request())
+    turn = answer.exchange.turn
+    messages = [orjson.Fragment(message.json) for message in answer.exchange.prompt]
+    answer.finish()
+    return _with_account(
+        json_response({"messages": messages, "tokens_saved": turn.tokens_saved if turn else 0}), answer
+    )
+
+
+@blueprint.post("/v1/summaries")
+@documented({200: schemas.Summary, 202: schemas.JobState}, schemas.Messages)
+def summaries() -> Response:
+    """Summarise a list of messages.
+
+    The first call queues a job. Once that is done, the same call returns the summary.
+    """
+    id, result = summarise(service(), tenant(), check_messages(json_body().get("messages")))
+    done = isinstance(result, str)
+    answer = schemas.Summary(summary=result) if isinstance(result, str) else schemas.JobState.of(result)
+    response = json_response(answer, 200 if done else 202)
+    response.headers[DIALOG_HEADER] = id
+    return response
+
+
+def _request() -> tuple[list[Json], Json, Wishes]:
+    fields = json_body()
+    messages = check_messages(fields.pop("messages", None))
+    if fields.get("model") in (None, ""):
+        fields["model"] = service().settings.model
+    try:
+        schemas.passable(fields)
+    except ValueError as error:
+        raise BadInput(f"The body is not a chat request: {error}.", "bad_field") from None
+    # WSGI hands a header's bytes over as Latin-1.
+    id = request.headers.get(DIALOG_HEADER)
+    wishes = Wishes(check_id(unquote(id.encode("latin-1"))) if id else None, switch("X-Storysofar-Fold") is not False)
+    return messages, fields, wishes
+
+
+def _pass_on_error(response: Response, status: int, body: bytes, retry_after: str | None) -> None:
+    """A gateway's HTML page becomes an error that a chat client can show."""
+    error = refusal(status, body)
+    response.status = status_line(error.status, error.message)
+    if not error.verbatim:
+        response.data = orjson.dumps(error.as_json())
+    if retry_after:
+        response.headers["Retry-After"] = retry_after
+
+
+def _with_account(response: Response, answer: Relay) -> Response:
+    """Says what was done to the prompt, and has the turn recorded once the response is sent."""
+    response.call_on_close(answer.close)
+    if answer.exchange.cached:
+        response.headers.add("X-Storysofar-Cache", "hit")
+    if turn := answer.exchange.turn:
+        for name, value in (
+            (DIALOG_HEADER, quote(turn.identity.dialog.id)),
+            ("X-Storysofar-Folded", turn.folded),
+            ("X-Storysofar-Restored", 0 if turn.identity.dialog.unfolded else turn.identity.match.restored),
+            ("X-Storysofar-Recalled", turn.recalled),
+            ("X-Storysofar-Left-Out", turn.left_out),
+        ):
+            response.headers.add(name, value)
+    return response

@@ -1,0 +1,28 @@
+"""The app factory."""
+
+from flask import Flask
+
+from storysofar.access import Gate, remember_owner_key
+from storysofar.memory.tokens import encoding
+from storysofar.service import Service
+from storysofar.settings import Settings
+from web.api import chat, dialogs, memory, proxy, status
+from web.context import MOST_BODY_BYTES
+from web.errors import install_error_handlers
+from web.guards import install_guards
+from web.limits import install_limits
+
+
+def create_app(settings: Settings) -> Flask:
+    app = Flask(__name__)
+    # One byte more, so that a body sent in chunks is seen to be too long rather than cut off.
+    app.config["MAX_CONTENT_LENGTH"] = MOST_BODY_BYTES + 1
+    service = app.extensions["storysofar"] = Service(settings)
+    install_error_handlers(app)
+    install_guards(app, Gate(service))
+    install_limits(app, service)
+    for interface in (proxy, chat, dialogs, memory, status):
+        app.register_blueprint(interface.blueprint)
+    remember_owner_key(service)
+    encoding()  # or the first chat would wait for the vocabulary
+    return app

@@ -1,0 +1,80 @@
+"""What a view needs from the app and from the request."""
+
+import socket
+from codecs import BOM_UTF8
+from functools import partial
+from typing import Any, TypeVar
+
+import orjson
+from flask import Response, current_app, g, request
+from pydantic import BaseModel, ValidationError
+
+from storysofar.errors import BadInput, TooLarge
+from storysofar.exchange import Caller
+from storysofar.memory.message import Json
+from storysofar.service import Service
+
+MOST_BODY_BYTES = 32 * 2**20
+TOO_LARGE = "The body is over the limit of 32 MB."
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def service() -> Service:
+    found: Service = current_app.extensions["storysofar"]
+    return found
+
+
+def tenant() -> str:
+    """Set by the access guard."""
+    return str(g.tenant)
+
+
+def caller() -> Caller:
+    environ = request.environ
+    sock = environ.get("gunicorn.socket")
+    gone = partial(_has_closed, sock) if sock else environ.get("waitress.client_disconnected")
+    return Caller(g.tenant, gone, switch("X-Storysofar-Cache"), g.started)
+
+
+def switch(header: str) -> bool | None:
+    value = request.headers.get(header)
+    if value is not None and value.lower() not in ("on", "off"):
+        raise BadInput(f"The header {header} is `on` or `off`.", "bad_header")
+    return None if value is None else value.lower() == "on"
+
+
+def json_body(optional: bool = False) -> Json:
+    data = request.get_data(cache=False)
+    if len(data) > MOST_BODY_BYTES:
+        raise TooLarge(TOO_LARGE, "body_too_large")
+    try:
+        body = {} if optional and not data else orjson.loads(data.removeprefix(BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        raise BadInput(f"The body is not valid JSON in UTF-8: {error}.", "bad_json") from None
+    if not isinstance(body, dict):
+        raise BadInput("The body must be a JSON object.", "bad_json")
+    return body
+
+
+def checked(model: type[Model], fields: object) -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        name = str(problem["loc"][0])[:100] if problem["loc"] else "body"
+        raise BadInput(f"`{name}`: {problem['msg'].removeprefix('Value error, ')}.", "bad_field") from None
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    content = value.model_dump(mode="json") if isinstance(value, BaseModel) else value
+    return Response(orjson.dumps(content), status, content_type="application/json")
+
+
+def _has_closed(sock: socket.socket) -> bool:
+    try:
+        return not sock.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return False
+    except OSError:
+        return True

@@ -1,0 +1,57 @@
+"""Every failure as `{"error": {"message", "type", "code"}}`."""
+
+import logging
+import re
+from http import HTTPStatus
+
+from flask import Flask, Response, g
+from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+from werkzeug.exceptions import HTTPException
+
+from storysofar.errors import Refusal, TooLarge, Unavailable
+from web.context import TOO_LARGE, json_response
+
+log = logging.getLogger(__name__)
+
+
+def install_error_handlers(app: Flask) -> None:
+    app.register_error_handler(Exception, lambda error: error_response(as_refusal(error)))
+
+
+def as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, HTTPException):
+        return g.get("refusal") or _from_flask(error)
+    if isinstance(error, OperationalError | InterfaceError | PoolTimeout):
+        log.warning("The store failed (%s).", error)
+        return Unavailable("The store cannot be reached. Try again shortly.", "store_down")
+    log.error("A request failed.", exc_info=error)
+    refusal = Unavailable("Something went wrong on our side. The log has it under this request's id.", "internal")
+    refusal.status = 500
+    return refusal
+
+
+def error_response(refusal: Refusal) -> Response:
+    response = json_response(refusal.as_json())
+    response.status = status_line(refusal.status, refusal.message)
+    response.headers.update(refusal.headers)
+    return response
+
+
+def status_line(status: int, message: str) -> str:
+    """SillyTavern shows only the reason phrase of a call that does not stream, so the message goes there too."""
+    phrase = " ".join(re.sub(r"[^ -~]+", " ", message[:200]).split())
+    return f"{status} {phrase or 'Error'}"
+
+
+def _from_flask(error: HTTPException) -> Refusal:
+    if error.code == 413:
+        return TooLarge(TOO_LARGE, "body_too_large")
+    status = HTTPStatus(error.code or 400)
+    hint = "No such address. A chat client's base URL ends in /v1." if status == 404 else str(error.description)
+    refusal = Refusal(hint, status.name.lower())
+    refusal.status = status.value
+    refusal.headers = {name: value for name, value in error.get_headers() if name == "Allow"}
+    return refusal

@@ -1,0 +1,98 @@
+"""The OpenAPI document, made from the views and their schemas."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from flask import Flask
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+from werkzeug.routing import Rule
+
+from storysofar.memory.message import Json
+from web.guards import View
+from web.schemas import Error
+
+Schema = type[BaseModel]
+
+_ARGUMENT = re.compile(r"<(?:\w+:)?(\w+)>")
+_COMPONENTS = "#/components/schemas/{model}"
+
+
+@dataclass(frozen=True)
+class Operation:
+    answers: Mapping[int, Schema | str]  # a schema, or else a description of what comes back
+    body: Schema | None
+    query: Schema | None
+    headers: Mapping[str, str]
+
+
+def documented(
+    answers: Mapping[int, Schema | str],
+    body: Schema | None = None,
+    query: Schema | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Callable[[View], View]:
+    """The view's docstring is its description."""
+
+    def mark(view: View) -> View:
+        vars(view)["operation"] = Operation(answers, body, query, headers or {})
+        return view
+
+    return mark
+
+
+def openapi_document(app: Flask) -> Json:
+    paths: dict[str, Json] = {}
+    schemas: dict[Schema, None] = {Error: None}
+    for rule in app.url_map.iter_rules():
+        view = app.view_functions[rule.endpoint]
+        if isinstance(operation := getattr(view, "operation", None), Operation):
+            schemas |= dict.fromkeys(s for s in (operation.body, *operation.answers.values()) if isinstance(s, type))
+            for method in sorted((rule.methods or set()) - {"HEAD", "OPTIONS"}):
+                paths.setdefault(_ARGUMENT.sub(r"{\1}", rule.rule), {})[method.lower()] = _describe(
+                    rule, view, operation
+                )
+    _, definitions = models_json_schema([(schema, "validation") for schema in schemas], ref_template=_COMPONENTS)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "storysofar", "version": version("storysofar")},
+        "paths": paths,
+        "components": {
+            "schemas": definitions["$defs"],
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{"key": []}, {}],
+    }
+
+
+def _describe(rule: Rule, view: Callable[..., object], operation: Operation) -> Json:
+    summary, _, description = (inspect.getdoc(view) or "").partition("\n\n")
+    text = {"type": "string"}
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": text} for name in _ARGUMENT.findall(rule.rule)
+    ]
+    parameters += [{"name": n, "in": "header", "description": d, "schema": text} for n, d in operation.headers.items()]
+    if operation.query:
+        query = operation.query.model_json_schema()
+        for name, schema in query["properties"].items():
+            about = {"required": name in query.get("required", ()), "description": schema.pop("description", "")}
+            parameters.append({"name": name, "in": "query", "schema": schema, **about})
+    responses = {str(status): _response(answer) for status, answer in operation.answers.items()}
+    described: Json = {
+        "summary": summary,
+        "description": description,
+        "parameters": parameters,
+        "responses": responses | {"default": _response(Error)},
+    }
+    return described | ({"requestBody": {"required": True, **_content(operation.body)}} if operation.body else {})
+
+
+def _response(answer: Schema | str) -> Json:
+    return {"description": answer} if isinstance(answer, str) else {"description": answer.__name__, **_content(answer)}
+
+
+def _content(schema: Schema) -> Json:
+    return {"content": {"application/json": {"schema": {"$ref": _COMPONENTS.format(model=schema.__name__)}}}}

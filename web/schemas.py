@@ -1,0 +1,268 @@
+"""The API's bodies. They check requests, and the OpenAPI document is made from them."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+import orjson
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from storysofar.memory.plan import Pin
+from storysofar.memory.recap import Recap
+from storysofar.store.jobs import Job
+from storysofar.store.versions import Version
+
+OURS_TO_SET = ("messages", "stream", "stream_options", "n", "tools")
+
+
+def _has_words(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty; send some text")
+    return text
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+def passable(fields: dict[str, Any]) -> dict[str, Any]:
+    """Fields on their way to the provider."""
+    if not isinstance(fields.get("model", "default"), str) or not fields.get("model", "default").isprintable():
+        raise ValueError("`model` must be a model's name")
+    try:
+        orjson.dumps([[fields]])
+    except orjson.JSONEncodeError:
+        raise ValueError("it is nested more than 250 levels deep") from None
+    return fields
+
+
+def _only_params(params: dict[str, Any]) -> dict[str, Any]:
+    if taken := [name for name in OURS_TO_SET if params.get(name) not in (None, False, 1) or params.get(name) is True]:
+        raise ValueError(f"`{taken[0]}` cannot be set here; use /v1/chat/completions for it")
+    return passable({name: value for name, value in params.items() if name not in OURS_TO_SET})
+
+
+Words = Annotated[str, Field(min_length=1), AfterValidator(_has_words)]
+DialogId = Annotated[str, BeforeValidator(_number_as_text, json_schema_input_type=str | int)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(strict=True, use_attribute_docstrings=True)
+
+
+class Messages(Body, extra="allow"):
+    messages: list[dict[str, Any]]
+    """OpenAI's messages. Every other field goes to the provider as it came."""
+
+
+class Context(Body):
+    messages: list[dict[str, Any]]
+    """The planned prompt."""
+    tokens_saved: int
+
+
+class Summary(Body):
+    summary: str
+    cached: Literal[True] = True
+
+
+class ChatRequest(Body):
+    dialog_id: DialogId
+    message: Words
+    use_summary: bool = True
+    """False sends the full history this once."""
+    system: str | None = None
+    """The system prompt. The dialog keeps it for later turns."""
+    params: Annotated[dict[str, Any], AfterValidator(_only_params)] | None = None
+    """Fields for the provider, such as `model` or `temperature`. DeepSeek's thinking is off unless set here."""
+    new_topic: bool = False
+    """Close the chapter before this message."""
+
+
+class ChatAnswer(Body):
+    reply: str
+    used_summary: bool
+    summary_updated: bool
+    """This turn queued a fold."""
+    tokens_saved: int
+    """The full history's tokens less those sent, never below 0."""
+
+
+class ApiChatRequest(Body):
+    user_id: DialogId | None = "anonymous"
+    """The dialog's id."""
+    message: Words
+
+
+class ApiChatMeta(Body):
+    history_length: int
+    """Stored messages, this reply included."""
+
+
+class ApiChatData(Body):
+    reply: str
+    summary: str
+    """Empty before the first fold."""
+    meta: ApiChatMeta
+
+
+class ApiChatAnswer(Body):
+    success: Literal[True] = True
+    data: ApiChatData
+
+
+class CurrentSummary(Body):
+    dialog_id: str
+    cached_summary: str | None
+
+
+class FoldRequest(Body):
+    mode: Literal["incremental", "full"] = "incremental"
+    """`full` writes every chapter anew from its messages, except those that you have edited."""
+
+
+class JobState(Body):
+    id: str
+    status: str
+    """`queued`, `running`, `done` or `failed`."""
+    task_id: str | None
+    """The Celery task, as Flower shows it."""
+    version: int | None
+    error: str | None
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        return cls(id=job.id, status=str(job.status), task_id=job.task_id, version=job.version, error=job.error)
+
+
+class RecapState(Body):
+    id: str
+    text: str
+    messages_covered: int
+    tokens: int
+    edited: bool
+    parts: list["RecapState"]
+    """What a volume was written from. Empty for a chapter."""
+
+    @classmethod
+    def of(cls, recap: Recap) -> "RecapState":
+        figures = {"messages_covered": recap.covered, "tokens": recap.tokens}
+        return cls(id=recap.id, text=recap.text, edited=recap.edited, parts=list(map(cls.of, recap.parts)), **figures)
+
+
+class Recaps(Body):
+    version: int
+    recaps: list[RecapState]
+    """Those in use, oldest first."""
+    outdated_edits: list[RecapState]
+    """Your edits whose messages have changed since. They are kept, but not used."""
+
+
+class VersionState(Body):
+    version: int
+    created_at: datetime
+    cause: str
+    text: str
+    messages_covered: int
+    tokens: int
+    task_id: str | None
+
+    @classmethod
+    def of(cls, version: Version) -> Self:
+        return cls(
+            version=version.number,
+            created_at=datetime.fromtimestamp(version.created_at, UTC),
+            cause=version.cause,
+            text=version.text,
+            messages_covered=sum(recap.covered for recap in version.recaps),
+            tokens=sum(recap.tokens for recap in version.recaps),
+            task_id=version.task_id,
+        )
+
+
+class Versions(Body):
+    versions: list[VersionState]
+    """Newest first."""
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class VersionsQuery(Query):
+    before: int | None = None
+    """Only versions with a lower number."""
+    limit: int | None = Field(None, ge=1)
+
+
+class DiffQuery(Query):
+    old: int
+    new: int
+
+
+class Diff(Body):
+    diff: str
+    """A unified diff of the two versions' text."""
+
+
+class VersionNumber(Body):
+    version: int
+
+
+class Text(Body):
+    text: Words
+
+
+class PinState(Body):
+    id: str
+    text: str
+    carried: bool
+    """It is another dialog's story so far."""
+
+    @classmethod
+    def of(cls, pin: Pin) -> Self:
+        return cls(id=pin.id, text=pin.text, carried=pin.source is not None)
+
+
+class Pins(Body):
+    pins: list[PinState]
+
+
+class CarryRequest(Body):
+    source: DialogId
+    """The dialog whose story so far this one starts from."""
+
+
+class Options(Body, extra="forbid"):
+    title: str | None = None
+    profile: str | None = None
+    """Null is the server's default."""
+    steady_prefix: bool | None = None
+    """Null is the server's default."""
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("set `title`, `profile` or `steady_prefix`")
+        return self
+
+
+class Done(Body):
+    message: str
+
+
+class HealthState(Body):
+    status: str
+    """`ok`, `paused` or `store_down`."""
+    jobs_pending: int
+    """Jobs that are due now or running."""
+    detail: str | None = None
+
+
+class ErrorDetail(Body):
+    message: str
+    type: str
+    code: str | int | None
+
+
+class Error(Body):
+    error: ErrorDetail
