@@ -41,7 +41,7 @@ def _isolate(folder: Path, provider: StandIn) -> None:
         # Small enough for a short chat to fold more than once.
         STORYSOFAR_BUDGET_TOKENS="800",
         STORYSOFAR_FIRST_FOLD_TOKENS="200",
-        STORYSOFAR_EVERY_TURNS="5",
+        STORYSOFAR_EVERY_TURNS="4",
         STORYSOFAR_RECALL_TOKENS="150",
         no_proxy="*",
     )

@@ -5,8 +5,10 @@ import os
 import select
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 import requests
@@ -144,6 +146,13 @@ def test_a_bad_setting_is_one_line(launch):
 
 def test_it_does_not_listen_beyond_loopback_without_a_key(launch):
     assert "STORYSOFAR_ACCESS_KEY" in refusal(launch("up", "--host", "0.0.0.0", "--port", free_port()))
+
+
+def test_only_migrate_adds_tables_to_another_programs_database(launch, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
+        shop.execute("CREATE TABLE orders (id)")
+    assert "storysofar migrate" in refusal(launch("up", "--port", free_port(), DATABASE_URL="sqlite:///shop.db"))
+    assert launch("migrate", DATABASE_URL="sqlite:///shop.db").process.wait(60) == 0
 
 
 def test_flower_does_not_run_without_a_password(launch):
