@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -108,4 +108,4 @@ def _can_start(now: float) -> ColumnElement[bool]:
 
 
 def _job(row: Row[Any]) -> Job:
-    return Job(row.id, row.dialog, Cause(row.cause), *row[3:])
+    return replace(Job(*row), cause=Cause(row.cause))
