@@ -3,6 +3,7 @@ import os
 import pytest
 
 from storysofar.demo.provider import StandIn
+from tests.product import Product
 from tests.servers import Command, Postgres, Redis, Up
 
 UNPREFIXED = ("DEEPSEEK_", "DATABASE_URL", "REDIS_URL")
@@ -103,3 +104,17 @@ def launch(tmp_path, provider):
 def up(launch):
     """Runs the real `storysofar up` until it is ready: `up("--server", "waitress", budget_tokens=800)`."""
     return lambda *arguments, **settings: launch(*arguments, kind=Up, **settings)
+
+
+@pytest.fixture
+def product(provider, tmp_path):
+    """Builds the product in this process: `product(budget_tokens=800)`. Two of them share one store."""
+    built = []
+
+    def build(**settings):
+        built.append(Product(provider, tmp_path / "data", **settings))
+        return built[-1]
+
+    yield build
+    for each in built:
+        each.close()

@@ -1,0 +1,127 @@
+"""The product inside the test's own process: quick to start, and its jobs run when the test says so."""
+
+import random
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import quote
+
+from storysofar.folding import FoldFailed, run_job
+from storysofar.memory.message import text_of
+from storysofar.settings import Settings
+from storysofar.store.migrate import migrate
+from storysofar.sweep import sweep
+from web.app import create_app
+
+WORDS = [
+    "river",
+    "lamp",
+    "harbour",
+    "stone",
+    "window",
+    "letter",
+    "morning",
+    "salt",
+    "rope",
+    "garden",
+    "winter",
+    "candle",
+    "market",
+    "bridge",
+    "forest",
+    "copper",
+    "meadow",
+    "thunder",
+    "ladder",
+    "basket",
+    "shadow",
+    "village",
+    "orchard",
+    "feather",
+    "kettle",
+    "mirror",
+    "valley",
+    "anchor",
+    "blanket",
+    "chimney",
+]
+
+
+def prose(label, words=60):
+    """Filler that starts with its label, and is the same for the same label."""
+    return f"{label} {' '.join(random.Random(label).choices(WORDS, k=words))}."
+
+
+def said(role, content, **fields):
+    return {"role": role, "content": content, **fields}
+
+
+def text_in(body):
+    """All the text of a request that reached the provider."""
+    return "\n".join(map(text_of, body["messages"]))
+
+
+@cache
+def _empty_store():
+    with TemporaryDirectory() as folder:
+        migrate(Settings(home=folder))
+        return (Path(folder) / "storysofar.db").read_bytes()
+
+
+class Product:
+    """The Flask app and a worker's rounds, against `provider` over real HTTP. Takes any setting by its field name."""
+
+    def __init__(self, provider, home, **settings):
+        self.provider = provider
+        self.settings = Settings(**{"api_base": provider.url, "api_key": provider.key, "home": home, **settings})
+        if self.settings.database_url:
+            migrate(self.settings)
+        elif not (store := Path(home) / "storysofar.db").exists():
+            self.settings.make_home()
+            store.write_bytes(_empty_store())
+        self.app = create_app(self.settings)
+        self.service = self.app.extensions["storysofar"]
+        self.announced = []
+        self.service.broker.announce = self.announced.append
+        self.client = self.app.test_client()
+
+    def close(self):
+        self.service.database.engine.dispose()
+
+    def call(self, method, path, json=None, headers=None, **options):
+        """A whole request, with the owner's key if there is one."""
+        key = self.settings.access_key
+        own = {"Authorization": f"Bearer {key.get_secret_value()}"} if key else {}
+        return self.client.open(path, method=method, json=json, headers=own | (headers or {}), buffered=True, **options)
+
+    def ok(self, method, path, json=None, headers=None):
+        response = self.call(method, path, json, headers)
+        assert response.status_code < 300, response.text
+        return response.json
+
+    def dialog(self, method, id, action="", json=None):
+        return self.ok(method, f"/dialog/{quote(id)}{action}", json)
+
+    def chat(self, message, dialog_id="test", **fields):
+        return self.ok("POST", "/chat", {"dialog_id": dialog_id, "message": message, **fields})
+
+    def proxy(self, messages, headers=None, **fields):
+        response = self.call("POST", "/v1/chat/completions", {"messages": messages, **fields}, headers)
+        assert response.status_code == 200, response.text
+        return response
+
+    def settle(self):
+        """Runs the due jobs, as a worker would. Returns the reasons of those that failed."""
+        failures = []
+        while due := sweep(self.service):
+            for job_id in due:
+                try:
+                    run_job(self.service, job_id, "task")
+                except FoldFailed as failure:
+                    failures.append(str(failure))
+        return failures
+
+    @property
+    def sent(self):
+        """The text of the last chat call that the provider got."""
+        return text_in(self.provider.chat_calls[-1])
