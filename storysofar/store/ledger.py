@@ -8,6 +8,8 @@ from sqlalchemy import Connection, insert, select
 from storysofar.store.database import upsert
 from storysofar.store.models import calls, days
 
+DAY = 86_400
+
 _SUMMED = tuple(column.name for column in days.c if not column.primary_key)
 _INSERT = insert(calls).inline()
 
@@ -43,7 +45,8 @@ class Entry:
 def add_entry(connection: Connection, entry: Entry) -> None:
     row = vars(entry)
     connection.execute(_INSERT, row)
-    totals = {name: row.get(name) or 0 for name in _SUMMED} | {"calls": 1}
+    totals = {name: row.get(name) or 0 for name in _SUMMED} | {"calls": 1, "cached_calls": int(entry.kind == "cached")}
+    totals |= {"usd_calls": int(entry.usd is not None), "cny_calls": int(entry.cny is not None)}
     connection.execute(
         upsert(connection, days, add=_SUMMED), {"day": day_of(entry.at), "tenant": entry.tenant, **totals}
     )

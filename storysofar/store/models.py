@@ -209,6 +209,7 @@ days = Table(
     Column("day", Text, primary_key=True),  # ISO date, UTC
     Column("tenant", Text, primary_key=True),
     *(_required(name, BigInteger) for name in ("calls", "hit", "miss", "output", "direct_tokens")),
+    *(_required(name, BigInteger) for name in ("usd_calls", "cny_calls", "cached_calls")),  # priced; from the cache
     *(_required(name, Double) for name in ("usd", "cny", "direct_usd", "direct_cny")),
 )
 
