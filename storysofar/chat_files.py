@@ -22,6 +22,7 @@ class ExportedRecap:
     end: int
     edited: bool = False
     parts: list["ExportedRecap"] = field(default_factory=list)
+    without: list[int] = field(default_factory=list)  # messages put in among its own after it was written
 
 
 @dataclass(frozen=True)
