@@ -37,8 +37,11 @@ class _Extras(BaseModel):
     recaps: list[ExportedRecap] | None = None
 
 
-def read_chats(data: bytes, name: str) -> list[ChatFile]:
-    """The format is told from the content. `name` gives the default title, and is named in errors with the line."""
+def read_chats(data: bytes, name: str, merged: bool | None = None) -> list[ChatFile]:
+    """The format is told from the content. `name` gives the default title, and is named in errors with the line.
+
+    `merged` is for SillyTavern exports; see `sillytavern.as_sent`.
+    """
     entries = read_entries(data, name)
     if len(entries) == 1 and isinstance(items := entries[0].value, list) and items:
         entries = [entries[0].part(item) for item in items]
@@ -47,7 +50,7 @@ def read_chats(data: bytes, name: str) -> list[ChatFile]:
     if sillytavern.is_export(entries[0].value):
         chats = _split_at_headers(entries)
         return [
-            ChatFile(numbered, _checked(list(sillytavern.as_sent(lines)), lines[0]))
+            ChatFile(numbered, _checked(sillytavern.as_sent(lines, merged), lines[0]))
             for lines, numbered in zip(chats, _titles(title, len(chats)), strict=True)
         ]
     if _is_chat(entries[0].value):

@@ -141,8 +141,9 @@ def _proxied(service: Service, tenant: str, chat: ChatFile, file: _File) -> tupl
     # The id follows from the content, so that two imports at once take the same lock.
     blank = new_dialog(service, tenant, Kind.PROXIED, f"chat-{digest(str(file.mark).encode()).hex()}")
     with service.database.read() as connection:
-        stamps = stamps_by_marks(connection, tenant, [file.mark]) or [stamp_by_id(connection, tenant, blank.id)]
-    if imported := service.shelf.by_stamp(stamps[0]):
+        marked = stamps_by_marks(connection, tenant, [file.mark])
+        stamp = marked[0] if marked else stamp_by_id(connection, tenant, blank.id)
+    if imported := service.shelf.by_stamp(stamp):
         return imported, imported
     history, related = file.transcript.messages, _related(service, tenant, chat)
     if related and (longer := joined(related, history)):

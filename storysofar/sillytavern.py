@@ -1,7 +1,6 @@
 """Turns a SillyTavern export into the messages that SillyTavern 1.19 sends for it with its default settings."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,15 +25,38 @@ def is_header(value: Any) -> bool:
     return _is_not_openai(value) and "mes" not in value and ("chat_metadata" in value or "user_name" in value)
 
 
-def as_sent(entries: list[Entry]) -> Iterator[Entry]:
-    """One chat's lines, with or without the header. Each message keeps its line, for errors."""
+def as_sent(entries: list[Entry], merged: bool | None = None) -> list[Entry]:
+    """One chat's lines, with or without the header. Each message keeps its line, for errors.
+
+    `merged` says whether the source joins neighbours of one role. By default, the last reply's source decides.
+    """
     header = entries[0].value if is_header(entries[0].value) else {}
     entries = entries[1:] if header else entries
     for entry in entries:
         _check(entry)
-    cast = _cast(header, [entry.value for entry in entries])
-    for entry in entries:
-        yield from map(entry.part, _messages(entry.value, cast))
+    lines = [entry.value for entry in entries]
+    cast = _cast(header, lines)
+    sent = [entry.part(message) for entry in entries for message in _messages(entry.value, cast)]
+    return _merged(sent) if (_last_source(lines) == "deepseek" if merged is None else merged) else sent
+
+
+def _last_source(lines: list[Json]) -> object:
+    sources = (_extra(line).get("api") for line in reversed(lines))
+    return next((source for source in sources if source and source != "manual"), None)
+
+
+def _merged(sent: list[Entry]) -> list[Entry]:
+    """As the DeepSeek source does it: a system message after the first turn becomes the user's."""
+    merged: list[Entry] = []
+    for entry in sent:
+        message, last = entry.value, merged[-1].value if merged else None
+        if last and last["role"] != "system" and message["role"] == "system":
+            message = message | {"role": "user"}
+        if last and last["role"] == message["role"] != "tool" and message.get("content"):
+            last["content"] = f"{last.get('content', '')}\n\n{message['content']}"
+        else:
+            merged.append(entry.part(dict(message)))
+    return merged
 
 
 def _is_not_openai(value: Any) -> bool:

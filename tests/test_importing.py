@@ -147,7 +147,7 @@ def test_importing_again_takes_up_an_import_that_failed(app):
 
 
 def test_our_own_export_brings_its_recaps_back_with_no_call(app):
-    imported = bring(app, [CARD, *story(100), said("system", "Night falls."), *story(201, start=100)])
+    imported = bring(app, [CARD, *story(100), said("system", "Night falls."), *story(401, start=100)])
     recap = app.service.shelf.by_pk(imported.dialog.pk).recaps[-1]
     app.dialog("PUT", imported.dialog.id, f"/recaps/{recap.id}", {"text": "我写的。"})
     data, calls = exported(app, imported), len(app.provider.calls)

@@ -98,3 +98,18 @@ def test_a_broken_message_names_its_line(line):
 def test_a_header_alone_is_no_chat():
     with pytest.raises(BadInput, match="no messages"):
         read(HEADER)
+
+
+def test_the_source_of_the_last_reply_says_whether_neighbours_are_merged():
+    def lines(earlier, last):
+        return reply("a", extra={"api": earlier}), reply("b", extra={"api": last}), NARRATOR, user("c")
+
+    assert texts(*lines("custom", "deepseek")) == ["a\n\nb", "Night falls.\n\nc"]
+    assert texts(*lines("deepseek", "manual")) == ["a\n\nb", "Night falls.\n\nc"]
+    assert texts(*lines("deepseek", "custom")) == ["a", "b", "Night falls.", "c"]
+
+
+def test_merging_can_be_asked_for_when_the_source_will_change():
+    (chat,) = read_chats((DATA / "export-group.jsonl").read_bytes(), "chat.jsonl", merged=True)
+    roles = [message["role"] for message in chat.messages]
+    assert set(roles[::2]) == {"assistant"} and set(roles[1::2]) == {"user"}

@@ -2,7 +2,7 @@
 
 import click
 
-from storysofar.cli import chat, serve
+from storysofar.cli import chat, files, serve
 from storysofar.cli.options import PlainErrors
 
 
@@ -22,3 +22,5 @@ main.add_command(serve.worker)
 main.add_command(serve.flower)
 main.add_command(serve.migrate)
 main.add_command(chat.chat)
+main.add_command(files.import_)
+main.add_command(files.export)

@@ -3,6 +3,7 @@
 from flask import Blueprint, Response, request
 
 from storysofar import history, story
+from storysofar.exporting import export_chat
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold import Cause
 from web import schemas
@@ -61,6 +62,13 @@ def diff(id: str) -> Response:
     query = checked(schemas.DiffQuery, request.args.to_dict())
     lines = history.diff_versions(service(), dialog_named(id), query.old, query.new)
     return json_response(schemas.Diff(diff="\n".join(lines)))
+
+
+@blueprint.get("/dialog/<path:id>/export")
+@documented({200: "A JSON file with the title, the messages and the recaps."})
+def export(id: str) -> Response:
+    """Export the chat with its recaps, as `storysofar import` reads it."""
+    return Response(export_chat(service(), dialog_named(id)), content_type="application/json")
 
 
 @blueprint.post("/dialog/<path:id>/rollback")
