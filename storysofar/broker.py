@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from storysofar.settings import Settings
+from storysofar.settings import Settings, SettingsError
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -24,6 +24,17 @@ log = logging.getLogger(__name__)
 
 def broker_folder(settings: Settings) -> Path:
     return settings.home / "broker"
+
+
+def check_redis_url(settings: Settings) -> None:
+    """A parser's own complaint could quote the password."""
+    if not settings.redis_url:
+        return
+    with suppress(ValueError):
+        url = urlsplit(settings.redis_url.get_secret_value())
+        if url.scheme in ("redis", "rediss") and url.hostname and url.port != 0:
+            return
+    raise SettingsError("REDIS_URL: not a URL such as redis://:password@host:6379/0")
 
 
 def describe(settings: Settings) -> str:

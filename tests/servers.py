@@ -151,7 +151,7 @@ class Up(Command):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.home = Path(environment["STORYSOFAR_HOME"])
-        super().__init__(["up", "--port", self.port, *arguments], folder, environment)
+        super().__init__(["up", "--port", self.port, "--flower-port", 0, *arguments], folder, environment)
 
     def start(self):
         super().start()

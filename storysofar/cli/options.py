@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 DEFAULT_PORT = 5800
+FLOWER_PORT = 5555
 
 host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 port = click.option(

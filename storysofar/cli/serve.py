@@ -11,17 +11,24 @@ from storysofar.cli import options
 @options.host
 @options.port
 @options.server
+@click.option(
+    "--flower-port",
+    type=click.IntRange(0, 65535),
+    default=options.FLOWER_PORT,
+    show_default=True,
+    help="Flower's port on loopback. If it is taken, or 0, any free one is used.",
+)
 @click.option("--demo", is_flag=True, help="Play a sample chat against a simulated provider. Needs no key.")
-def up(host: str, port: int, server: str, demo: bool) -> None:
+def up(host: str, port: int, server: str, flower_port: int, demo: bool) -> None:
     """Run everything on this machine: the API, a worker and Flower."""
     if demo:
         from storysofar.demo.show import run_demo
 
-        run_demo(host, port, server)
+        run_demo(host, port, server, flower_port)
     else:
         from storysofar.launch.up import up
 
-        up(host, port, server)
+        up(host, port, server, flower_port)
 
 
 @click.command()
@@ -48,7 +55,13 @@ def worker(threads: int, pulse: Path | None) -> None:
 
 @click.command()
 @options.host
-@click.option("--port", type=click.IntRange(1, 65535), default=5555, show_default=True, help="The port to listen on.")
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=options.FLOWER_PORT,
+    show_default=True,
+    help="The port to listen on.",
+)
 def flower(host: str, port: int) -> None:
     """Run only Flower, which shows the workers' tasks.
 

@@ -17,14 +17,14 @@ DIALOG = "demo"
 PATIENCE_SECONDS = 30
 
 
-def run_demo(host: str, port: int, server: str) -> None:
+def run_demo(host: str, port: int, server: str, flower_port: int) -> None:
     with (
         tempfile.TemporaryDirectory(prefix="storysofar-demo-", ignore_cleanup_errors=True) as folder,
         StandIn(record=False) as provider,
     ):
         provider.reply = _scripted_reply
         _isolate(Path(folder), provider)
-        up(host, port, server, when_ready=_play)
+        up(host, port, server, flower_port, when_ready=_play)
 
 
 def _isolate(folder: Path, provider: StandIn) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import psutil
 
+from storysofar.broker import check_redis_url
 from storysofar.logs import configure_logging
 from storysofar.settings import Settings, load_settings
 
@@ -17,6 +18,7 @@ def start_child() -> Settings:
     if supervisor := os.environ.get(SUPERVISOR_PID):
         die_with(int(supervisor))
     settings = load_settings()
+    check_redis_url(settings)
     configure_logging(settings)
     return settings
 

@@ -18,17 +18,18 @@ USER = "admin"
 @click.command(cls=PlainErrors)
 @click.argument("host")
 @click.argument("port", type=int)
-def main(host: str, port: int) -> None:
+@click.option("--or-any-port", is_flag=True)
+def main(host: str, port: int, or_any_port: bool) -> None:
     settings = start_child()
     if not settings.flower_password:
         raise SettingsError("STORYSOFAR_FLOWER_PASSWORD: Flower needs a password")
     try:
         listener = listen(host, port)
     except Conflict:
-        if not settings.supervised:
+        if not or_any_port:
             raise
         listener = listen(host, 0)
-    if settings.supervised:
+    if or_any_port:
         # A port that `up` chose for us could be taken before we bound it.
         click.echo(listener.getsockname()[1])
     _serve(settings, listener, settings.flower_password.get_secret_value())

@@ -12,7 +12,7 @@ from http.client import HTTPConnection, HTTPException
 
 from filelock import FileLock, Timeout
 
-from storysofar.broker import broker_folder
+from storysofar.broker import broker_folder, check_redis_url
 from storysofar.errors import Conflict, Unavailable
 from storysofar.launch import welcome
 from storysofar.launch.address import local_url, require_free
@@ -22,13 +22,14 @@ from storysofar.launch.supervisor import Child, Supervisor
 from storysofar.logs import configure_logging
 from storysofar.settings import Settings, load_settings
 
-FLOWER_PORT = 5555
 
-
-def up(host: str, port: int, server: str, when_ready: Callable[[str, str | None], None] | None = None) -> None:
+def up(
+    host: str, port: int, server: str, flower_port: int, when_ready: Callable[[str, str | None], None] | None = None
+) -> None:
     """Serves until it is told to stop. `when_ready` gets the app's URL and Flower's."""
     os.environ.update({"STORYSOFAR_SUPERVISED": "1", SUPERVISOR_PID: str(os.getpid())})
     settings = load_settings()
+    check_redis_url(settings)
     configure_logging(settings)
     _treat_every_stop_as_ctrl_c()
 
@@ -40,7 +41,7 @@ def up(host: str, port: int, server: str, when_ready: Callable[[str, str | None]
         password = settings.flower_password.get_secret_value() if settings.flower_password else secrets.token_hex(8)
         os.environ["STORYSOFAR_FLOWER_PASSWORD"] = password
         # Flower goes first, as it shows only the tasks that run while it listens.
-        flower = supervisor.start("Flower", _flower_command(FLOWER_PORT), stdout=subprocess.PIPE)
+        flower = supervisor.start("Flower", [*_flower_command(flower_port), "--or-any-port"], stdout=subprocess.PIPE)
         store = run_step("migrate", "--refuse-foreign")
         require_key_beyond_loopback(settings, host)
         if flower_url := _flower_url(flower):
@@ -98,7 +99,7 @@ def _flower_url(flower: Child) -> str | None:
         port = output.readline().strip()
     if not port.isdigit():
         return None
-    flower.command = _flower_command(int(port))
+    flower.command = _flower_command(int(port))  # A restart must keep the address that was printed.
     return local_url("127.0.0.1", int(port))
 
 

@@ -35,7 +35,8 @@ def test_folds_are_tasks_in_flower_and_ctrl_c_leaves_nothing_behind(up, provider
     (tmp_path / "web").mkdir()
     for neighbour in ("worker.py", "web/__init__.py", "migrations.py"):
         (tmp_path / neighbour).write_text("open('imported', 'w')")
-    product = up(PYTHONPATH=".")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        product = up("--flower-port", taken.getsockname()[1], PYTHONPATH=".")
     flower = product.flower
     wait_until(flower.workers)
 
@@ -140,8 +141,11 @@ def test_a_taken_port_is_one_line(launch):
         assert f"Port {port} is in use" in refusal(launch("up", "--port", port))
 
 
-def test_a_bad_setting_is_one_line(launch):
-    assert "STORYSOFAR_BUDGET_TOKENS" in refusal(launch("up", budget_tokens="plenty"))
+@pytest.mark.parametrize("name", ["STORYSOFAR_BUDGET_TOKENS", "REDIS_URL"])
+def test_a_bad_setting_is_one_line_that_does_not_quote_it(launch, name):
+    line = refusal(launch("up", **{name: "redis://:hunter2/@127.0.0.1"}))
+    assert name in line
+    assert "hunter2" not in line
 
 
 def test_it_does_not_listen_beyond_loopback_without_a_key(launch):
