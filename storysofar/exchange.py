@@ -71,7 +71,11 @@ def _call(service: Service, exchange: Exchange) -> None:
     call = exchange.call = service.provider.chat(body, service.settings.chat_seconds, exchange.caller.gone, beta)
     exchange.error = None if call.status == 200 else call.read()
     exchange.overflowed = exchange.error is not None and service.contexts.learn(
-        fields["model"], call.status, exchange.error, total_tokens(prompt), reserved_tokens(fields)
+        fields["model"],
+        call.status,
+        exchange.error,
+        total_tokens(prompt) + dialect.tool_tokens(fields),
+        reserved_tokens(fields),
     )
 
 

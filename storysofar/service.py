@@ -9,6 +9,7 @@ from storysofar.memory.fold import Outlook, Policy
 from storysofar.memory.message import total_tokens, unpack
 from storysofar.pending import Pending
 from storysofar.provider.client import Provider
+from storysofar.provider.dialect import tool_tokens
 from storysofar.provider.overflow import Contexts
 from storysofar.reply_cache import ReplyCache
 from storysofar.settings import Settings
@@ -71,6 +72,8 @@ class Service:
             first_fold=settings.first_fold_tokens if dialog.kind is Kind.KEPT else 0,
         )
         context = last.context or settings.context_tokens
-        room = context and context - total_tokens(last.head) - sum(pin.tokens for pin in dialog.pins)
+        room = context and context - total_tokens(last.head) - tool_tokens(last.fields) - sum(
+            pin.tokens for pin in dialog.pins
+        )
         skipped = frozenset(unpack(dialog.setback.skipped))
         return Outlook(dialog.plan(), dialog.habits, policy.within(room), skipped, retry)

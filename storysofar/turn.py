@@ -9,6 +9,7 @@ from storysofar.memory.message import Json, Message, total_tokens
 from storysofar.memory.plan import Plan, before_newest_turn, plan, recall_note
 from storysofar.memory.recall import recall
 from storysofar.memory.steady import Drifting, drifting_lines, steadied
+from storysofar.provider.dialect import tool_tokens
 from storysofar.service import Service
 
 # Room for the chat template's own tokens.
@@ -50,7 +51,9 @@ def plan_turn(service: Service, identity: Identity, fields: Json, use_recaps: bo
     head, moved = steadied(identity.head, drifting if keeps_steady(service, dialog.steady_prefix) else {})
     planned = plan(transcript, dialog.recaps if use_recaps else ())
     history = planned.messages(dialog.pins)
-    room = None if context is None else context - reserved_tokens(fields, context) - TEMPLATE_TOKENS
+    room = (
+        None if context is None else context - reserved_tokens(fields, context) - tool_tokens(fields) - TEMPLATE_TOKENS
+    )
     spare = None if room is None else room - total_tokens([*head, *moved, *history])
     left_out: frozenset[int] = frozenset()
     if spare is not None and spare < 0:

@@ -25,6 +25,8 @@ from storysofar.turn import keeps_steady
 # Reasoning counts against the limit. Not every provider accepts more than the second figure.
 THINKING_LIMIT = 16_384
 OUTPUT_LIMIT = 4096
+# Of the context that the prompt leaves. The model may count the prompt as more than we do.
+SPARE_SHARE = 0.8
 # The provider refuses this prompt, and may take another.
 BAD_PROMPT = (400, 403, 404, 413, 422, 451)
 
@@ -58,7 +60,7 @@ class Writer:
         """Role-play models may stay in character, so junk gets one more try, with the stand-alone prompt."""
         *first, stand_alone = commission.prompts
         for prompt in first:
-            if self.context is None or total_tokens(prompt.messages) + 2 * commission.wanted_tokens < self.context:
+            if self.context is None or self._size(prompt) + 2 * commission.wanted_tokens < self.context:
                 try:
                     return self._write(commission, prompt)
                 except Junk:
@@ -85,9 +87,7 @@ class Writer:
             call = service.summariser.chat(dialect.request_body(fields, prompt.messages), settings.summary_seconds)
             body = call.read()
             if call.status in BAD_PROMPT:
-                service.contexts.learn(
-                    self.model, call.status, body, total_tokens(prompt.messages), self._limit(prompt)
-                )
+                service.contexts.learn(self.model, call.status, body, self._size(prompt), self._limit(prompt))
                 raise Junk(f"the provider refused the summary call with HTTP {call.status}")
             if (answer := from_body(body) if call.status == 200 else None) is None:
                 # The provider's own message may quote the chat, and this one is shown in logs and in Flower.
@@ -108,7 +108,12 @@ class Writer:
     def _limit(self, prompt: Prompt) -> int:
         roomy = dialect.is_deepseek(self.model) or self.service.summariser.host == dialect.OPENAI_HOST
         limit = max(THINKING_LIMIT if roomy else OUTPUT_LIMIT, 3 * self.service.settings.recap_tokens)
-        return limit if self.context is None else max(1, min(limit, self.context - total_tokens(prompt.messages) - 32))
+        if self.context is None:
+            return limit
+        return max(1, min(limit, int(SPARE_SHARE * (self.context - self._size(prompt)))))
+
+    def _size(self, prompt: Prompt) -> int:
+        return total_tokens(prompt.messages) + (dialect.tool_tokens(self.dialog.last.fields) if prompt.aligned else 0)
 
 
 def _forbids_prose(fields: Json) -> bool:

@@ -9,13 +9,16 @@ from urllib.parse import urlsplit
 import orjson
 import requests
 from requests.adapters import HTTPAdapter
+from requests.exceptions import InvalidSchema
 from urllib3 import BaseHTTPResponse, HTTPConnectionPool, Timeout
-from urllib3.exceptions import HTTPError
+from urllib3.exceptions import HTTPError, ProxyError, SSLError
 
 from storysofar.errors import ProviderError
 from storysofar.provider.watch import Gone, Watch, Watchman, make_watchable
 
 CONNECT_SECONDS = 10
+# Local servers take a placeholder such as "x", which is no secret and occurs in ordinary words.
+SHORTEST_SECRET = 8
 DEEPSEEK_HOST = "api.deepseek.com"
 NO_KEY = "No provider key is set. Enter it on the dashboard, or set DEEPSEEK_API_KEY. 尚未设置 DEEPSEEK_API_KEY。"
 
@@ -54,7 +57,9 @@ class Call:
         with self:
             body = b"".join(self.chunks())
         # Some providers quote the key that they refuse.
-        return body.replace(self._key.encode(), b"[key]") if self.status != 200 and self._key else body
+        if self.status != 200 and self._key and len(self._key) >= SHORTEST_SECRET:
+            return body.replace(self._key.encode(), b"[key]")
+        return body
 
     def close(self) -> None:
         self._provider.watchman.end(self._watch)
@@ -68,7 +73,10 @@ class Provider:
         self.host = url.hostname or ""
         self.watchman = Watchman()
         self._key = key
-        self._base = url.geturl() + ("" if _VERSIONED.search(url.path) or self.host == DEEPSEEK_HOST else "/v1")
+        # A whole endpoint says where it is, which serves gateways that have no version in their paths.
+        exact = base.rstrip("/").endswith("/chat/completions")
+        as_given = exact or _VERSIONED.search(url.path) or self.host == DEEPSEEK_HOST
+        self._base = url.geturl() + ("" if as_given else "/v1")
         self._adapter = HTTPAdapter(pool_maxsize=connections)
 
     def chat(self, body: bytes, seconds: float, client_gone: Gone | None = None, beta: bool = False) -> Call:
@@ -90,7 +98,12 @@ class Provider:
             return ProviderError("The client hung up.", "client_gone", 499)
         if watch.ended == "deadline":
             return ProviderError(f"The provider at {self.host} did not finish in time.", "provider_timeout", 504)
-        message = f"The call to {self.host} failed ({type(error).__name__}). Check the network and the base URL."
+        advice = "Check the network and the base URL."
+        if isinstance(error, ProxyError | InvalidSchema):
+            advice = "Check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY: they must name a running HTTP proxy."
+        elif isinstance(error, SSLError):
+            advice = "For a private certificate, set REQUESTS_CA_BUNDLE. For a local server, try http://."
+        message = f"The call to {self.host} failed ({type(error).__name__}). {advice} 无法连接模型服务。"
         return ProviderError(message, "provider_unreachable")
 
     def _open(

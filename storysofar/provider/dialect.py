@@ -1,11 +1,14 @@
 """Where providers differ: the fields that they need, and those that their caches depend on."""
 
 import re
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 import orjson
+from cachetools import LRUCache, cached
 
-from storysofar.memory.message import Json, Message
+from storysofar.memory.message import Json, Message, digest
+from storysofar.memory.tokens import count_tokens
 
 OPENAI_HOST = "api.openai.com"
 OPENROUTER_HOST = "openrouter.ai"
@@ -57,6 +60,16 @@ def without_usage_event(chunks: Iterable[bytes]) -> Iterator[bytes]:
             yield kept
     if waiting:
         yield waiting
+
+
+def tool_tokens(fields: Json | None) -> int:
+    """Tool definitions take up context like a system prompt. An agent sends the same ones with every request."""
+    return _tokens_in(orjson.dumps(fields["tools"])) if fields and fields.get("tools") else 0
+
+
+@cached(LRUCache(64), key=digest, lock=threading.Lock())
+def _tokens_in(json: bytes) -> int:
+    return count_tokens(json.decode())
 
 
 def output_limit(host: str, tokens: int) -> Json:

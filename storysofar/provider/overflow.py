@@ -10,9 +10,11 @@ REMEMBERED_SECONDS = 3600
 MARGIN = 0.97
 BLIND_STEP = 0.75
 
-_OVERFLOW = re.compile(rb"maximum context length|context[_ ](length|size|window)|prompt is too long", re.IGNORECASE)
-_SIZE = re.compile(rb'maximum context length is (\d+)|"n_ctx":\s*(\d+)|> (\d+) maximum|limit of (\d+) tokens')
-_PROMPT = re.compile(rb'(\d+) in the messages|resulted in (\d+)|"n_prompt_tokens":\s*(\d+)|too long: (\d+)')
+_OVERFLOW = re.compile(rb"context[_ ](length|size|window)|prompt is too long", re.IGNORECASE)
+_SIZE = re.compile(rb'context length (?:is|of) (\d+)|"n_ctx":\s*(\d+)|> (\d+) maximum|limit of (\d+) tokens')
+_PROMPT = re.compile(rb'resulted in (\d+)|"n_prompt_tokens":\s*(\d+)|too long: (\d+)')
+# The prompt and the room for the reply together.
+_REQUESTED = re.compile(rb"you requested (?:about )?(\d+) tokens")
 
 
 class Contexts:
@@ -28,10 +30,11 @@ class Contexts:
             return self._learnt.get(model, self._setting)
 
     def learn(self, model: str, status: int, body: bytes, prompt_tokens: int, reserved: int = 0) -> bool:
-        """Whether the error was an overflow."""
+        """Whether the error was an overflow. `prompt_tokens` includes the tools, and `reserved` is for the reply."""
         if status not in (400, 413) or not _OVERFLOW.search(body):
             return False
         size, counted = _number(_SIZE, body), _number(_PROMPT, body)
+        counted = counted or max(0, (_number(_REQUESTED, body) or 0) - reserved)
         if size and counted and size > reserved:
             fits = int((size - reserved) * MARGIN * prompt_tokens / counted) + reserved
         else:

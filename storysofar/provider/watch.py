@@ -60,8 +60,14 @@ class Watchman:
                     watch.ended = "hung_up"
                 # A connection that has gone back to the pool may be serving another call by now.
                 if watch.ended and watch.sock and watch.connection.watch is watch and watch in self._open:
-                    with suppress(OSError, AttributeError):
-                        watch.sock.shutdown(socket.SHUT_RDWR)
+                    _shut(watch.sock)
+
+
+def _shut(sock: socket.socket) -> None:
+    """Beneath TLS: its own `shutdown` unwraps the socket, and the reading thread would then get raw records."""
+    with suppress(OSError):
+        # Through an HTTPS proxy, urllib3 wraps the socket once more.
+        socket.socket.shutdown(getattr(sock, "socket", sock), socket.SHUT_RDWR)
 
 
 class _Watched(HTTPConnection):
