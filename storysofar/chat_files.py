@@ -12,6 +12,9 @@ from storysofar.json_entries import Entry, read_entries
 from storysofar.memory.message import Json
 from storysofar.memory.shape import MAX_MESSAGES, fault_in
 
+# The proxy leaves roles to the provider. A file's "User" or "Human" would be stored, and never match a request.
+ROLES = ("system", "developer", "user", "assistant", "tool", "function", "latest_reminder")
+
 
 @dataclass(frozen=True)
 class ExportedRecap:
@@ -102,6 +105,8 @@ def _checked(messages: list[Entry], chat: Entry) -> list[Json]:
     for number, message in enumerate(messages, start=1):
         if fault := fault_in(message.value):
             raise message.refusal(f"in message {number}, {fault}")
+        if message.value["role"] not in ROLES:
+            raise message.refusal(f"in message {number}, the role must be one of {', '.join(ROLES)}")
     return [message.value for message in messages]
 
 

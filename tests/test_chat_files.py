@@ -118,3 +118,8 @@ def test_any_json_gives_sound_chats_or_names_a_line(values):
         assert error.message.startswith("f, line ")
     else:
         assert all(check_messages(chat.messages) for chat in chats)
+
+
+def test_a_role_that_no_provider_knows_names_its_line():
+    with pytest.raises(BadInput, match="line 2: in message 2, the role must be one of"):
+        read_chats(b'{"role": "user", "content": "a"}\n{"role": "Assistant", "content": "b"}', "chat.jsonl")
