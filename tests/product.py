@@ -13,43 +13,15 @@ from storysofar.store.migrate import migrate
 from storysofar.sweep import sweep
 from web.app import create_app
 
-WORDS = [
-    "river",
-    "lamp",
-    "harbour",
-    "stone",
-    "window",
-    "letter",
-    "morning",
-    "salt",
-    "rope",
-    "garden",
-    "winter",
-    "candle",
-    "market",
-    "bridge",
-    "forest",
-    "copper",
-    "meadow",
-    "thunder",
-    "ladder",
-    "basket",
-    "shadow",
-    "village",
-    "orchard",
-    "feather",
-    "kettle",
-    "mirror",
-    "valley",
-    "anchor",
-    "blanket",
-    "chimney",
-]
+WORDS = (
+    "river lamp harbour stone window letter morning salt rope garden winter candle market bridge forest copper "
+    "meadow thunder ladder basket shadow village orchard feather kettle mirror valley anchor blanket chimney"
+)
 
 
 def prose(label, words=60):
     """Filler that starts with its label, and is the same for the same label."""
-    return f"{label} {' '.join(random.Random(label).choices(WORDS, k=words))}."
+    return f"{label} {' '.join(random.Random(label).choices(WORDS.split(), k=words))}."
 
 
 def said(role, content, **fields):
@@ -86,7 +58,7 @@ class Product:
         self.client = self.app.test_client()
 
     def close(self):
-        self.service.database.engine.dispose()
+        self.service.database.close()
 
     def call(self, method, path, json=None, headers=None, **options):
         """A whole request, with the owner's key if there is one."""

@@ -74,7 +74,7 @@ class Dialog:
 
 def title_of(transcript: Transcript, opening: int) -> str:
     """How the chat starts: the greeting, if there is one, and the user's first words."""
-    story = [message for message in transcript.messages[opening : opening + 8] if not message.is_instruction]
+    story = transcript.spoken(opening, opening + 8)
     first_words = next((message for message in story if message.role == "user"), None)
     openers = [message for message in dict.fromkeys([*story[:1], first_words]) if message]
     length = 2 * TITLE_PART // max(1, len(openers))

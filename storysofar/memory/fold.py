@@ -7,6 +7,7 @@ from itertools import groupby
 from math import ceil
 
 from storysofar.memory.habits import Habits
+from storysofar.memory.message import total_tokens
 from storysofar.memory.plan import Plan
 from storysofar.memory.transcript import Transcript
 
@@ -109,8 +110,7 @@ class Outlook:
         return sum(map(self._tokens, self.spans(cause, until)))
 
     def _tokens(self, span: range) -> int:
-        messages = self.plan.transcript.messages[span.start : span.stop]
-        return sum([message.tokens for message in messages if not message.is_instruction])
+        return total_tokens(self.plan.transcript.spoken(span.start, span.stop))
 
     def _cut(self, cause: Cause) -> int:
         """Where the tail starts."""

@@ -4,7 +4,7 @@ Notes, lore, regex scripts, group nudges and merging all look alike from here: m
 from the end. Macros look like the opposite: the same position changes again and again.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -61,13 +61,18 @@ class Habits:
 
     @cached_property
     def _always_changing(self) -> frozenset[int]:
-        ever = Counter(change.position for change in self.changes)
+        """A macro's message sinks as the chat grows. One that notes are glued to stays near their depth."""
+        depths = defaultdict(list)
+        for change in self.changes:
+            depths[change.position].append(change.depth)
+        sinking = {at for at, seen in depths.items() if len(seen) > 5 and max(seen) - min(seen) > UNKNOWN_REACH // 2}
         lately = Counter(change.position for change in self.changes if change.turn > self.turns - 3)
-        return frozenset(position for position, count in ever.items() if count > 5 or lately[position] == 3)
+        return frozenset(sinking | {position for position, count in lately.items() if count == 3})
 
     def unsettled(self, length: int) -> int:
         """How many of the newest messages may still change. Until the client is known, that is a guess."""
-        return max(self.reach, min(UNKNOWN_REACH, length // 4)) if 0 < self.turns <= 2 else self.reach
+        guess = min(UNKNOWN_REACH, length // 4) if 0 < self.turns <= 2 else 0
+        return max(guess, self.reach + 1)  # the reply has come since the reach was measured
 
     def log_with(self, positions: Sequence[int], length: int) -> tuple[Change, ...]:
         """The log after one more request, in which these positions changed."""

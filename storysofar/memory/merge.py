@@ -28,8 +28,7 @@ def _neighbours(plan: Plan, candidates: list[Placement], most_tokens: int) -> It
     group: list[Recap] = []
     end = 0
     for placement in candidates:
-        between = plan.transcript.messages[end : placement.start]
-        apart = sum(not message.is_instruction for message in between) > MOST_INSERTED
+        apart = bool(group) and len(plan.transcript.spoken(end, placement.start)) > MOST_INSERTED
         another_between = any(end <= other.start < placement.start for other in plan.placements)
         full = len(group) > 1 and sum(recap.tokens for recap in group) + placement.recap.tokens > most_tokens
         if apart or another_between or full or placement.recap.edited:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Container, Sequence
 from statistics import median
 
+from storysofar.memory.align import Pair
 from storysofar.memory.habits import UNKNOWN_REACH
 from storysofar.memory.message import Message, total_tokens
 
@@ -27,6 +28,18 @@ def find_opening(history: Sequence[Message], stayed: Container[int]) -> int:
         if settled and (message.is_instruction or _is_brief(history, position)):
             length = position + 1
     return length
+
+
+def follow_opening(stored: Sequence[Message], history: Sequence[Message], pairs: Sequence[Pair], length: int) -> int:
+    """Where an opening of `length` stored messages ends in the new history."""
+    if stored[length - 1 : length] == tuple(history[length - 1 : length]):
+        return length
+    story = {message.gist for message in stored[length : length + 4]} - {message.gist for message in stored[:length]}
+    story_starts = next((at for at, message in enumerate(history[:LONGEST_OPENING]) if message.gist in story), length)
+    if stored[length - 1].gist in {message.gist for message in history[story_starts : story_starts + LONGEST_OPENING]}:
+        # What ended it was a note, which sits at the top until the chat is as long as its depth.
+        return find_opening(history, range(min(story_starts, length - 1)))
+    return next((new + 1 for old, new in pairs[:LONGEST_OPENING] if old == length - 1), min(length, story_starts))
 
 
 def _is_brief(history: Sequence[Message], position: int) -> bool:

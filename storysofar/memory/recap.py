@@ -103,14 +103,18 @@ def _spread(transcript: Transcript, chapter: Recap, after: int) -> Placement | N
             ranges[-1] = range(ranges[-1].start - 1, ranges[-1].stop)
         else:
             ranges.append(range(at, at + 1))
-    return Placement(chapter, tuple(reversed(ranges)))
+    ranges.reverse()
+    # A lone message adrift at either end may be a note that was folded by mistake, and has moved on since.
+    for edge, gap in ((ranges[0], ranges[:2]), (ranges[-1], ranges[-2:])):
+        if len(edge) == 1 and transcript.spoken(gap[0].stop, gap[-1].start):
+            return None
+    return Placement(chapter, tuple(ranges))
 
 
 def _holds(transcript: Transcript, placement: Placement, limit: int) -> bool:
     if placement.end > limit or not all(transcript.can_cut(span.stop) for span in placement.ranges):
         return False
     for before, after in zip(placement.ranges, placement.ranges[1:], strict=False):
-        between = transcript.messages[before.stop : after.start]
-        if not transcript.can_cut(after.start) or sum(not m.is_instruction for m in between) > MOST_INSERTED:
+        if not transcript.can_cut(after.start) or len(transcript.spoken(before.stop, after.start)) > MOST_INSERTED:
             return False
     return all(transcript.find(seen) is not None for seen in unpack(placement.recap.witnessed))

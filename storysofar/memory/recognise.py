@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from storysofar.memory import window
 from storysofar.memory.align import Pair, align
 from storysofar.memory.habits import Habits
 from storysofar.memory.message import Message, total_tokens
-from storysofar.memory.opening import LONGEST_OPENING, find_opening
+from storysofar.memory.opening import LONGEST_OPENING, find_opening, follow_opening
 from storysofar.memory.transcript import Transcript, shared_length
-from storysofar.memory.window import Hole, at_the_start, find_hole, restore
 
 # Tokens of distinct shared exchanges. A greeting and a stock answer stay below the first.
 SAME_CHAT = 24
@@ -17,6 +17,7 @@ SAME_CHAT_FOR_SURE = 48
 BRANCH_LOSS = 4
 PLAIN_NEWS = 2
 OVERLAP = 3
+LEARNING_TURNS = 4
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,24 @@ class Match:
 
     def is_plain(self, before: Habits) -> bool:
         """Whether no other branch could fit better."""
-        return (
-            self.certain and self.lost <= 1 and self.unshared <= PLAIN_NEWS and (before.window > 0 or not self.restored)
-        )
+        starts_sliding = self.restored and not before.window
+        return self.certain and self.lost <= 1 and self.unshared <= PLAIN_NEWS and not starts_sliding
 
     @property
     def branches(self) -> bool:
         return self.lost >= BRANCH_LOSS
+
+
+@dataclass(frozen=True)
+class _Alignment:
+    """The request's history against the transcript. Before `start`, the two need no comparing."""
+
+    history: Sequence[Message]
+    pairs: list[Pair]
+    start: Pair
+    habits: Habits
+    restored: int = 0
+    cut_short: bool = False
 
 
 def first_sight(head: Sequence[Message], history: Sequence[Message]) -> Match:
@@ -54,50 +66,36 @@ def first_sight(head: Sequence[Message], history: Sequence[Message]) -> Match:
 
 
 def recognise(stored: Transcript, habits: Habits, head: Sequence[Message], history: Sequence[Message]) -> Match:
-    size = total_tokens(head) + total_tokens(history)
-    # Most of a request repeats the transcript from where the window starts, and needs no alignment.
-    same = shared_length([m.key for m in stored.messages[: len(history)]], [m.key for m in history])
+    # Most of a long request repeats the transcript, and needs no alignment.
+    same = shared_length(stored.messages, history)
     skip = same - OVERLAP if same > 2 * LONGEST_OPENING and 2 * same >= len(history) else 0
     pairs = [(old + skip, new + skip) for old, new in align(stored.messages[skip:], history[skip:])]
     if not pairs:
         return replace(first_sight(head, history), lost=len(stored))
     evidence = SAME_CHAT_FOR_SURE if skip else _evidence(stored.messages, pairs, habits.opening)
-    match = Match(
-        stored,
-        habits,
-        shared=skip + len(pairs),
-        unshared=len(history) - skip - len(pairs),
-        certain=evidence >= SAME_CHAT,
-    )
+    size = total_tokens(head) + total_tokens(history)
+    aligned = _Alignment(history, pairs, (skip, skip), replace(habits, size=size, window=0, cut=0, cuts=0))
+    if not skip:
+        sure = evidence >= SAME_CHAT_FOR_SURE and 2 * len(pairs) >= len(history)
+        aligned = _mind_the_opening(stored.messages, habits, head, aligned, sure)
 
-    hole = None if skip else find_hole(pairs)
-    learnt = replace(habits, window=0, cut=0, cuts=0)
-    gone_before = 0
-    if hole and at_the_start(hole, habits):
-        gone_before, resumes = hole.resumes
-        slid = evidence >= SAME_CHAT_FOR_SURE and 2 * len(pairs) >= len(history) and 4 * size >= 3 * habits.size
-        opening = restore(stored.messages, history, hole, habits, _elsewhere(head, history, pairs)) if slid else None
-        learnt = replace(learnt, opening=max(hole.start, habits.opening if opening else min(resumes, habits.opening)))
-        if opening is None:
-            match = replace(match, cut_short=True)
-            pairs, skip = [pair for pair in pairs if pair[1] >= resumes], resumes
-        else:
-            match = replace(match, restored=len(opening) - resumes)
-            pairs = [(old, new + match.restored) for old, new in pairs if new >= resumes]
-            history, skip = [*opening, *history[resumes:]], len(opening)
-            learnt = replace(learnt, window=len(opening))
-    elif hole:
-        learnt = _note_cut(learnt, habits, hole)
-
-    changed = _changed(stored.messages, history, pairs, max(skip, gone_before), skip)
-    paired = {old for old, _ in pairs}
-    ending = range(max(gone_before, pairs[0][0]), len(stored))
-    lost = sum(old not in paired and not stored.messages[old].is_instruction for old in ending)
-    swipe = not changed and pairs[-1] == (len(stored) - 2, len(history) - 1)
+    changed, paired = _changed(stored.messages, aligned), {old for old, _ in aligned.pairs}
+    ending = range(aligned.pairs[0][0], len(stored))
+    swipe = not changed and aligned.pairs[-1] == (len(stored) - 2, len(aligned.history) - 1)
+    learnt = aligned.habits
     if not swipe:
-        learnt = replace(learnt, turns=habits.turns + 1, changes=habits.log_with(changed, len(history)))
-    learnt = replace(learnt, size=size, opening=_opening(learnt, stored, history, pairs))
-    return replace(match, transcript=stored.rewritten(history), habits=learnt, lost=lost, swipe=swipe)
+        learnt = replace(learnt, turns=habits.turns + 1, changes=habits.log_with(changed, len(aligned.history)))
+    return Match(
+        transcript=stored.rewritten(aligned.history),
+        habits=replace(learnt, opening=_opening(learnt, stored, aligned)),
+        shared=skip + len(pairs),
+        lost=sum(old not in paired and not stored.messages[old].is_instruction for old in ending),
+        unshared=len(history) - skip - len(pairs),
+        restored=aligned.restored,
+        certain=evidence >= SAME_CHAT,
+        cut_short=aligned.cut_short,
+        swipe=swipe,
+    )
 
 
 def _evidence(stored: Sequence[Message], pairs: Sequence[Pair], opening: int) -> int:
@@ -114,33 +112,49 @@ def _evidence(stored: Sequence[Message], pairs: Sequence[Pair], opening: int) ->
     return sum(seen.values())
 
 
-def _elsewhere(head: Sequence[Message], history: Sequence[Message], pairs: Sequence[Pair]) -> set[bytes]:
-    """Fingerprints in the head, and of messages that turn up among the old ones: both are instructions on the move."""
-    paired = {new for _, new in pairs}
-    moved = [history[new] for new in range(pairs[0][1], pairs[-1][1]) if new not in paired]
-    return {message.fingerprint for message in (*head, *moved)}
+def _mind_the_opening(
+    stored: Sequence[Message], before: Habits, head: Sequence[Message], aligned: _Alignment, sure: bool
+) -> _Alignment:
+    """Restores an opening that has slid out, and honours one that was removed."""
+    history, habits = aligned.history, aligned.habits
+    pairs = window.without_chance_pairs(stored, aligned.pairs, before.opening)
+    if (hole := window.find_hole(pairs)) is None:
+        return aligned
+    if not window.at_the_start(hole, before):
+        # A note that moves on leaves a hole of one.
+        cuts = 0 if hole.size < 2 else before.cuts + 1 if hole.start == before.cut else 1
+        return replace(aligned, habits=replace(habits, cut=hole.start, cuts=cuts))
+    old, new = hole.resumes
+    pairs = [pair for pair in pairs if pair[1] >= new]
+    opening = None
+    if sure and window.has_slid(len(stored), len(history), habits.size, hole, before):
+        opening = window.restore(stored, history, hole, before, window.moved_text(stored, head, history, pairs))
+    if opening is None:
+        return _Alignment(history, pairs, (old, new), replace(habits, opening=min(new, before.opening)), cut_short=True)
+    if (restored := len(opening) - new) <= 0:
+        return aligned  # only an instruction has left the opening
+    habits = replace(habits, opening=max(hole.start, before.opening), window=len(opening))
+    pairs = [(old, new + restored) for old, new in pairs]
+    return _Alignment([*opening, *history[new:]], pairs, (old, len(opening)), habits, restored)
 
 
-def _note_cut(learnt: Habits, before: Habits, hole: Hole) -> Habits:
-    return replace(learnt, cut=hole.start, cuts=before.cuts + 1 if hole.start == before.cut else 1)
-
-
-def _changed(
-    stored: Sequence[Message], history: Sequence[Message], pairs: Sequence[Pair], old_next: int, new_next: int
-) -> list[int]:
-    """Positions in `history` where something was altered, put in or taken out, short of the newest turn."""
+def _changed(stored: Sequence[Message], aligned: _Alignment) -> list[int]:
+    """Positions in the history where something was altered, put in or taken out, short of the newest turn."""
     changed: list[int] = []
-    for old, new in pairs:
+    old_next, new_next = aligned.start
+    for old, new in aligned.pairs:
         changed += range(new_next, new)
-        if stored[old].fingerprint != history[new].fingerprint or (old > old_next and new == new_next):
+        if stored[old].fingerprint != aligned.history[new].fingerprint or (old > old_next and new == new_next):
             changed.append(new)
         old_next, new_next = old + 1, new + 1
     return changed
 
 
-def _opening(habits: Habits, stored: Transcript, history: Sequence[Message], pairs: Sequence[Pair]) -> int:
-    """The opening's length, which is learnt in a chat's first turns and then follows its last message."""
-    if habits.turns <= 4 and len(history) > len(stored):
-        return max(habits.opening, find_opening(history, {new for old, new in pairs if old == new}))
-    follows = (new + 1 for old, new in pairs[:LONGEST_OPENING] if old == habits.opening - 1)
-    return min(next(follows, habits.opening), len(history))
+def _opening(habits: Habits, stored: Transcript, aligned: _Alignment) -> int:
+    """The opening's length. It is learnt in a chat's first turns, and follows messages that come or go within it."""
+    length, history = habits.opening, aligned.history
+    if length and not aligned.restored and not aligned.cut_short:
+        length = follow_opening(stored.messages, history, aligned.pairs, length)
+    if habits.turns <= LEARNING_TURNS and len(history) > len(stored):
+        length = max(length, find_opening(history, {new for old, new in aligned.pairs if old == new}))
+    return min(length, LONGEST_OPENING, len(history))

@@ -60,7 +60,7 @@ class Desk:
     restless: frozenset[int] = frozenset()
 
     def chapter(self, plan: Plan, span: range) -> Commission:
-        source = [m for m in plan.transcript.messages[span.start : span.stop] if not m.is_instruction]
+        source = plan.transcript.spoken(span.start, span.stop)
         language = language_of(" ".join(message.text[:200] for message in source[-SAMPLE_MESSAGES:]))
         tokens = total_tokens(source)
         wanted = self._wanted(tokens, CHAPTER_SHARE)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, compress, count
-from operator import ne
+from operator import is_not
 
 from storysofar.memory.message import HASH_SIZE, Message
 
@@ -37,7 +37,7 @@ class Transcript:
 
     def rewritten(self, messages: Sequence[Message]) -> "Transcript":
         """The same as `Transcript.of(messages)`, reusing the work done for the part that has not changed."""
-        keep = shared_length([message.key for message in self.messages], [message.key for message in messages])
+        keep = shared_length(self.messages, messages)
         return self.extended(messages[keep:], keep)
 
     def unchanged_length(self, other: "Transcript") -> int:
@@ -55,6 +55,10 @@ class Transcript:
         while offset > 0 and offset % HASH_SIZE:
             offset = self.fingerprints.find(fingerprints, offset + 1)
         return offset // HASH_SIZE if offset >= 0 else None
+
+    def spoken(self, start: int, end: int) -> list[Message]:
+        """The messages there that are story, not instructions."""
+        return [message for message in self.messages[start:end] if not message.is_instruction]
 
     def can_cut(self, position: int) -> bool:
         """A tool call is never parted from its results."""
@@ -74,4 +78,6 @@ class Transcript:
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many items the two have in common from the start."""
-    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+    # Most are the very same objects, and ruling those out first is many times quicker than comparing them.
+    others = compress(count(), map(is_not, first, second))
+    return next((at for at in others if first[at] != second[at]), min(len(first), len(second)))

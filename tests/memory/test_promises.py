@@ -1,0 +1,102 @@
+"""Random clients and random edits, through memory/ alone, against the promises about every prompt."""
+
+import itertools
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from storysofar.memory.fold import Outlook, Policy
+from storysofar.memory.habits import Habits
+from storysofar.memory.merge import volumes_due
+from storysofar.memory.message import Message
+from storysofar.memory.plan import plan
+from storysofar.memory.profile import Profile, Wording
+from storysofar.memory.recap import Placement
+from storysofar.memory.recognise import recognise
+from storysofar.memory.revise import with_chapters, with_volume
+from storysofar.memory.summary_call import Desk
+from storysofar.memory.transcript import Transcript
+from tests.roleplayer import ACTIONS, Quirks, Roleplayer, Scribe
+
+POLICY = Policy(budget=1200, keep=150)
+PROFILE = Profile("test", *[Wording("<recap>", "<recap>")] * 5)
+
+
+class Memory:
+    """One chat, folded as soon as a fold is due."""
+
+    def __init__(self):
+        self.scribe, self.transcript, self.habits, self.recaps = Scribe(), Transcript(), Habits(), ()
+        self.sizes, self.folds, self.folded_before = [], 0, []
+
+    def send(self, request, reply):
+        messages = list(map(Message.of, request))
+        head = list(itertools.takewhile(lambda message: message.is_instruction, messages))
+        match = recognise(self.transcript, self.habits, head, messages[len(head) :])
+        planned = plan(match.transcript, self.recaps)
+        self.sizes.append(planned.tokens)
+        self.folded_before.append(self.folds)
+        self.transcript, self.habits = match.transcript.extended([Message.of(reply)]), match.habits
+        self.fold(head)
+        return [message.fields for message in (*head, *planned.messages())]
+
+    def fold(self, head):
+        outlook = Outlook(plan(self.transcript, self.recaps, tail=0), self.habits, POLICY)
+        if not (cause := outlook.due()):
+            return
+        desk = Desk(PROFILE, 800, head, opening=self.habits.opening, restless=self.habits.restless)
+        chapters = [Placement(self.write(desk.chapter(outlook.plan, span)), (span,)) for span in outlook.spans(cause)]
+        planned = with_chapters(outlook.plan, chapters)
+        for group in volumes_due(planned, POLICY.budget):
+            planned = with_volume(planned, self.write(desk.volume(group)))
+        self.recaps, self.folds = planned.recaps, self.folds + 1
+
+    def write(self, commission):
+        prompt = commission.prompts[0]
+        text = self.scribe.recap([message.fields for message in prompt.messages])
+        return commission.recap(text.split()[0], text, prompt)
+
+
+quirks = st.builds(
+    Quirks,
+    window=st.sampled_from([None, None, 16, 25]),
+    note_role=st.sampled_from([None, "system", "user", "assistant"]),
+    note_depth=st.integers(1, 9),
+    **dict.fromkeys(
+        ["closing", "merged", "status", "macro", "lore", "preset", "stock_phrases", "tools"], st.booleans()
+    ),
+)
+
+
+def play(quirks, seed, steps, weights):
+    memory = Memory()
+    player = Roleplayer(memory.send, memory.scribe, quirks, seed)
+    for action in random.Random(seed).choices(ACTIONS, weights, k=steps):
+        player.act(action)
+    return memory, player
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(quirks, st.integers(0, 10**6))
+def test_no_gap_nothing_stale_and_nothing_lost_whatever_the_client_and_the_user_do(quirks, seed):
+    memory, _ = play(quirks, seed, 50, [60, 10, 8, 6, 6, 2, 4])
+    assert memory.folds > 0
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(quirks, st.integers(0, 10**6))
+def test_no_habit_causes_fold_after_fold_or_a_prompt_that_keeps_growing(quirks, seed):
+    memory, _ = play(quirks, seed, 60, [1, 0, 0, 0, 0, 0, 0])
+    assert memory.folds <= memory.transcript.tokens() / (POLICY.budget / 6)
+    assert max(memory.sizes) < 1.4 * POLICY.budget
+
+
+@pytest.mark.parametrize("quirks", [Quirks(), Quirks(window=16), Quirks(tools=True), Quirks(window=16, preset=True)])
+def test_between_folds_each_prompt_extends_the_one_before(quirks):
+    memory, player = play(quirks, 1, 60, [1, 0, 0, 0, 0, 0, 0])
+    pairs = zip(itertools.pairwise(player.prompts), itertools.pairwise(memory.folded_before), strict=True)
+    between_folds = [prompts for prompts, (before, after) in pairs if before == after]
+    assert len(between_folds) > 40
+    assert all(later[: len(earlier)] == earlier for earlier, later in between_folds)
