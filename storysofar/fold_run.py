@@ -35,7 +35,7 @@ class FoldRun:
     job: jobs.Job
     dialog: Dialog
     version: int | None = None  # the last that this run published
-    refused: list[Commission] = field(default_factory=list)  # those that got junk
+    refused: list[Commission] = field(default_factory=list)  # those that got no recap
     lease_lost: bool = False
 
     def __post_init__(self) -> None:
@@ -108,13 +108,13 @@ class FoldRun:
                 chapters.append(Placement(outcome, (span,)))
             else:
                 failures.append(outcome)
-                self.refused += [commission] if isinstance(outcome, Junk) else []
+                self.refused.append(commission)
         return chapters
 
     def _volumes(self, planned: Plan, outlook: Outlook) -> list[Recap]:
         """A merge that fails only leaves the recaps longer until the next fold."""
         desk, volumes = Writer(self.service, self.dialog).desk(), []
-        while groups := volumes_due(planned, outlook.policy.budget):
+        while groups := volumes_due(planned, outlook.policy.budget, idle=self.job.cause is Cause.IDLE):
             outcomes = self._write([desk.volume(group) for group in groups])
             before = len(planned.placements)
             for volume in (outcome for outcome in outcomes if isinstance(outcome, Recap)):

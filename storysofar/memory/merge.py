@@ -5,17 +5,21 @@ from collections.abc import Iterator
 from storysofar.memory.plan import Plan
 from storysofar.memory.recap import MOST_INSERTED, Placement, Recap
 
+# The shares of the budget at which recaps are merged. A quiet chat merges sooner, as its cache is about to go cold.
+MERGE_AT = 0.27
+MERGE_WHEN_IDLE_AT = 0.18
+VOLUMES_SHARE = 0.1
 
-def volumes_due(plan: Plan, budget: int) -> list[list[Recap]]:
-    """Groups of neighbours to merge, once recaps pass a quarter of the budget.
 
-    Older volumes are left alone for as long as they are the lesser part: each retelling loses detail, and the
-    cache breaks from the first recap that changes.
+def volumes_due(plan: Plan, budget: int, idle: bool = False) -> list[list[Recap]]:
+    """Groups of neighbours to merge.
+
+    Older volumes are left alone while they are small: each retelling loses detail, and the cache breaks from the
+    first recap that changes.
     """
-    if plan.recap_tokens <= budget // 4:
+    if plan.recap_tokens <= budget * (MERGE_WHEN_IDLE_AT if idle else MERGE_AT):
         return []
-    volumes = [placement for placement in plan.placements if placement.recap.parts]
-    spare_volumes = sum(placement.recap.tokens for placement in volumes) <= budget // 7
+    spare_volumes = sum(recap.tokens for recap in plan.recaps if recap.parts) <= budget * VOLUMES_SHARE
     chapters_first = [p for p in plan.placements[:-1] if not (spare_volumes and p.recap.parts)]
     for candidates in (chapters_first, list(plan.placements[:-1]), list(plan.placements)):
         if groups := [group for group in _neighbours(plan, candidates, budget // 2) if len(group) > 1]:

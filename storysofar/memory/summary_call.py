@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.noise import without_noise
-from storysofar.memory.plan import Pin, Plan, background
+from storysofar.memory.plan import Pin, Plan
 from storysofar.memory.profile import Language, Profile, chapter_request, language_of, summariser_prompt, volume_request
 from storysofar.memory.recap import Recap
 from storysofar.memory.tags import framed
@@ -75,15 +75,13 @@ class Desk:
         return Commission(prompts, tokens, wanted, span=b"".join(message.fingerprint for message in source))
 
     def volume(self, parts: Sequence[Recap]) -> Commission:
+        """Always stand-alone: its parts are seldom a cached prefix, and so the model's thinking can be off."""
         language = language_of(" ".join(part.text[:200] for part in parts))
         tokens = sum(count_tokens(part.text) for part in parts)
         wanted = self._wanted(tokens, VOLUME_SHARE)
         request = volume_request(self.profile, language, wanted)
         alone = "\n".join([*(part.block for part in parts), request])
-        prompts = [Prompt(self._stand_alone(language, alone), aligned=False)]
-        if self.head is not None:
-            prompts.insert(0, Prompt([*self.head, *background(parts), Message.said("user", request)], aligned=True))
-        return Commission(prompts, tokens, wanted, parts=tuple(parts))
+        return Commission([Prompt(self._stand_alone(language, alone), False)], tokens, wanted, parts=tuple(parts))
 
     def _wanted(self, source_tokens: int, share: float) -> int:
         return min(self.longest, source_tokens // 2, max(SHORTEST_RECAP, int(source_tokens * share)))
