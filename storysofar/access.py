@@ -7,13 +7,14 @@ import time
 from dataclasses import dataclass
 from hashlib import sha256
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from storysofar.errors import BadInput, Conflict, NotFound, Unauthorized, Unavailable
 from storysofar.service import Service
 from storysofar.store.database import upsert
 from storysofar.store.models import keys
+from storysofar.store.patience import BRIEF_SECONDS, waiting
 
 OWNER = "owner"
 # A process trusts what it has read for this long, so adding or revoking a key takes as long to reach it.
@@ -41,14 +42,26 @@ class Gate:
         self._tenants: dict[str, tuple[str, float]] = {}
 
     def required(self) -> bool:
-        if not self._required and time.monotonic() - self._required_read_at >= FRESH_SECONDS:
+        now = time.monotonic()
+        if not self._required and now - self._required_read_at >= FRESH_SECONDS:
             try:
-                self._required = key_required(self._service)
+                with waiting(BRIEF_SECONDS):
+                    # A slower thread's older answer must not open the gate again.
+                    self._required = key_required(self._service) or bool(self._required)
             except SQLAlchemyError:
                 if self._required is None:
                     raise Unavailable(_STORE_DOWN, "store_down") from None
-            self._required_read_at = time.monotonic()
+            self._required_read_at = now
         return bool(self._required)
+
+    def refresh(self) -> None:
+        """So that an idle process, too, knows of a first key or a revoked one before the store goes down."""
+        self._required = self._required or key_required(self._service) or bool(self._required)
+        if seen := set(self._tenants):
+            with self._service.database.read() as connection:
+                active = set(connection.scalars(select(keys.c.hash).filter_by(revoked_at=None)))
+            for hash in seen - active:
+                self._tenants.pop(hash, None)
 
     def tenant(self, key: str | None) -> str:
         return self.tenant_of_hash(hash_of(key) if key else None)
@@ -68,8 +81,9 @@ class Gate:
         return tenant
 
     def _look_up(self, hash: str, last_known: str | None) -> str | None:
+        now = time.monotonic()
         try:
-            with self._service.database.read() as connection:
+            with waiting(BRIEF_SECONDS), self._service.database.read() as connection:
                 tenant: str | None = connection.scalar(select(keys.c.tenant).filter_by(hash=hash, revoked_at=None))
         except SQLAlchemyError:
             if last_known is None:
@@ -78,7 +92,7 @@ class Gate:
         if tenant is None:
             self._tenants.pop(hash, None)
         else:
-            self._tenants[hash] = (tenant, time.monotonic())
+            self._tenants[hash] = (tenant, now)
         return tenant
 
 
@@ -123,7 +137,8 @@ def list_keys(service: Service) -> list[Key]:
 
 
 def revoke_key(service: Service, name: str) -> None:
-    revoke = update(keys).where(keys.c.tenant == name, keys.c.hash.is_not(None)).values(revoked_at=time.time())
+    revoke = update(keys).where(keys.c.tenant == name, keys.c.hash.is_not(None))
+    revoke = revoke.values(revoked_at=func.coalesce(keys.c.revoked_at, time.time()))
     with service.database.write() as connection:
         if not connection.execute(revoke).rowcount:
             raise NotFound(f"No key is named {name}. See `storysofar key list`.", "no_such_key")

@@ -55,7 +55,7 @@ def _renewing(service: Service, run: FoldRun) -> Iterator[None]:
 
     def renew() -> None:
         while not done.wait(RENEW_SECONDS):
-            with service.database.tolerating_failure(), service.database.read() as connection:
+            with service.database.tolerating_failure(jobs.LEASE_SECONDS), service.database.read() as connection:
                 if not jobs.renew(connection, run.job):
                     run.lease_lost = True
 

@@ -16,7 +16,7 @@ class Health:
 
 def health(service: Service) -> Health:
     # Read first: a turn that is recorded after this has its job in the store by the time that is asked.
-    unrecorded = len(service.pending)
+    unrecorded = len(service.pending) + len(service.backlog)
     with service.database.tolerating_failure(), service.database.read() as connection:
         pending, paused = unrecorded + count_pending(connection), read_notice(connection, PAUSE)
         return Health("paused" if paused else "ok", pending, paused)

@@ -140,7 +140,6 @@ class Relay:
                 exchange.completion = completion.from_stream(b"".join(self._streamed))
             # A chat that overflows is recorded although it got no answer, for it needs its folds most.
             if exchange.completion or (exchange.turn and (exchange.overflowed or not exchange.call)):
-                with self._service.database.tolerating_failure():
-                    record(self._service, exchange)
+                self._service.backlog.write(partial(record, self._service, exchange))
         except Exception:
             log.exception("The turn was answered, but could not be recorded.")

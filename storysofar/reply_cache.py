@@ -84,6 +84,7 @@ class ReplyCache:
 
     def forget(self, dialog: int) -> None:
         with self._lock:
+            self._own.expire()
             for key in [key for key, entry in self._own.items() if entry[1] == dialog]:
                 self._own.pop(key, None)
         listing = f"{PREFIX}of:{dialog}"

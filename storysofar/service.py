@@ -13,6 +13,7 @@ from storysofar.provider.dialect import tool_tokens
 from storysofar.provider.overflow import Contexts
 from storysofar.reply_cache import ReplyCache
 from storysofar.settings import Settings
+from storysofar.store.backlog import Backlog
 from storysofar.store.database import Database
 from storysofar.store.shelf import Shelf
 
@@ -29,6 +30,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings)
+        self.backlog = Backlog()
         self.shelf = Shelf(self.database)
         self.broker = Broker(settings)
         self.pending = Pending()

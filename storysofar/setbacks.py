@@ -8,12 +8,13 @@ from storysofar.fold_run import FoldRun
 from storysofar.memory.fold import AUTOMATIC
 from storysofar.memory.message import unpack
 from storysofar.memory.summary_call import Junk
-from storysofar.provider.breaker import OPEN_SECONDS, BreakerOpen
+from storysofar.provider.breaker import OPEN_SECONDS, BreakerOpen, is_outage
 from storysofar.record import queue_fold
 from storysofar.service import Service
 from storysofar.store import jobs
 from storysofar.store.dialogs import change_dialog
 from storysofar.store.notices import PAUSE, PAUSE_SECONDS, pause, withdraw_notice
+from storysofar.store.timings import Timing, add_timing
 
 TROUBLES = (Junk, Refusal, BreakerOpen)
 
@@ -24,6 +25,8 @@ CAP_WAIT = 300
 # After this many a job is closed as failed. The chat's next turn queues another, which keeps the back-off.
 MOST_ATTEMPTS = 8
 MOST_ATTEMPTS_ON_REQUEST = 3
+# Some text makes a provider fail every time. After this many errors in a row, the span is suspected.
+FAILURES_BEFORE_BLAME = 3
 
 
 def close_job(service: Service, run: FoldRun, seconds: float) -> None:
@@ -34,6 +37,7 @@ def close_job(service: Service, run: FoldRun, seconds: float) -> None:
         if not dialog or not jobs.change_held(connection, job, **done, version=dialog.version or None):
             return
         if run.version:
+            add_timing(connection, Timing.FOLD, seconds)
             withdraw_notice(connection, PAUSE)
             if dialog.setback.failures and not service.outlook(dialog).skipped_tokens():
                 change_dialog(connection, dialog.pk, failures=0, retry_at=0, skipped=b"")
@@ -49,6 +53,8 @@ def record_trouble(service: Service, run: FoldRun, error: Exception, seconds: fl
     job, now = run.job, time.time()
     reason = _reason(error)
     with service.database.write(run.dialog.family) as connection:
+        if not jobs.renew(connection, job):
+            return reason
         attempts, due_at = job.attempts, _postponed(error, now)
         if isinstance(error, ProviderError) and error.status in (401, 402):
             reason = pause(connection, error.status)
@@ -56,7 +62,8 @@ def record_trouble(service: Service, run: FoldRun, error: Exception, seconds: fl
             failures, attempts = dialog.setback.failures + 1, attempts + 1
             longest = LONGEST_AFTER_JUNK if isinstance(error, Junk) else LONGEST_AFTER_OUTAGE
             due_at = now + min(longest, FIRST_BACK_OFF * 2 ** min(failures - 1, 20)) * random.uniform(1, 1.25)
-            skipped = _skipped(service, run) if isinstance(error, Junk) else b""
+            blamed = isinstance(error, Junk) or (is_outage(error) and failures >= FAILURES_BEFORE_BLAME)
+            skipped = _skipped(service, run) if blamed else b""
             change_dialog(connection, dialog.pk, failures=failures, retry_at=due_at, skipped=skipped)
             if job.cause not in AUTOMATIC:
                 due_at = min(due_at, now + 2 * FIRST_BACK_OFF * attempts)
@@ -64,6 +71,7 @@ def record_trouble(service: Service, run: FoldRun, error: Exception, seconds: fl
         status, due_at = (jobs.Status.FAILED, None) if given_up else (jobs.Status.QUEUED, due_at)
         outcome = {"status": status, "due_at": due_at, "attempts": attempts, "error": reason, "seconds": seconds}
         jobs.change_held(connection, job, lease=None, **outcome)
+        add_timing(connection, Timing.FAILED_FOLD, seconds)
     return reason
 
 
@@ -79,10 +87,10 @@ def _postponed(error: Exception, now: float) -> float | None:
 
 
 def _skipped(service: Service, run: FoldRun) -> bytes:
-    """Small spans are not set aside: they fail for having too little to summarise, and should grow instead."""
+    """A small span fails for having too little to summarise. It should grow instead, so the whole chat waits."""
     least = service.outlook(run.dialog).policy.budget // 8
     spans = [commission.span for commission in run.refused if commission.source_tokens >= least]
-    return b"".join(dict.fromkeys(unpack(run.dialog.setback.skipped + b"".join(spans))))
+    return b"".join(dict.fromkeys(unpack(run.dialog.setback.skipped + b"".join(spans)))) if spans else b""
 
 
 def _reason(error: Exception) -> str:

@@ -12,9 +12,11 @@ from storysofar.service import Service
 from storysofar.spending import raise_alerts
 from storysofar.store import jobs, models, notices
 from storysofar.store.erase import tidy
+from storysofar.store.patience import LONG_SECONDS
 from storysofar.store.receipts import delete_old_receipts
 
 CHORE_SECONDS = 5
+EXPIRY_SECONDS = 3600
 PULSE_SECONDS = 30
 BATCH = 100
 DAY = 24 * 3600
@@ -51,17 +53,28 @@ def _queue_idle_folds(service: Service) -> None:
 
 
 def do_chores(service: Service) -> None:
-    dialogs, now, days = models.dialogs, time.time(), service.settings.retention_days
-    with service.database.tolerating_failure():
+    dialogs = models.dialogs
+    with service.database.tolerating_failure(LONG_SECONDS):
         with service.database.read() as connection:
             notices.delete_old_notices(connection)
             delete_old_receipts(connection)
-            untidy = connection.scalars(select(dialogs.c.family).where(dialogs.c.tidy_at <= now).limit(BATCH)).all()
-            old = select(dialogs.c.pk, dialogs.c.family).where(dialogs.c.seen_at < now - days * DAY).limit(BATCH)
-            expired = connection.execute(old).all() if days else []
-        for family in set(untidy):
+            untidy = connection.scalars(select(dialogs.c.family).where(dialogs.c.tidy_at <= time.time()).limit(BATCH))
+            families, expiry_is_due = set(untidy), notices.post_once(connection, "expiry", EXPIRY_SECONDS)
+        for family in families:
             with service.database.write(family) as connection:
                 tidy(connection, family)
-        for pk, family in expired:
-            erase(service, pk, family)
         raise_alerts(service)
+        if expiry_is_due:
+            expire(service)
+
+
+def expire(service: Service) -> None:
+    """Closed jobs, and chats past their retention. It reads whole tables, so it runs once an hour."""
+    dialogs, days = models.dialogs, service.settings.retention_days
+    cutoff = time.time() - days * DAY
+    old = select(dialogs.c.pk, dialogs.c.family).where(dialogs.c.seen_at < cutoff)
+    with service.database.read() as connection:
+        jobs.delete_old_jobs(connection)
+        expired = connection.execute(old).all() if days else []
+    for pk, family in expired:
+        erase(service, pk, family, unless_seen_since=cutoff)

@@ -83,7 +83,7 @@ class Writer:
         service, settings = self.service, self.service.settings
         check_caps(service, self.dialog.tenant)
         fields, started = self._fields(prompt), time.time()
-        with service.breaker.guard():
+        with service.breaker.guard(self.dialog.family):
             call = service.summariser.chat(dialect.request_body(fields, prompt.messages), settings.summary_seconds)
             body = call.read()
             if call.status in BAD_PROMPT:

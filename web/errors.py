@@ -5,11 +5,10 @@ import re
 from http import HTTPStatus
 
 from flask import Flask, Response, g
-from sqlalchemy.exc import InterfaceError, OperationalError
-from sqlalchemy.exc import TimeoutError as PoolTimeout
 from werkzeug.exceptions import HTTPException
 
 from storysofar.errors import Refusal, TooLarge, Unavailable
+from storysofar.store.database import OUTAGES, InDoubt
 from web.context import TOO_LARGE, json_response
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ def as_refusal(error: Exception) -> Refusal:
         return error
     if isinstance(error, HTTPException):
         return g.get("refusal") or _from_flask(error)
-    if isinstance(error, OperationalError | InterfaceError | PoolTimeout):
+    if isinstance(error, (*OUTAGES, InDoubt)):
         log.warning("The store failed (%s).", error)
         return Unavailable("The store cannot be reached. Try again shortly.", "store_down")
     log.error("A request failed.", exc_info=error)

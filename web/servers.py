@@ -20,9 +20,12 @@ WAITRESS_BODY_BYTES = 256 * 2**20
 
 def _load_app(settings: Settings) -> Any:
     # Imported late: prometheus-client reads its environment once, and no connection may be shared between processes.
+    from storysofar.upkeep import start_upkeep
     from web.app import create_app
 
-    return create_app(settings)
+    app = create_app(settings)
+    start_upkeep(app.extensions["storysofar"], app.extensions["gate"].refresh)
+    return app
 
 
 def serve_with_gunicorn(settings: Settings, host: str, port: int, processes: int) -> None:

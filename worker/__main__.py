@@ -15,6 +15,7 @@ from storysofar.cli import options
 from storysofar.launch.child import start_child
 from storysofar.service import Service
 from storysofar.sweep import sweep
+from storysofar.upkeep import start_upkeep
 from worker.app import create_app, fold
 from worker.sweeper import Sweeper
 
@@ -25,6 +26,7 @@ from worker.sweeper import Sweeper
 def main(threads: int, pulse: Path | None) -> None:
     settings = start_child()
     service = Service(settings)
+    start_upkeep(service)
     stop = threading.Event()
 
     def find_due() -> list[str]:

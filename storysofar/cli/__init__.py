@@ -2,7 +2,7 @@
 
 import click
 
-from storysofar.cli import chat, files, serve
+from storysofar.cli import backup, chat, files, keys, report, serve
 from storysofar.cli.options import PlainErrors
 
 
@@ -21,6 +21,9 @@ main.add_command(serve.web)
 main.add_command(serve.worker)
 main.add_command(serve.flower)
 main.add_command(serve.migrate)
+main.add_command(keys.key)
+main.add_command(backup.backup)
 main.add_command(chat.chat)
 main.add_command(files.import_)
 main.add_command(files.export)
+main.add_command(report.report)

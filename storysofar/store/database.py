@@ -4,15 +4,20 @@ import logging
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, Executable, Table, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, Executable, Table, create_engine, event, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError, SQLAlchemyError
+from sqlalchemy.exc import TimeoutError as StoreTimeout
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from storysofar.settings import Settings, SettingsError
+from storysofar.store.models import dialogs
+from storysofar.store.patience import BRIEF_SECONDS, Stall, patience, waiting
 
 SQLITE_PRAGMAS = (
     "journal_mode = WAL",
@@ -22,27 +27,42 @@ SQLITE_PRAGMAS = (
     "journal_size_limit = 1048576",
     "wal_autocheckpoint = 256",
 )
-BUSY_SECONDS = 15
+# A process that freezes, or whose machine is lost, keeps a chat locked for no longer than this.
+ABANDONED_SECONDS = 60
+SCRUB_SECONDS = 0.5
+
+OUTAGES = (OperationalError, InterfaceError, StoreTimeout)
 
 log = logging.getLogger(__name__)
+
+
+class InDoubt(SQLAlchemyError):
+    """The store failed during a commit, which may have taken effect."""
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
         self.url = database_url(settings)
         self.embedded = self.url.get_backend_name() == "sqlite"
-        self.engine = _engine(self.url, self.embedded)
-        # SQLite's own wait for a lock is a sleep that grows; threads queue more fairly here.
-        self._one_writer: AbstractContextManager[Any] = threading.Lock() if self.embedded else nullcontext()
+        self.engine = _engine(self.url)
+        self.stall = Stall(self._probe)
+        self._writer = threading.Lock()
+        event.listen(self.engine, "handle_error", self._notice_silence)
+        event.listen(self.engine, "do_connect", self._connect)
 
     def read(self) -> Connection:
         """For single statements, each of which commits by itself."""
-        return self.engine.connect()
+        self.stall.check()
+        try:
+            return self.engine.connect()
+        except StoreTimeout:
+            self.stall.begin()
+            raise
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
         """For reads that must agree with one another."""
-        with self.engine.connect() as connection:
+        with self.read() as connection:
             connection.exec_driver_sql("BEGIN" if self.embedded else "BEGIN ISOLATION LEVEL REPEATABLE READ")
             yield connection
             connection.commit()
@@ -50,28 +70,63 @@ class Database:
     @contextmanager
     def write(self, family: int | None = None) -> Iterator[Connection]:
         """A transaction. With `family`, it is the only one that is changing that chat or its branches."""
-        with self._one_writer, self.engine.connect() as connection:
-            if self.embedded:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
-                lock = "" if family is None else f"; SELECT pg_advisory_xact_lock({family:d})"
-                connection.exec_driver_sql(f"BEGIN{lock}")
+        with self._one_writer() if self.embedded else nullcontext(), self.read() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.embedded else _begin_on_postgres(family))
             yield connection
-            connection.commit()
+            try:
+                connection.commit()
+            except OUTAGES as error:
+                raise InDoubt from error
 
     @contextmanager
-    def tolerating_failure(self) -> Iterator[None]:
-        """For work that a chat can do without. The rest of the block is skipped if the store fails."""
+    def tolerating_failure(self, seconds: float = BRIEF_SECONDS) -> Iterator[None]:
+        """For work that a chat can do without. The rest of the block is skipped if the store fails or is slow."""
         try:
-            yield
+            with waiting(seconds):
+                yield
         except SQLAlchemyError as error:
             log.warning("The store failed (%s); going on without it.", error)
 
-    def scrub(self) -> None:
-        """Deleted text lingers in SQLite's write-ahead log until that is emptied."""
+    def scrub(self) -> bool:
+        """Deleted text lingers in SQLite's write-ahead log until that is emptied. False if a reader still needs it."""
+        if not self.embedded:
+            return True
+        with self.tolerating_failure(SCRUB_SECONDS), self._one_writer(), self.read() as connection:
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        return False
+
+    def close(self) -> None:
+        self.stall.closed = True
+        self.engine.dispose()
+
+    @contextmanager
+    def _one_writer(self) -> Iterator[None]:
+        """SQLite's own wait for a lock is a sleep that grows; threads queue more fairly here."""
+        if not self._writer.acquire(timeout=patience.get()):
+            raise StoreTimeout("another thread is still writing")
+        try:
+            yield
+        finally:
+            self._writer.release()
+
+    def _probe(self) -> None:
+        with self.engine.connect() as connection:
+            connection.execute(select(dialogs.c.pk).limit(1)).all()
+
+    def _notice_silence(self, context: ExceptionContext) -> None:
+        # By name, as importing psycopg would slow every start on SQLite.
+        if type(context.original_exception).__name__ == "ConnectionTimeout":
+            self.stall.begin()
+
+    def _connect(self, _dialect: object, _record: object, arguments: list[Any], options: dict[str, Any]) -> Any:
+        # A pooled connection that was silent is replaced at once, which would be a second wait.
+        self.stall.check()
         if self.embedded:
-            with self._one_writer, self.read() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            options["timeout"] = patience.get()
+            return sqlite3.connect(*arguments, **options)
+        from storysofar.store.postgres import WatchedConnection
+
+        return WatchedConnection.connect(*arguments, **options)
 
 
 def upsert(
@@ -114,7 +169,8 @@ def describe(settings: Settings) -> str:
     return f"PostgreSQL, {place}{f':{url.port}' if url.port else ''}/{url.database}"
 
 
-def _engine(url: URL, embedded: bool) -> Engine:
+def _engine(url: URL) -> Engine:
+    embedded = url.get_backend_name() == "sqlite"
     engine = create_engine(
         url,
         isolation_level="AUTOCOMMIT",  # transactions are begun by hand, so a lone read costs one round trip
@@ -124,11 +180,26 @@ def _engine(url: URL, embedded: bool) -> Engine:
         pool_timeout=5,
         pool_use_lifo=True,
         pool_pre_ping=not embedded,
-        connect_args={"timeout": BUSY_SECONDS} if embedded else {"connect_timeout": 2, "tcp_user_timeout": 5000},
+        connect_args={} if embedded else {"connect_timeout": 2, "tcp_user_timeout": 5000},
     )
     if embedded:
         event.listen(engine, "connect", _set_pragmas)
+        event.listen(engine, "checkout", _set_patience)
     return engine
+
+
+def _begin_on_postgres(family: int | None) -> str:
+    begin = (
+        f"BEGIN; SET LOCAL lock_timeout = {1000 * patience.get():.0f}; "
+        f"SET LOCAL idle_in_transaction_session_timeout = {1000 * ABANDONED_SECONDS}"
+    )
+    return begin if family is None else f"{begin}; SELECT pg_advisory_xact_lock({family:d})"
+
+
+def _set_patience(connection: sqlite3.Connection, record: ConnectionPoolEntry, _proxy: object) -> None:
+    if record.info.get("patience") != (seconds := patience.get()):
+        connection.execute(f"PRAGMA busy_timeout = {1000 * seconds:.0f}")
+        record.info["patience"] = seconds
 
 
 def _set_pragmas(connection: sqlite3.Connection, _record: object) -> None:

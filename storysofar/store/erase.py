@@ -21,6 +21,10 @@ def erase_rows(connection: Connection, pk: int, family: int) -> tuple[list[int],
     return gone, [(row.pk, row.family) for row in families]
 
 
+def was_seen_since(connection: Connection, pk: int, moment: float) -> bool:
+    return connection.scalar(select(dialogs.c.pk).where(dialogs.c.pk == pk, dialogs.c.seen_at >= moment)) is not None
+
+
 def forget_last_prompt(connection: Connection, pk: int, family: int) -> None:
     connection.execute(update(dialogs).filter_by(pk=pk).values(sent=b"", revision=dialogs.c.revision + 1))
     tidy(connection, family)

@@ -2,17 +2,18 @@
 
 import secrets
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, or_, select, update
 
 from storysofar.memory.fold import AUTOMATIC, Cause
 from storysofar.store.models import dialogs, jobs
 
 LEASE_SECONDS = 10
 SWEEP_BATCH = 200
+KEPT_SECONDS = 7 * 24 * 3600
 
 
 class Status(StrEnum):
@@ -101,6 +102,10 @@ def count_pending(connection: Connection) -> int:
     return connection.scalar(_PENDING, {"now": time.time()}) or 0
 
 
+def delete_old_jobs(connection: Connection) -> None:
+    connection.execute(delete(jobs).where(jobs.c.due_at.is_(None), jobs.c.created_at < time.time() - KEPT_SECONDS))
+
+
 def _can_start(now: float) -> ColumnElement[bool]:
     other = jobs.alias()
     busy = select(other).where(other.c.dialog == jobs.c.dialog, other.c.status == Status.RUNNING, other.c.due_at > now)
@@ -108,4 +113,4 @@ def _can_start(now: float) -> ColumnElement[bool]:
 
 
 def _job(row: Row[Any]) -> Job:
-    return replace(Job(*row), cause=Cause(row.cause))
+    return Job(**row._asdict() | {"cause": Cause(row.cause)})

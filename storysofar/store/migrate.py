@@ -12,8 +12,10 @@ from storysofar.errors import Conflict, Unavailable
 from storysofar.settings import Settings
 from storysofar.store.database import Database, describe
 from storysofar.store.models import PREFIX
+from storysofar.store.patience import waiting
 
 MIGRATION_LOCK = 0
+LONGEST_SECONDS = 24 * 3600  # a new index on a large table takes its time
 
 
 def migrate(settings: Settings, refuse_foreign: bool = False) -> None:
@@ -21,7 +23,7 @@ def migrate(settings: Settings, refuse_foreign: bool = False) -> None:
         settings.make_home()
     database = Database(settings)
     try:
-        with database.write(MIGRATION_LOCK) as connection:
+        with waiting(LONGEST_SECONDS), database.write(MIGRATION_LOCK) as connection:
             tables = inspect(connection).get_table_names()
             if refuse_foreign and tables and not any(table.startswith(PREFIX) for table in tables):
                 raise Conflict(
@@ -38,7 +40,7 @@ def migrate(settings: Settings, refuse_foreign: bool = False) -> None:
             "A later release of storysofar wrote this database. Upgrade to open it.", "newer_store"
         ) from None
     finally:
-        database.engine.dispose()
+        database.close()
 
 
 def alembic_config(connection: Connection) -> Config:

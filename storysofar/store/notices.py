@@ -9,6 +9,7 @@ from storysofar.store.models import notices
 
 PAUSE = "pause"  # the provider refused our key, or the balance is empty
 PULSE = "worker"  # a worker is alive
+ERASED = "erased"  # a chat that every process must drop from its caches
 
 PAUSE_SECONDS = 60
 PAUSE_REASONS = {
@@ -41,6 +42,15 @@ def post_once(connection: Connection, name: str, seconds: float) -> bool:
     return bool(
         connection.execute(upsert(connection, notices), row, execution_options={"preserve_rowcount": True}).rowcount
     )
+
+
+def post_erased(connection: Connection, dialog: int, seconds: float) -> None:
+    post_notice(connection, f"{ERASED} {dialog}", ERASED, seconds)
+
+
+def read_erased(connection: Connection, lasting_past: float) -> list[int]:
+    query = select(notices.c.name).where(notices.c.text == ERASED, notices.c.until > lasting_past)
+    return [int(name.removeprefix(ERASED)) for name in connection.scalars(query)]
 
 
 def withdraw_notice(connection: Connection, name: str) -> None:

@@ -68,6 +68,7 @@ class Shelf:
 
     def forget(self, pk: int) -> None:
         with self._lock:
+            self._entries.expire()
             self._entries.pop(pk, None)
 
     def _entry(self, pk: int) -> _Entry | None:

@@ -1,0 +1,86 @@
+"""The commands for access keys."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from storysofar.service import Service
+
+
+@click.group()
+def key() -> None:
+    """Manage access keys. Each sees only its own chats, jobs and bills."""
+
+
+@key.command()
+@click.argument("name")
+@click.option("--replace", is_flag=True, help="Give this name a new key. Its chats stay, and its old key stops.")
+def add(name: str, replace: bool) -> None:
+    """Make a key and print it, once.
+
+    From then on every request needs a key. The name `owner` has the chats from before the first key.
+    """
+    from storysofar import access
+
+    with _service() as service:
+        was_open = not access.key_required(service)
+        new = access.add_key(service, name, replace)
+    time.sleep(access.FRESH_SECONDS)
+    click.echo(new)
+    click.echo("Copy it now: only its hash is stored.", err=True)
+    if was_open and name != access.OWNER:
+        click.echo("Every request now needs a key. For your own chats, run `storysofar key add owner`.", err=True)
+
+
+@key.command("list")
+def list_() -> None:
+    """List the keys by name."""
+    from storysofar.access import list_keys
+    from storysofar.store.ledger import day_of
+
+    with _service() as service:
+        found = list_keys(service)
+    width = max((len(each.tenant) for each in found), default=0)
+    for each in found:
+        state = f"revoked {day_of(each.revoked_at)}" if each.revoked_at else "active"
+        click.echo(f"{each.tenant:{width}}  added {day_of(each.created_at)}  {state}")
+    if not found:
+        click.echo("No key has been added. Make one with `storysofar key add NAME`.", err=True)
+
+
+@key.command()
+@click.argument("name")
+def revoke(name: str) -> None:
+    """Stop a key. Its chats stay."""
+    from storysofar import access
+
+    with _service() as service:
+        access.revoke_key(service, name)
+    time.sleep(access.FRESH_SECONDS)
+    click.echo(f"Revoked: {name}")
+
+
+@contextmanager
+def _service() -> Iterator["Service"]:
+    from sqlalchemy.exc import SQLAlchemyError
+
+    from storysofar.service import Service
+    from storysofar.settings import load_settings
+    from storysofar.store.database import describe
+    from storysofar.store.migrate import migrate
+
+    settings = load_settings()
+    if not settings.database_url:
+        migrate(settings)
+    service = Service(settings)
+    try:
+        yield service
+    except SQLAlchemyError:
+        message = f"Cannot use the database ({describe(settings)}). Check DATABASE_URL, and run `storysofar migrate`."
+        raise click.ClickException(message) from None
+    finally:
+        service.database.close()

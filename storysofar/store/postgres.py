@@ -1,0 +1,39 @@
+"""A PostgreSQL connection that gives up on a silent server. No timeout on the server's side helps when it is frozen."""
+
+import time
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.abc import PQGen
+from psycopg.errors import ConnectionTimeout
+
+from storysofar.store.patience import patience
+
+# A server that is well reports a lock's timeout first, and the connection is kept.
+GRACE_SECONDS = 0.3
+
+Result = TypeVar("Result")
+
+
+class WatchedConnection(psycopg.Connection[Any]):
+    def wait(self, gen: PQGen[Result], *arguments: Any, **options: Any) -> Result:
+        try:
+            return super().wait(_until_silent(gen, patience.get() + GRACE_SECONDS), *arguments, **options)
+        except ConnectionTimeout:
+            self.pgconn.finish()
+            raise
+
+
+def _until_silent(steps: PQGen[Result], seconds: float) -> PQGen[Result]:
+    """Only silence counts, so neither a large answer nor a busy process of ours is taken for a hang."""
+    try:
+        wanted, heard_at = next(steps), time.monotonic()
+        while True:
+            if ready := (yield wanted):
+                heard_at = time.monotonic()
+            elif time.monotonic() - heard_at > seconds:
+                raise ConnectionTimeout(f"the server said nothing for {seconds:g} seconds")
+            wanted = steps.send(ready)
+    except StopIteration as end:
+        result: Result = end.value
+        return result

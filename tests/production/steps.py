@@ -1,0 +1,71 @@
+"""What the production tests do to a running product."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from sqlalchemy import select, update
+
+from storysofar.demo.provider import StandInError
+from storysofar.store import models
+from tests.product import prose, said
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+def history(label, turns):
+    """A card, and then messages of about 75 tokens named `label-0`, `label-1` and so on. It ends with the user's."""
+    lines = [said(("user", "assistant")[n % 2], prose(f"{label}-{n} ")) for n in range(2 * turns - 1)]
+    return [said("system", "You keep the lighthouse."), *lines]
+
+
+def make_due(product, label="story", turns=6):
+    """A chat just over a budget of 800 tokens, so that one chapter is due."""
+    return product.proxy(history(label, turns), {"X-Storysofar-Dialog": label})
+
+
+def rows(product, table):
+    with product.service.database.read() as connection:
+        return connection.execute(select(table)).all()
+
+
+def let_pass(product, seconds):
+    """Moves the store's times back, which is the same as the clock moving on."""
+    jobs, dialogs, notices = models.jobs.c, models.dialogs.c, models.notices.c
+    earlier = {"retry_at": dialogs.retry_at - seconds, "seen_at": dialogs.seen_at - seconds}
+    with product.service.database.write() as connection:
+        connection.execute(
+            update(models.jobs).values(due_at=jobs.due_at - seconds, created_at=jobs.created_at - seconds)
+        )
+        connection.execute(update(models.dialogs).values(**earlier, edition=dialogs.edition + 1))
+        connection.execute(update(models.notices).values(until=notices.until - seconds))
+
+
+def failing(status):
+    def fail(body):
+        raise StandInError(status, "The provider says no.")
+
+    return fail
+
+
+@contextmanager
+def held(provider, hook, work):
+    """Runs `work` beside the block, with its first call to the provider's `hook` held until the block ends."""
+    arrived, go, answer = threading.Event(), threading.Event(), getattr(provider, hook)
+
+    def hold(body):
+        setattr(provider, hook, answer)
+        arrived.set()
+        go.wait(60)
+        return answer(body)
+
+    setattr(provider, hook, hold)
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(work)
+        try:
+            assert arrived.wait(60)
+            yield future
+        finally:
+            go.set()

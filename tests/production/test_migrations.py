@@ -1,0 +1,79 @@
+import subprocess
+import sys
+
+import pytest
+from alembic import command
+from sqlalchemy import inspect
+
+from storysofar.errors import Conflict, Unavailable
+from storysofar.settings import Settings
+from storysofar.store.database import Database
+from storysofar.store.migrate import alembic_config, migrate
+from storysofar.store.models import VERSION_TABLE, metadata
+from tests.servers import free_port
+
+MIGRATE_ON_CUE = """
+import sys
+from storysofar.settings import Settings
+from storysofar.store.migrate import migrate
+print(flush=True)
+input()
+migrate(Settings(database_url=sys.argv[1]))
+"""
+
+
+@pytest.fixture
+def settings(database_url):
+    return Settings(database_url=database_url)
+
+
+@pytest.fixture
+def connection(settings):
+    database = Database(settings)
+    with database.read() as connection:
+        yield connection
+    database.close()
+
+
+def test_the_migrations_make_the_models_tables_and_keep_rows_when_run_again(settings, connection):
+    migrate(settings)
+    connection.exec_driver_sql("INSERT INTO storysofar_notices VALUES ('name', 'kept', 0)")
+    migrate(settings)
+    command.check(alembic_config(connection))
+    assert set(inspect(connection).get_table_names()) == {*metadata.tables, VERSION_TABLE}
+    assert connection.exec_driver_sql("SELECT text FROM storysofar_notices").scalar() == "kept"
+
+
+def test_two_processes_may_migrate_at_once(database_url):
+    arguments, pipe = [sys.executable, "-c", MIGRATE_ON_CUE, database_url], subprocess.PIPE
+    with (
+        subprocess.Popen(arguments, stdin=pipe, stdout=pipe, bufsize=0) as one,
+        subprocess.Popen(arguments, stdin=pipe, stdout=pipe, bufsize=0) as other,
+    ):
+        assert one.stdout.readline() and other.stdout.readline()
+        one.stdin.write(b"\n")
+        other.stdin.write(b"\n")
+    assert (one.returncode, other.returncode) == (0, 0)
+
+
+def test_another_programs_database_is_shared_only_on_request(settings, connection):
+    connection.exec_driver_sql("CREATE TABLE messages (id integer)")
+    with pytest.raises(Conflict, match="another program's tables"):
+        migrate(settings, refuse_foreign=True)
+    assert inspect(connection).get_table_names() == ["messages"]
+    migrate(settings)
+    migrate(settings, refuse_foreign=True)
+    assert {"messages", "storysofar_messages"} <= set(inspect(connection).get_table_names())
+
+
+def test_a_later_releases_database_is_refused(settings, connection):
+    migrate(settings)
+    connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+    with pytest.raises(Conflict, match="Upgrade"):
+        migrate(settings)
+
+
+def test_an_absent_server_is_named_without_its_password():
+    with pytest.raises(Unavailable, match=r"PostgreSQL, 127\.0\.0\.1") as refusal:
+        migrate(Settings(database_url=f"postgresql://me:swordfish@127.0.0.1:{free_port()}/chats"))
+    assert "swordfish" not in refusal.value.message
