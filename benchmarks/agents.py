@@ -83,13 +83,13 @@ def tools_of(chats: Sequence[Json]) -> list[Json]:
     return [{"type": "function", "function": {"name": name, "parameters": {"type": "object"}}} for name in names]
 
 
-def replay(chats: Sequence[Json], budget: int) -> Counter[str]:
+def replay(chats: Sequence[Json], budget: int, recall: int) -> Counter[str]:
     counts, fields = (
         Counter({"refused by the renderer": 0}),
         {"tools": tools_of(chats), "thinking": {"type": "disabled"}},
     )
     with StandIn() as provider:
-        settings = Settings(api_base=provider.url, api_key=provider.key, budget_tokens=budget)
+        settings = Settings(api_base=provider.url, api_key=provider.key, budget_tokens=budget, recall_tokens=recall)
         with embedded(settings) as product:
             for chat in chats:
                 messages = chat["messages"]
@@ -108,11 +108,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="holds tau_airline.jsonl.gz")
     parser.add_argument("--budget", type=int, default=1200)
+    parser.add_argument("--recall", type=int, default=1500, help="tokens; 0 turns recall off")
     arguments = parser.parse_args()
     with gzip.open(arguments.folder / "tau_airline.jsonl.gz", "rt", encoding="utf-8") as file:
         chats = [json.loads(line) for line in file]
     print(f"{len(chats):>6,}  chats")
-    for name, count in sorted(replay(chats, arguments.budget).items()):
+    for name, count in sorted(replay(chats, arguments.budget, arguments.recall).items()):
         print(f"{count:>6,}  {name}")
 
 
