@@ -1,6 +1,5 @@
 """What was spent and saved, by day, chat or key, and turn by turn."""
 
-import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,7 +8,7 @@ from sqlalchemy import ColumnElement, Integer, Select, cast, func, select
 from storysofar.memory.doctor import Miss
 from storysofar.service import Service
 from storysofar.store import models
-from storysofar.store.ledger import DAY, day_of
+from storysofar.store.ledger import DAY, day_of, start_of_last
 from storysofar.store.models import calls, dialogs
 
 By = Literal["day", "chat", "key"]
@@ -53,7 +52,7 @@ def report(
 ) -> list[Row]:
     """Days come oldest first; chats and keys, dearest first. A `tenant` of None is all, and `days` includes today."""
     currency = service.settings.currency.lower()
-    since = max(0, int(time.time() // DAY) - days + 1) * DAY if days else 0
+    since = start_of_last(days)
     if by == "chat" or dialog is not None:
         query = _from_calls(currency, tenant, by, since, dialog)
     else:
@@ -96,7 +95,7 @@ def turns(service: Service, dialog: int, limit: int) -> list[TurnRow]:
     ]
 
 
-def _from_days(currency: str, tenant: str | None, by: By, since: int) -> Select[Any]:
+def _from_days(currency: str, tenant: str | None, by: By, since: int) -> Select[*tuple[Any, ...]]:
     days = models.days.c
     label = days.day if by == "day" else days.tenant
     sums = (func.sum(days[name]) for name in ("calls", *_TOKENS, f"{currency}_calls", currency, f"direct_{currency}"))
@@ -104,7 +103,7 @@ def _from_days(currency: str, tenant: str | None, by: By, since: int) -> Select[
     return query if tenant is None else query.where(days.tenant == tenant)
 
 
-def _from_calls(currency: str, tenant: str | None, by: By, since: int, dialog: int | None) -> Select[Any]:
+def _from_calls(currency: str, tenant: str | None, by: By, since: int, dialog: int | None) -> Select[*tuple[Any, ...]]:
     groups: dict[By, ColumnElement[Any]] = {
         "day": cast(func.floor(calls.c.at / DAY), Integer),
         "chat": calls.c.dialog,

@@ -1,15 +1,17 @@
 """Daily budgets: the hard caps, and the alerts."""
 
 import logging
+from collections.abc import Mapping
 
 import requests
 
 from storysofar.errors import OverBudget
 from storysofar.service import Service
 from storysofar.store.ledger import spent_today, today
-from storysofar.store.notices import post_once, withdraw_notice
+from storysofar.store.notices import post_notice, post_once
 
 WEBHOOK_SECONDS = 5
+RETRY_SECONDS = 300
 TWO_DAYS = 48 * 3600
 
 log = logging.getLogger(__name__)
@@ -46,20 +48,27 @@ def raise_alerts(service: Service) -> None:
 
 
 def _alert(service: Service, tenant: str | None, amount: float, threshold: float) -> None:
-    settings, name = service.settings, f"alert {today()} {tenant or ''}"
-    with service.database.read() as connection:
-        if not post_once(connection, name, TWO_DAYS):
-            return
+    settings, name = service.settings, f"{today()} {tenant or ''}"
     whose = f"The key {tenant} has" if tenant else "All keys together have"
     text = f"{whose} spent {amount:.4g} {settings.currency} today, past the alert at {threshold:g}."
-    log.warning("%s", text)
-    if not settings.alert_webhook:
-        return
+    with service.database.read() as connection:
+        if post_once(connection, f"alert {name}", TWO_DAYS):
+            log.warning("%s", text)
+        if not settings.alert_webhook or not post_once(connection, f"webhook {name}", RETRY_SECONDS):
+            return
     alert = {"text": text, "day": today(), "key": tenant, "spent": amount, "threshold": threshold}
-    try:
-        body = alert | {"currency": settings.currency}
-        requests.post(settings.alert_webhook, json=body, timeout=WEBHOOK_SECONDS).raise_for_status()
-    except requests.RequestException as error:
-        log.warning("The alert webhook failed (%s). It will be tried again.", error)
+    if _delivered(settings.alert_webhook, alert | {"currency": settings.currency}):
         with service.database.read() as connection:
-            withdraw_notice(connection, name)
+            post_notice(connection, f"webhook {name}", "", TWO_DAYS)
+
+
+def _delivered(webhook: str, alert: Mapping[str, object]) -> bool:
+    """A webhook's URL is its secret, and the text of an error from `requests` would show it."""
+    try:
+        response = requests.post(webhook, json=alert, timeout=WEBHOOK_SECONDS)
+        trouble = None if response.ok else f"HTTP {response.status_code}"
+    except requests.RequestException as error:
+        trouble = type(error).__name__
+    if trouble:
+        log.warning("The alert webhook failed (%s). It will be tried again in %d s.", trouble, RETRY_SECONDS)
+    return not trouble

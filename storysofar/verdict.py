@@ -12,8 +12,8 @@ from storysofar.store.models import calls
 from storysofar.turn import keeps_steady
 
 REMEDIES = {
-    Miss.HEAD: "A line of the system prompt, card or lore keeps changing, so all that follows is paid for again. "
-    "Remove the macro, make the lore entry constant, or turn on steady prefix.",
+    Miss.HEAD: "A line of the system prompt, card, lore or greeting keeps changing, so all that follows is paid for "
+    "again. Remove the macro or make the lore entry constant; outside the greeting, steady prefix can move the line.",
     Miss.FIELDS: "The model, the tools or the thinking mode changed between requests. Keep them the same in a chat.",
     Miss.WINDOW: "The oldest messages were dropped, so the prompt started anew. Raise the client's context limit, "
     "or lower STORYSOFAR_BUDGET_TOKENS if the model's own context is full.",
@@ -72,6 +72,8 @@ def _steady_saving(service: Service, pk: int) -> float | None:
         first_tokens = connection.execute(select(calls.c.lost_tokens).filter_by(id=first)).scalar_one()
     dialog = service.shelf.by_stamp(stamp)
     if dialog is None or dialog.unfolded or keeps_steady(service, dialog.steady_prefix):
+        return None
+    if dialog.habits.opening in dialog.habits.restless:  # a greeting with a macro, which cannot be moved
         return None
     turn = 2 * dialog.transcript.tokens() / max(1, len(dialog.transcript))
     kept = int(tokens) - first_tokens - requests * turn

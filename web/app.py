@@ -6,7 +6,7 @@ from storysofar.access import Gate, remember_owner_key
 from storysofar.memory.tokens import encoding
 from storysofar.service import Service
 from storysofar.settings import Settings
-from web.api import chat, dialogs, memory, proxy, status
+from web.api import chat, dialogs, memory, money, proxy, status
 from web.context import MOST_BODY_BYTES
 from web.errors import install_error_handlers
 from web.guards import install_guards
@@ -21,7 +21,7 @@ def create_app(settings: Settings) -> Flask:
     install_error_handlers(app)
     install_guards(app, Gate(service))
     install_limits(app, service)
-    for interface in (proxy, chat, dialogs, memory, status):
+    for interface in (proxy, chat, dialogs, memory, money, status):
         app.register_blueprint(interface.blueprint)
     remember_owner_key(service)
     encoding()  # or the first chat would wait for the vocabulary

@@ -152,6 +152,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("family", "id", name=op.f("storysofar_recaps_pk")),
     )
     op.create_table(
+        "storysofar_timings",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("bucket", sa.Text(), nullable=False),
+        sa.Column("count", sa.BigInteger(), nullable=False),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name", "bucket", name=op.f("storysofar_timings_pk")),
+    )
+    op.create_table(
         "storysofar_jobs",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("dialog", NUMBER, nullable=False),

@@ -36,7 +36,7 @@ def import_(files: tuple[Path, ...], yes: bool, dialog: str | None, merged: bool
     chats = [chat for path in files for chat in read_chats(path.read_bytes(), str(path), merged)]
     if dialog is not None and len(chats) > 1:
         raise click.UsageError(f"--dialog takes one chat, and these files hold {len(chats)}.")
-    service, tenant = _open(key_name)
+    service, tenant = open_store(key_name)
     likely = estimate(service, tenant, chats, dialog)
     click.echo(_summary(likely, service.settings.currency))
     if likely.chapters and not yes:
@@ -69,7 +69,7 @@ def export(dialog: str | None, output: str, key_name: str | None) -> None:
     from storysofar.exporting import export_chat, list_chats
     from storysofar.story import get_dialog
 
-    service, tenant = _open(key_name)
+    service, tenant = open_store(key_name)
     if dialog is None:
         rows = [
             f"{chat.id}\t{datetime.fromtimestamp(chat.seen_at):%Y-%m-%d %H:%M}\t{chat.length}\t{_plain(chat.title)}"
@@ -85,7 +85,7 @@ def export(dialog: str | None, output: str, key_name: str | None) -> None:
         raise click.FileError(output, error.strerror) from None
 
 
-def _open(key_name: str | None) -> tuple["Service", str]:
+def open_store(key_name: str | None) -> tuple["Service", str]:
     from storysofar.access import OWNER, list_keys
     from storysofar.service import Service
     from storysofar.settings import load_settings

@@ -1,6 +1,6 @@
 """The cache doctor: where a prompt first parted from the one before, and why."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -11,6 +11,8 @@ from storysofar.memory.transcript import shared_length
 LONGEST_LINE = 200
 # Providers cache in blocks, so a shorter prefix says nothing about expiry.
 LEAST_CACHED = 256
+# DeepSeek keeps a prompt for hours, and most others for minutes.
+LONG_BREAK_SECONDS = 3600
 
 
 class Miss(StrEnum):
@@ -31,6 +33,7 @@ class Parting:
     shared: int  # tokens that the cache could serve
     lost: int = 0  # tokens that it could have served, had the prompts not parted
     line: str | None = None  # the line of the head that changed
+    partly: int = 0  # of the shared tokens, those inside the message that differs
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,9 @@ class Circumstances:
     fields_changed: bool
     window_moved: bool  # the client's window slid and was not restored, or messages were left out
     client_parted_at: int | None  # how far from the end the client's own history changed
+    restless: bool  # it changed in a message that always does, such as a greeting with a macro
     reach: int
-    notes: dict[str, str]  # what each one-turn note in the last prompt was, by key
+    notes: Mapping[str, str]  # what each one-turn note in the last prompt was, by key
 
 
 def diagnose(last: Sequence[Message], sent: Sequence[Message], known: Circumstances) -> Parting:
@@ -54,33 +58,69 @@ def diagnose(last: Sequence[Message], sent: Sequence[Message], known: Circumstan
     if at >= min(len(last), len(sent)):
         return Parting(None, shared)
     if at < known.head_length or (at == known.head_length and last[at].is_instruction):
-        tokens, line = common_lines(last[at:], sent[at : known.head_length])
-        return Parting(Miss.HEAD, shared + tokens, max(0, could_serve - shared - tokens), line)
-    return Parting(_cause(last[at], sent[at], len(sent) - at, known), shared, could_serve - shared)
+        cause, before, now = Miss.HEAD, _instructions(last[at:]), sent[at : known.head_length]
+    else:
+        cause, before, now = _cause(last[at:], sent[at:], known), [last[at]], [sent[at]]
+    partly = min(could_serve - shared, common_tokens(before, now))
+    line = _changed_line(before, now) if cause is Miss.HEAD else None
+    return Parting(cause, shared + partly, could_serve - shared - partly, line, partly)
 
 
-def _cause(before: Message, now: Message, depth: int, known: Circumstances) -> Miss:
-    if note := known.notes.get(before.key.hex()):
+def has_expired(parting: Parting, hit: float, stored_unit: int, break_seconds: float) -> bool:
+    """Whether the provider had forgotten the chat. `hit` and `stored_unit` are in our tokens.
+
+    DeepSeek serves a prefix only if a prompt ended or parted there before. So where prompts part, no hit at all
+    is proof only if such a unit lay within what they share, or after a long break.
+    """
+    if parting.shared < LEAST_CACHED:
+        return False
+    if parting.cause is None:
+        return hit < parting.shared / 2
+    return hit == 0 and (0 < stored_unit <= parting.shared or break_seconds > LONG_BREAK_SECONDS)
+
+
+def shortest_unit(stored_unit: int, parting: Parting) -> int:
+    """The shortest prefix of this prompt that the provider now holds as a unit; 0 if none is known."""
+    if parting.cause is Miss.EXPIRED or parting.shared < LEAST_CACHED:
+        return 0
+    return min(stored_unit or parting.shared, parting.shared)
+
+
+def common_tokens(before: Sequence[Message], now: Sequence[Message]) -> int:
+    """The tokens in the lines that both start with."""
+    new = _lines(now)
+    return count_tokens("\n".join(new[: shared_length(_lines(before), new)]))
+
+
+def _cause(last: Sequence[Message], sent: Sequence[Message], known: Circumstances) -> Miss:
+    """Takes both prompts from where they part."""
+    if note := known.notes.get(last[0].key.hex()):
         return Miss(note)
     if known.window_moved:
         return Miss.WINDOW
-    ours = before.is_aside or now.is_aside
-    if known.client_parted_at is None or (ours and known.client_parted_at < depth):
+    ours = last[0].is_aside or sent[0].is_aside
+    if known.client_parted_at is None or (ours and known.client_parted_at < len(sent)):
         return Miss.FOLD
-    return Miss.NOTE if known.client_parted_at <= known.reach else Miss.EDIT
+    # These show a note before the client's reach has been learnt.
+    moved_down = len(last) > 1 and last[1].key == sent[0].key and any(m.key == last[0].key for m in sent)
+    if moved_down or last[0].is_instruction or known.client_parted_at <= known.reach:
+        return Miss.NOTE
+    return Miss.HEAD if known.restless else Miss.EDIT
 
 
-def common_lines(before: Sequence[Message], now: Sequence[Message]) -> tuple[int, str]:
-    """The tokens in the lines that two heads start with, and the line that came or went after them."""
-    old, new = ([line for m in head if m.is_instruction for line in m.text.split("\n")] for head in (before, now))
+def _changed_line(before: Sequence[Message], now: Sequence[Message]) -> str:
+    """The first line that came, or else the first that went. A long one is shown from near its change."""
+    old, new = _lines(before), _lines(now)
     same = shared_length(old, new)
-    candidates = [*(line for line in new[same : same + 1] if line not in old), *old[same : same + 1], *new[same:]]
-    line = next((line for line in candidates if line.strip()), "")
-    return count_tokens("\n".join(new[:same])), line[:LONGEST_LINE]
+    old, new = ([line for line in lines[same:] if line.strip()] or [""] for lines in (old, new))
+    line = new[0] if new[0] and new[0] not in old else old[0] or new[0]
+    start = shared_length(old[0], new[0]) - LONGEST_LINE // 2
+    return line[:LONGEST_LINE] if len(line) <= LONGEST_LINE or start <= 0 else "…" + line[start:][: LONGEST_LINE - 1]
 
 
-def has_expired(parting: Parting, hit: float, parted_before: bool) -> bool:
-    """`hit` is in our tokens. DeepSeek serves a prefix only once two prompts have been seen to part there."""
-    if parting.shared < LEAST_CACHED:
-        return False
-    return hit < parting.shared / 2 if parting.cause is None else hit == 0 and parted_before
+def _instructions(messages: Sequence[Message]) -> Sequence[Message]:
+    return messages[: next((at for at, message in enumerate(messages) if not message.is_instruction), None)]
+
+
+def _lines(messages: Sequence[Message]) -> list[str]:
+    return [line for message in messages for line in message.text.split("\n")]

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, insert, select
 
 from storysofar.store.database import upsert
 from storysofar.store.models import calls, days
+from storysofar.store.timings import Timing, add_timing
 
 DAY = 86_400
 
@@ -50,6 +51,8 @@ def add_entry(connection: Connection, entry: Entry) -> None:
     connection.execute(
         upsert(connection, days, add=_SUMMED), {"day": day_of(entry.at), "tenant": entry.tenant, **totals}
     )
+    if entry.kind != "summary":
+        add_timing(connection, Timing.ADDED, entry.added_ms / 1000)
 
 
 def spent_today(connection: Connection, currency: str) -> dict[str, float]:
@@ -60,6 +63,11 @@ def spent_today(connection: Connection, currency: str) -> dict[str, float]:
 
 def day_of(at: float) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(at))
+
+
+def start_of_last(count: int | None) -> int:
+    """When the last `count` days began, today included. None is all days."""
+    return max(0, int(time.time() // DAY) - count + 1) * DAY if count else 0
 
 
 def today() -> str:

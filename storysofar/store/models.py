@@ -213,6 +213,16 @@ days = Table(
     *(_required(name, Double) for name in ("usd", "cny", "direct_usd", "direct_cny")),
 )
 
+# Histogram buckets for the metrics, shared by all processes.
+timings = Table(
+    f"{PREFIX}timings",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("bucket", Text, primary_key=True),
+    _required("count", BigInteger),
+    _required("seconds", Double),
+)
+
 # The answers to /chat calls that carried an Idempotency-Key.
 receipts = Table(
     f"{PREFIX}receipts",

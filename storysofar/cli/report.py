@@ -1,0 +1,106 @@
+"""The command that shows the bill."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from storysofar.cli.files import open_store
+
+if TYPE_CHECKING:
+    from storysofar.report import By, Row
+    from storysofar.trial import Group
+
+
+@click.command()
+@click.option("--by", type=click.Choice(["day", "chat", "key"]), default="day", show_default=True, help="One row each.")
+@click.option("--days", type=click.IntRange(1), help="Only the last so many days (UTC), today included.")
+@click.option("--dialog", help="Only this chat, with the cache doctor's verdict.")
+@click.option("--key-name", help="Only this access key's calls. By default, those of every key.")
+@click.option(
+    "--format", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True, help="What to print."
+)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    default="-",
+    help="The file to write. By default, standard output.",
+)
+def report(by: "By", days: int | None, dialog: str | None, key_name: str | None, format: str, output: str) -> None:
+    """Show what was spent, and what the same chats would have cost directly."""
+    import orjson
+
+    from storysofar import report as reports
+    from storysofar.spreadsheet import as_csv
+    from storysofar.story import get_dialog
+    from storysofar.trial import compare_groups
+    from storysofar.verdict import verdict
+
+    service, owner = open_store(key_name)
+    currency, pk = service.settings.currency, None if dialog is None else get_dialog(service, owner, dialog).pk
+    rows = reports.report(service, key_name, by, days, pk)
+    if format == "csv":
+        return _write(output, as_csv(rows, by, currency))
+    found = None if pk is None else verdict(service, pk)
+    groups = compare_groups(service, key_name, days) if service.settings.unfolded_share and pk is None else []
+    if format == "json":
+        answer: dict[str, object] = {"currency": currency, "by": by, "rows": rows, "total": reports.total(rows)}
+        answer |= {name: value for name, value in (("verdict", found), ("groups", groups)) if value}
+        return _write(output, orjson.dumps(answer, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+    parts = [_spending([*rows, reports.total(rows)], by, currency) if rows else "No calls have been recorded."]
+    if groups:
+        parts.append(_groups(groups, currency))
+    if found:
+        parts.append(f"Costliest cause of cache misses: {found.cause}, {_figure(found.cost)} {currency}.")
+        parts += [f"The line: {found.line!r}"] if found.line else []
+        parts.append(found.remedy)
+        parts += [f"Steady prefix would have saved about {found.steady_saving:.4f}."] if found.steady_saving else []
+    return click.echo("\n".join(parts)) if output == "-" else _write(output, "\n".join([*parts, ""]).encode())
+
+
+def _spending(rows: list["Row"], by: str, currency: str) -> str:
+    names = ("calls", "hit", "miss", "output", "cost", "direct_cost", "saved")
+    table = _table(
+        [by, "calls", "hit", "miss", "output", f"cost {currency}", "direct", "saved"],
+        [[row.label or "(no chat)", *(_figure(getattr(row, name)) for name in names)] for row in rows],
+    )
+    unpriced = f"\nCalls with no known price, left out of the money: {rows[-1].unpriced:,}. Set STORYSOFAR_PRICES."
+    return table + unpriced if rows[-1].unpriced else table
+
+
+def _groups(groups: list["Group"], currency: str) -> str:
+    lines = (
+        ("chats", "chats", 0),
+        ("requests", "requests", 0),
+        (f"{currency} a request", "cost_per_request", 6),
+        ("ms a request", "mean_ms", 0),
+        ("replies", "replies", 0),
+        ("swipes a reply", "swipes_per_reply", 2),
+        ("ratings", "ratings", 0),
+        ("mean rating", "mean_rating", 2),
+    )
+    cells = [[label, *(_figure(getattr(group, name), places) for group in groups)] for label, name, places in lines]
+    return "\n" + _table(["A/B", *(group.name for group in groups)], cells)
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    """Never cut to the terminal's width, since half a number misleads."""
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [headings, *rows]
+    first, *widths = (max(map(cell_len, column)) for column in zip(*lines, strict=True))
+    return "\n".join("  ".join([set_cell_size(label, first), *map(str.rjust, rest, widths)]) for label, *rest in lines)
+
+
+def _figure(value: float | None, places: int = 4) -> str:
+    if value is None:
+        return "?"
+    return f"{value:,}" if isinstance(value, int) else f"{value:z,.{places}f}"
+
+
+def _write(output: str, data: bytes) -> None:
+    try:
+        with click.open_file(output, "wb") as file:
+            file.write(data)
+    except OSError as error:
+        raise click.FileError(output, error.strerror) from None
