@@ -21,7 +21,8 @@ ENDPOINT_WORDS = frozenset(
 # A lone message longer than this is a document or a whole chat, not a first turn.
 LONGEST_FIRST_WORDS = 4000
 MOST_CANDIDATES = 4
-# A rewind that drops this share of what it keeps starts a chat of its own.
+# A rewind starts a chat of its own if it drops this many messages, and this share of what it keeps.
+LEAST_BRANCH = 6
 BRANCH_SHARE = 0.25
 
 
@@ -86,7 +87,7 @@ def identify(service: Service, tenant: str, messages: list[Json], fields: Json, 
         dialog, match = new_dialog(service, tenant, Kind.PROXIED), first_sight(head, history)
     else:
         dialog, match = best
-        if match.branches and match.lost >= BRANCH_SHARE * (match.shared + match.restored):
+        if match.lost >= max(LEAST_BRANCH, BRANCH_SHARE * (match.shared + match.restored)):
             dialog = _branch(dialog, match)
     return Identity(dialog, head, history, match, scope, probes)
 

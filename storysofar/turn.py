@@ -62,7 +62,9 @@ def plan_turn(service: Service, identity: Identity, fields: Json, use_recaps: bo
     turn = Turn(identity, fields, [], planned, drifting, context, head_length=len(head), left_out=len(left_out))
 
     notes = [(note, Miss.STEADY) for note in moved]
-    most = settings.recall_tokens if spare is None else min(settings.recall_tokens, spare // 2)
+    # A young chat has little folded, and recalling most of it would undo the saving.
+    most = min(settings.recall_tokens, (transcript.tokens() - planned.tokens) // 3)
+    most = most if spare is None else min(most, spare // 2)
     if most > 0 and (recalled := recall(service.shelf.index(dialog.pk), transcript, planned.folded, most)):
         lines = [mask(message.line) if settings.mask else message.line for message in recalled]
         notes.append((recall_note(recalled, lines), Miss.RECALL))

@@ -1,0 +1,58 @@
+import itertools
+
+import pytest
+
+from tests.product import prose
+from tests.roleplayer import Roleplayer, Scribe, through
+
+SMALL = {"budget_tokens": 1200, "keep_tokens": 150, "first_fold_tokens": 0, "recall_tokens": 0}
+
+
+class Story:
+    """A dialog on /chat whose messages are labelled L0, L1, ... and whose recaps are labelled R0, R1, ..."""
+
+    def __init__(self, product):
+        self.product, self.scribe, self.labels = product, Scribe(), itertools.count()
+        product.provider.reply = lambda body: prose(f"L{next(self.labels)}")
+        product.provider.summarise = lambda body: f"<recap>{self.scribe.recap(body['messages'])}</recap>"
+
+    def turn(self, message=None, **fields):
+        answer = self.product.chat(message or prose(f"L{next(self.labels)}", 20), **fields)
+        assert self.product.settle() == []
+        return answer
+
+    def until_version(self, number):
+        while len(self.versions) < number:
+            self.turn()
+        return self
+
+    def do(self, method, action="", json=None):
+        return self.product.dialog(method, "test", action, json)
+
+    @property
+    def versions(self):
+        return self.do("GET", "/summaries")["versions"]
+
+    @property
+    def recaps(self):
+        return self.do("GET", "/recaps")["recaps"]
+
+
+@pytest.fixture
+def story(product):
+    return lambda **settings: Story(product(**SMALL | settings))
+
+
+@pytest.fixture
+def player(product):
+    """A proxied client. `player.product` is what it talks to, and `player.dialog()` the id of its last request."""
+
+    def build(quirks=None, turns=0, seed=0, **settings):
+        built, scribe = product(**SMALL | settings), Scribe()
+        player = Roleplayer(through(built, scribe), scribe, quirks, seed)
+        player.product, player.dialog = built, lambda: player.send.response.headers["X-Storysofar-Dialog"]
+        for _ in range(turns):
+            player.turn()
+        return player
+
+    return build
