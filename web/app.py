@@ -8,6 +8,7 @@ from storysofar.service import Service
 from storysofar.settings import Settings
 from web.api import chat, dialogs, memory, money, proxy, status
 from web.context import MOST_BODY_BYTES
+from web.dashboard import install_dashboard
 from web.errors import install_error_handlers
 from web.guards import install_guards
 from web.limits import install_limits
@@ -23,6 +24,7 @@ def create_app(settings: Settings) -> Flask:
     install_limits(app, service)
     for interface in (proxy, chat, dialogs, memory, money, status):
         app.register_blueprint(interface.blueprint)
+    install_dashboard(app)
     remember_owner_key(service)
     encoding()  # or the first chat would wait for the vocabulary
     return app

@@ -1,0 +1,53 @@
+"""Dashboard logins. The store holds only a hash of each ticket, so nobody who reads it can log in."""
+
+import secrets
+
+from storysofar.access import Gate, hash_of
+from storysofar.errors import Unauthorized
+from storysofar.service import Service
+from storysofar.store.database import upsert
+from storysofar.store.models import notices
+from storysofar.store.notices import post_notice, read_notice, withdraw_notice
+
+LOGIN_SECONDS = 30 * 24 * 3600
+
+_SECRET = "cookie secret"
+_NEVER = 1e18
+
+
+def log_in(service: Service, gate: Gate, key: str) -> str:
+    """Returns a ticket, which holds the key's hash and not the key."""
+    hash = hash_of(key.strip())
+    gate.tenant_of_hash(hash)
+    ticket = f"{hash}.{secrets.token_urlsafe(24)}"
+    with service.database.write() as connection:
+        post_notice(connection, _name(ticket), "open", LOGIN_SECONDS)
+    return ticket
+
+
+def tenant_of(service: Service, gate: Gate, ticket: str | None) -> str:
+    """A ticket ends at logout, after 30 days, or with its key."""
+    if not gate.required():
+        return gate.tenant_of_hash(None)
+    with service.database.read() as connection:
+        if not (ticket and read_notice(connection, _name(ticket))):
+            raise Unauthorized("Log in first.", "not_logged_in")
+    return gate.tenant_of_hash(ticket.partition(".")[0])
+
+
+def log_out(service: Service, ticket: str) -> None:
+    with service.database.write() as connection:
+        withdraw_notice(connection, _name(ticket))
+
+
+def cookie_secret(service: Service) -> str:
+    """One random value for all processes. It signs form tokens and messages, and is not enough for a login."""
+    with service.database.read() as connection:
+        while not (secret := read_notice(connection, _SECRET)):
+            ours = {"name": _SECRET, "text": secrets.token_hex(32), "until": _NEVER}
+            connection.execute(upsert(connection, notices), ours)
+    return secret
+
+
+def _name(ticket: str) -> str:
+    return f"login {hash_of(ticket)}"

@@ -1,0 +1,72 @@
+"""The list of chats, and the pages that only show one."""
+
+from flask import Blueprint, Response, render_template, request
+
+from storysofar.history import outdated_edits
+from storysofar.memory.fold import TAIL
+from storysofar.memory.message import total_tokens
+from storysofar.pages import listing, reading, trends
+from storysofar.pages.activity import work_on
+from storysofar.pages.alarms import failing_chats
+from storysofar.turn import keeps_steady
+from storysofar.verdict import verdict
+from web.context import service, tenant
+from web.dashboard.page import dialog_named, page_number, render
+
+blueprint = Blueprint("chats", __name__)
+
+
+@blueprint.get("/chats")
+def index() -> str:
+    search, one_offs = request.args.get("q", "")[:200], "all" in request.args
+    page = listing.find_chats(service(), tenant(), search, page_number(), one_offs)
+    return render("chats.html", page=page, search=search, one_offs=one_offs)
+
+
+@blueprint.get("/chats/<path:id>")
+def story(id: str) -> str:
+    # Asked first, or a fold that ends in between would leave the page without its recap and without a reload.
+    work = work_on(service(), dialog_named(id))
+    dialog = dialog_named(id)
+    return render(
+        "story.html",
+        dialog,
+        work=work,
+        makeup=reading.makeup(service(), dialog),
+        newest=reading.newest_messages(dialog, TAIL),
+        tokens=trends.chat_tokens(service(), dialog),
+        outdated=outdated_edits(service(), dialog),
+        failing=failing_chats(service(), tenant(), dialog),
+        branches=listing.other_branches(service(), dialog),
+    )
+
+
+@blueprint.get("/story/work/<path:id>")
+def work(id: str) -> str:
+    dialog = dialog_named(id)
+    return render_template("work.html", dialog=dialog, work=work_on(service(), dialog))
+
+
+@blueprint.get("/story/cost/<path:id>")
+def cost(id: str) -> str:
+    dialog = dialog_named(id)
+    return render(
+        "cost.html",
+        dialog,
+        total=trends.chat_total(service(), dialog),
+        tokens=trends.chat_tokens(service(), dialog),
+        verdict=verdict(service(), dialog),
+        steady=keeps_steady(service(), dialog.steady_prefix),
+    )
+
+
+@blueprint.get("/story/prompt/<path:id>")
+def prompt(id: str) -> str:
+    dialog = dialog_named(id)
+    page = reading.last_prompt(dialog, page_number())
+    return render("prompt.html", dialog, page=page, tokens=total_tokens(dialog.last.sent))
+
+
+@blueprint.get("/story/prompt.json/<path:id>")
+def prompt_json(id: str) -> Response:
+    return Response(reading.last_prompt_json(dialog_named(id)), content_type="application/json")

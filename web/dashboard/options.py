@@ -1,0 +1,66 @@
+"""A chat's settings: its name, profile and steady prefix, and exporting or erasing it."""
+
+import re
+from io import BytesIO
+
+from flask import Blueprint, request, send_file
+from flask_babel import gettext as _
+from werkzeug import Response
+
+from storysofar import story
+from storysofar.errors import BadInput
+from storysofar.exporting import export_chat
+from storysofar.pages.listing import chat_title, recent_chats
+from storysofar.profiles import profile_names
+from web.context import service, tenant
+from web.dashboard.page import dialog_named, done, render
+
+MOST_HEIRS = 50
+
+blueprint = Blueprint("options", __name__, url_prefix="/story")
+
+
+@blueprint.get("/options/<path:id>")
+def show(id: str) -> str:
+    dialog = dialog_named(id)
+    others = [chat for chat in recent_chats(service(), tenant(), MOST_HEIRS) if chat.pk != dialog.pk]
+    return render("options.html", dialog, profiles=profile_names(service().settings), others=others)
+
+
+@blueprint.post("/rename/<path:id>")
+def rename(id: str) -> Response:
+    story.set_options(service(), dialog_named(id), title=request.form["text"])
+    return done(_("Saved."), "options.show", id)
+
+
+@blueprint.post("/profile/<path:id>")
+def choose_profile(id: str) -> Response:
+    story.set_options(service(), dialog_named(id), profile=request.form["profile"])
+    return done(_("Saved."), "options.show", id)
+
+
+@blueprint.post("/steady/<path:id>")
+def switch_steady(id: str) -> Response:
+    story.set_options(service(), dialog_named(id), steady_prefix=request.form["steady"] == "on")
+    return done(_("Saved."), "chats.cost", id)
+
+
+@blueprint.get("/export/<path:id>")
+def export(id: str) -> Response:
+    dialog = dialog_named(id)
+    name = re.sub(r"\W+", "-", chat_title(service(), dialog))[:60].strip("-") or "chat"
+    return send_file(BytesIO(export_chat(service(), dialog)), as_attachment=True, download_name=f"{name}.json")
+
+
+@blueprint.get("/erase/<path:id>")
+def confirm_erase(id: str) -> str:
+    return render("erase.html", dialog_named(id))
+
+
+@blueprint.post("/erase/<path:id>")
+def erase(id: str) -> Response:
+    dialog = dialog_named(id)
+    if "sure" not in request.form:
+        raise BadInput("Confirm the erasure.", "not_confirmed")
+    story.erase_dialog(service(), dialog)
+    return done(_("The chat is erased."), "chats.index")

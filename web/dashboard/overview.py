@@ -1,0 +1,29 @@
+"""The front page: money, the cache, and anything that needs attention."""
+
+from flask import Blueprint, request
+
+from storysofar.pages.activity import is_unused
+from storysofar.pages.alarms import failing_chats
+from storysofar.pages.listing import recent_chats
+from storysofar.pages.trends import PERIODS, spending
+from web.context import service, tenant
+from web.dashboard import setup
+from web.dashboard.page import render
+
+blueprint = Blueprint("overview", __name__)
+
+
+@blueprint.get("/")
+def show() -> str:
+    if is_unused(service(), tenant()):
+        return setup.show()
+    asked = request.args.get("days", 0, type=int)
+    days = asked if asked in PERIODS else 30
+    return render(
+        "overview.html",
+        days=days,
+        periods=PERIODS,
+        spending=spending(service(), tenant(), days),
+        failing=failing_chats(service(), tenant()),
+        chats=recent_chats(service(), tenant(), 5),
+    )

@@ -1,0 +1,68 @@
+"""The first run: the provider's key, the address for the chat client, and a chat box to try."""
+
+from flask import Blueprint, Response, make_response, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from flask_babel import gettext as _
+
+from storysofar import provider_key
+from storysofar.chat import Question, chat
+from storysofar.errors import Refusal
+from storysofar.pages.activity import last_arrival
+from storysofar.pages.reading import newest_messages
+from storysofar.story import clean_text, find_dialog
+from web.context import caller, service, tenant
+from web.dashboard.errors import explained
+from web.dashboard.page import done, render
+from web.limits import holds_a_stream
+
+TRIAL = "try-it"
+
+blueprint = Blueprint("setup", __name__, url_prefix="/setup")
+
+
+@blueprint.get("")
+def show(**problems: object) -> str:
+    settings, trial = service().settings, find_dialog(service(), tenant(), TRIAL)
+    return render(
+        "setup.html",
+        None,
+        key_source=provider_key.key_source(settings),
+        can_save=provider_key.can_save_key(settings, tenant()),
+        provider=service().provider.host,
+        arrival=last_arrival(service(), tenant()),
+        messages=newest_messages(trial, 6) if trial else [],
+        **problems,
+    )
+
+
+@blueprint.get("/arrival")
+def arrival() -> str:
+    return render_template("arrival.html", arrival=last_arrival(service(), tenant()))
+
+
+@blueprint.post("/key")
+def save_key() -> ResponseReturnValue:
+    try:
+        provider_key.save_key(service(), tenant(), request.form["key"])
+    except Refusal as refusal:
+        return show(key_problem=explained(refusal)), refusal.status
+    return done(_("The key works, and is saved."), "setup.show")
+
+
+@blueprint.post("/check")
+def check_key() -> ResponseReturnValue:
+    try:
+        provider_key.check_key(service(), tenant())
+    except Refusal as refusal:
+        return show(key_problem=explained(refusal)), refusal.status
+    return done(_("The key works."), "setup.show")
+
+
+@blueprint.post("/try")
+@holds_a_stream
+def try_chat() -> Response:
+    try:
+        chat(service(), caller(), Question(TRIAL, clean_text(request.form["text"], "A message")))
+    except Refusal as refusal:
+        return make_response(show(trial_problem=explained(refusal)), refusal.status)
+    return make_response(redirect(url_for("setup.show", _anchor="trial"), 303))
