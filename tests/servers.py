@@ -66,8 +66,8 @@ class Postgres:
     # Debian keeps the server's programs off the PATH.
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
 
-    def __init__(self):
-        self.port = free_port()
+    def __init__(self, durable=False):
+        self.port, self._fsync = free_port(), "on" if durable else "off"
         self._folder = Path(tempfile.mkdtemp(prefix="storysofar-postgres-"))
         self._account = {}
         if hasattr(os, "geteuid") and os.geteuid() == 0:
@@ -82,7 +82,8 @@ class Postgres:
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=self._folder, **self._account)
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -c unix_socket_directories= -c fsync=off -c max_connections=300"
+        options = f"-h 127.0.0.1 -p {self.port} -c unix_socket_directories= -c max_connections=300"
+        options += f" -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "-l", self._folder / "log", "-o", options)
 
     def stop(self):

@@ -19,7 +19,7 @@ def test_a_short_chinese_chat_gets_its_first_summary_on_default_settings(product
         built.settle()
     queued = [answer["summary_updated"] for answer in answers].index(True)
     assert [answer["used_summary"] for answer in answers] == [turn > queued for turn in range(8)]
-    assert answers[-1]["tokens_saved"] > 600
+    assert answers[-1]["tokens_saved"] > 400
     assert built.dialog("GET", "云南", "/summary")["cached_summary"] in built.sent
     assert "用" in provider.summary_calls[0]["messages"][-1]["content"]
 

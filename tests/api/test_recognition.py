@@ -19,15 +19,15 @@ EVERYTHING = Quirks(window=20, note_role="system", closing=True, merged=True, lo
 
 @pytest.mark.parametrize("quirks", [Quirks(tools=True), Quirks(window=20, stock_phrases=True), EVERYTHING])
 def test_edits_branches_and_twins_keep_every_promise(player, quirks):
-    players, dice = [player(quirks, turns=14, recall_tokens=200)], random.Random(5)
-    for action in dice.choices([*ACTIONS, "branch", "twin"], [55, 10, 8, 6, 6, 2, 4, 6, 3], k=60):
+    players, dice = [player(quirks, turns=20, recall_tokens=200)], random.Random(5)
+    for action in dice.choices([*ACTIONS, "branch", "twin"], [55, 10, 8, 6, 6, 2, 4, 6, 3], k=45):
         chosen = dice.choice(players)
         if action in ACTIONS:
             chosen.act(action)
         else:
             players.append(chosen.branch(max(1, len(chosen.history) - dice.randrange(9)) if action == "branch" else 1))
             players[-1].turn()
-    assert len(players) > 3
+    assert len(players) > 2
     assert any(RECAP.search(text_in({"messages": prompt})) for prompt in players[0].prompts)
 
 

@@ -1,0 +1,1 @@
+"""Times the product beside a bare relay and LiteLLM."""
