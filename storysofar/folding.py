@@ -10,9 +10,13 @@ from storysofar.fold_run import FoldRun, LeaseLost
 from storysofar.service import Service
 from storysofar.setbacks import TROUBLES, close_job, record_trouble
 from storysofar.store import jobs
+from storysofar.store.database import STORE_FAILURES
 from storysofar.store.notices import PAUSE, read_notice
+from storysofar.store.patience import waiting
 
 RENEW_SECONDS = jobs.LEASE_SECONDS / 4
+# A recap has been paid for, so its worker waits out a restart of the store rather than drop it.
+OUTLAST_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +27,14 @@ class FoldFailed(Exception):
 
 def run_job(service: Service, job_id: str, task_id: str | None) -> dict[str, object] | None:
     """None if jobs are paused, or this one is not due, is someone else's, or has gone."""
+    try:
+        return _run_job(service, job_id, task_id)
+    except STORE_FAILURES:
+        # If it was claimed, its lease runs out. Either way it is due when the store is back.
+        raise FoldFailed("the store cannot be reached") from None
+
+
+def _run_job(service: Service, job_id: str, task_id: str | None) -> dict[str, object] | None:
     with service.database.read() as connection:
         family = None if read_notice(connection, PAUSE) else jobs.family_of_job(connection, job_id)
     if family is None:
@@ -34,10 +46,12 @@ def run_job(service: Service, job_id: str, task_id: str | None) -> dict[str, obj
         return None
     run, started = FoldRun(service, job, dialog), time.monotonic()
     try:
-        with _renewing(service, run):
+        with _renewing(service, run), waiting(OUTLAST_SECONDS, insist=True):
             run.fold()
     except LeaseLost:
         return None
+    except STORE_FAILURES:
+        raise
     except Exception as error:
         if not isinstance(error, TROUBLES):
             log.exception("Job %s met an unexpected error.", job_id)

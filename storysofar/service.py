@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # A chat may meet an absent Redis twice, for its rate limit and for the reply cache, and must barely notice.
 REDIS_SECONDS = 0.04
+BREAKER_REDIS_SECONDS = 1  # no chat waits for a worker
 
 
 class Service:
@@ -41,6 +42,9 @@ class Service:
 
     @cached_property
     def redis(self) -> "Redis | None":
+        return self._connect_redis(REDIS_SECONDS)
+
+    def _connect_redis(self, seconds: float) -> "Redis | None":
         if not self.settings.redis_url:
             return None
         from redis import Redis
@@ -48,13 +52,13 @@ class Service:
         from redis.retry import Retry
 
         url, no_retry = self.settings.redis_url.get_secret_value(), Retry(NoBackoff(), 0)
-        return Redis.from_url(url, socket_timeout=REDIS_SECONDS, socket_connect_timeout=REDIS_SECONDS, retry=no_retry)
+        return Redis.from_url(url, socket_timeout=seconds, socket_connect_timeout=seconds, retry=no_retry)
 
     @cached_property
     def breaker(self) -> "Breaker":
         from storysofar.provider.breaker import Breaker
 
-        return Breaker(self.redis)
+        return Breaker(self._connect_redis(BREAKER_REDIS_SECONDS))
 
     @cached_property
     def summariser(self) -> Provider:

@@ -8,7 +8,7 @@ from flask import Flask, Response, g
 from werkzeug.exceptions import HTTPException
 
 from storysofar.errors import Refusal, TooLarge, Unavailable
-from storysofar.store.database import OUTAGES, InDoubt
+from storysofar.store.database import STORE_FAILURES
 from web.context import TOO_LARGE, json_response
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ def as_refusal(error: Exception) -> Refusal:
         return error
     if isinstance(error, HTTPException):
         return g.get("refusal") or _from_flask(error)
-    if isinstance(error, (*OUTAGES, InDoubt)):
+    if isinstance(error, STORE_FAILURES):
         log.warning("The store failed (%s).", error)
         return Unavailable("The store cannot be reached. Try again shortly.", "store_down")
     log.error("A request failed.", exc_info=error)

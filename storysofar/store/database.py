@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
@@ -17,7 +18,7 @@ from sqlalchemy.pool import ConnectionPoolEntry
 
 from storysofar.settings import Settings, SettingsError
 from storysofar.store.models import dialogs
-from storysofar.store.patience import BRIEF_SECONDS, Stall, patience, waiting
+from storysofar.store.patience import BRIEF_SECONDS, PROBE_SECONDS, Stall, insisting, patience, waiting
 
 SQLITE_PRAGMAS = (
     "journal_mode = WAL",
@@ -40,6 +41,9 @@ class InDoubt(SQLAlchemyError):
     """The store failed during a commit, which may have taken effect."""
 
 
+STORE_FAILURES = (*OUTAGES, InDoubt)
+
+
 class Database:
     def __init__(self, settings: Settings) -> None:
         self.url = database_url(settings)
@@ -53,11 +57,17 @@ class Database:
     def read(self) -> Connection:
         """For single statements, each of which commits by itself."""
         self.stall.check()
-        try:
-            return self.engine.connect()
-        except StoreTimeout:
-            self.stall.begin()
-            raise
+        give_up_at = time.monotonic() + patience.get()
+        while True:
+            try:
+                return self.engine.connect()
+            except StoreTimeout:
+                self.stall.begin()
+                raise
+            except OperationalError:
+                if not insisting.get() or time.monotonic() > give_up_at:
+                    raise
+            time.sleep(PROBE_SECONDS)
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:

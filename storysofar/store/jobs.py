@@ -113,4 +113,6 @@ def _can_start(now: float) -> ColumnElement[bool]:
 
 
 def _job(row: Row[Any]) -> Job:
-    return Job(**row._asdict() | {"cause": Cause(row.cause)})
+    fields = row._asdict()
+    fields["cause"] = Cause(row.cause)
+    return Job(**fields)

@@ -1,4 +1,4 @@
-"""How long a caller waits for a store that is locked or silent."""
+"""How long a caller waits for a store that is locked, silent or restarting."""
 
 import threading
 import time
@@ -14,15 +14,18 @@ LONG_SECONDS = 30.0
 PROBE_SECONDS = 0.2
 
 patience: ContextVar[float] = ContextVar("patience", default=LONG_SECONDS)
+insisting: ContextVar[bool] = ContextVar("insisting", default=False)
 
 
 @contextmanager
-def waiting(seconds: float) -> Iterator[None]:
-    token = patience.set(seconds)
+def waiting(seconds: float, insist: bool = False) -> Iterator[None]:
+    """With `insist`, a server that refuses connections is waited for too."""
+    tokens = patience.set(seconds), insisting.set(insist)
     try:
         yield
     finally:
-        patience.reset(token)
+        patience.reset(tokens[0])
+        insisting.reset(tokens[1])
 
 
 class Stall:

@@ -107,7 +107,6 @@ def test_new_turns_do_not_cut_a_back_off_short(on_each_store, provider):
 
 @pytest.mark.parametrize("shared", [False, True], ids=["alone", "through-redis"])
 def test_the_breaker_holds_calls_back_until_a_trial_succeeds(product, provider, request, monkeypatch, shared):
-    monkeypatch.setattr("storysofar.service.REDIS_SECONDS", 10)
     url = request.getfixturevalue("redis_server").url if shared else None
     one = product(budget_tokens=800, redis_url=url)
     other = product(budget_tokens=800, redis_url=url) if shared else one

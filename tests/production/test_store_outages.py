@@ -4,9 +4,10 @@ import pytest
 from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
+from storysofar.folding import FoldFailed, run_job
 from storysofar.store import models
 from storysofar.store.patience import LONG_SECONDS
-from tests.production.steps import history, make_due, rows
+from tests.production.steps import held, history, make_due, rows
 from tests.servers import wait_until
 
 
@@ -59,6 +60,32 @@ def test_without_the_store_a_kept_chat_is_refused_before_the_provider_is_paid(pr
     cable.state = "sound"
     server.chat("Second.")
     assert "First." in server.sent and "Refused." not in server.sent
+
+
+def test_a_recap_that_is_paid_for_outlasts_a_restart_of_the_store(product, provider, cable):
+    server, refusals = product(database_url=cable.url, budget_tokens=800), []
+
+    def come_back_in_a_while(context):
+        refusals.append(context)
+        cable.state = "cut" if len(refusals) < 3 else "sound"
+
+    make_due(server)
+    event.listen(server.service.database.engine, "handle_error", come_back_in_a_while)
+    with held(provider, "summarise", server.settle) as job:
+        cable.state = "cut"
+    assert (job.result(), len(refusals), len(provider.summary_calls)) == ([], 3, 1)
+    assert server.dialog("GET", "story", "/summary")["cached_summary"]
+
+
+def test_a_job_that_cannot_reach_the_store_says_so_and_stays_due(product, cable):
+    server = product(database_url=cable.url, budget_tokens=800)
+    make_due(server)
+    cable.state = "cut"
+    with pytest.raises(FoldFailed, match="the store cannot be reached"):
+        run_job(server.service, server.announced[0], "t")
+    cable.state = "sound"
+    assert server.settle() == []
+    assert [(job.status, job.attempts) for job in rows(server, models.jobs)] == [("done", 0)]
 
 
 def test_a_commit_whose_answer_is_lost_is_not_billed_twice(on_each_store):
