@@ -10,6 +10,7 @@ import gzip
 import json
 import random
 import re
+import secrets
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,7 @@ from sqlalchemy import func, select
 
 from benchmarks.embedded import Embedded, embedded
 from storysofar.memory.message import Message, total_tokens
-from storysofar.provider.dialect import NO_THINKING, is_deepseek
+from storysofar.provider.dialect import NO_THINKING, is_deepseek, output_limit
 from storysofar.settings import Settings, load_settings
 from storysofar.store.models import calls
 
@@ -32,6 +33,8 @@ Json = dict[str, Any]
 STRATEGIES = ("full history", "window", "storysofar")
 INSTRUCTION = "When asked about the conversation so far, answer in a few words, in the question's language."
 ANSWER_TOKENS = 64
+# The chat goes on with the recorded reply, so the model's own is as short as every provider allows.
+TURN_TOKENS = 16
 
 # A Chinese character is a word of its own.
 _WORD = re.compile(r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+")
@@ -100,14 +103,14 @@ def measure(settings: Settings, chats: Sequence[Json], strategy: str, paid_turns
     fields = {"model": settings.model, "temperature": 0} | (NO_THINKING if is_deepseek(settings.model) else {})
     with embedded(settings) as product:
         for number, chat in enumerate(chats):
-            # Apart, so that no strategy finds another's prompts in the provider's cache.
-            label = {"role": "system", "content": f"Run {STRATEGIES.index(strategy) + 1}."}
+            # So that no run finds another's prompts in the provider's cache.
+            label = {"role": "system", "content": f"Run {secrets.token_hex(4)}."}
             headers = {"X-Storysofar-Dialog": f"chat-{number}"} if folds else {"X-Storysofar-Fold": "off"}
             for history, expected in requests_of(chat, every_turn=folds or paid_turns):
                 messages = [label, *(window(history, settings.budget_tokens) if strategy == "window" else history)]
                 path = "/v1/chat/completions" if paid_turns or expected is not None else "/v1/context"
-                limit = 1 if expected is None else ANSWER_TOKENS
-                body = product.post(path, {"messages": messages, "max_tokens": limit, **fields}, headers)
+                limit = output_limit(product.service.provider.host, TURN_TOKENS if expected is None else ANSWER_TOKENS)
+                body = product.post(path, {"messages": messages, **limit, **fields}, headers)
                 if expected is not None:
                     result.scores.append(f1(body["choices"][0]["message"].get("content") or "", expected))
                 product.settle()

@@ -179,3 +179,16 @@ def test_a_chat_imported_under_an_id_goes_on_through_chat(app):
 def test_instructions_alone_are_no_chat(app):
     with pytest.raises(BadInput, match="only system messages"):
         bring(app, [CARD])
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_wrong_guess_at_merging_costs_new_recaps_and_loses_nothing(app, merged):
+    speakers = [("Tomas", True), ("Maren", False), ("Tomas", True), ("Maren", False), ("Maren", False)] * 16
+    lines = [{"name": name, "is_user": own, "mes": prose(f"line {at}")} for at, (name, own) in enumerate(speakers)]
+    (guessed,), (sent,) = (read_chats(json.dumps(lines).encode(), "a.json", each) for each in (merged, not merged))
+    bring(app, guessed.messages)
+    request = [CARD, *sent.messages, said("user", "And then?")]
+    app.proxy(request)
+    assert all(line["mes"] in app.sent for line in lines)
+    app.settle()
+    assert int(app.proxy(request).headers["X-Storysofar-Folded"]) > 40

@@ -1,0 +1,130 @@
+"""Drives SillyTavern's own page in Chromium."""
+
+import json
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.e2e.programs import path_from, serving
+from tests.servers import free_port, wait_until
+
+# With these, SillyTavern fetches nothing by itself.
+CONFIG = {
+    "browserLaunch": {"enabled": False},
+    "whitelistDockerHosts": False,
+    "enableDownloadableTokenizers": False,
+    "enableServerPluginsAutoUpdate": False,
+    "extensions": {"autoUpdate": False, "models": {"autoDownload": False}},
+    "logging": {"minLogLevel": 2},
+}
+WAIT_MS = 60_000
+
+
+class Tavern:
+    def __init__(self, page):
+        self.page = page
+
+    def run(self, script, argument=None):
+        """`script` is a function body that sees SillyTavern's context as `st`, and `argument`."""
+        return self.page.evaluate(f"async argument => {{ const st = SillyTavern.getContext(); {script} }}", argument)
+
+    def command(self, text):
+        self.run("await st.executeSlashCommandsWithOptions(argument)", text)
+
+    def connect(self, source, url, screenshot=None):
+        """Fills in the fields as docs/sillytavern.md says."""
+        page = self.page
+        page.click("#sys-settings-button .drawer-toggle")
+        page.select_option("#main_api", "openai")
+        page.select_option("#chat_completion_source", source)
+        if source == "custom":
+            page.fill("#custom_api_url_text", url)
+            page.fill("#custom_model_id", "deepseek-flash")
+        else:
+            page.click(".inline-drawer:has(#openai_reverse_proxy) .inline-drawer-toggle")
+            page.fill("#openai_reverse_proxy", url)
+        page.click("#api_button_openai")
+        if source == "deepseek":
+            page.click("dialog[open] .popup-button-ok")  # "Connecting to proxy"
+            page.select_option("#model_deepseek_select", "deepseek-flash")
+        expect(page.locator("#openai_api .online_status_text")).to_have_text("Valid", timeout=WAIT_MS)
+        if screenshot:
+            screenshot(page)
+        page.click("#sys-settings-button .drawer-toggle")
+        self.run("$('#stream_toggle').prop('checked', true).trigger('change')")
+
+    def set_context(self, tokens):
+        self.run("$('#oai_max_context_unlocked').prop('checked', true).trigger('input')")
+        self.run("$('#openai_max_context').val(argument).trigger('input')", tokens)
+
+    def open_chat(self):
+        """A new chat with the character that SillyTavern comes with."""
+        self.run("await st.selectCharacterById(st.characters.findIndex(one => one.name === 'Seraphina'))")
+        self.page.wait_for_function("SillyTavern.getContext().chat.length > 0")
+
+    def say(self, text):
+        with self._generating():
+            self.page.fill("#send_textarea", text)
+            # The button does nothing while SillyTavern is still saving the last turn, and nothing shows that.
+            wait_until(lambda: self.run("return !$('#send_textarea').val() || void $('#send_but').click()"))
+
+    def swipe(self):
+        with self._generating():
+            self.page.click(".last_mes .swipe_right")
+
+    def edit(self, number, text):
+        message = self.page.locator(f'.mes[mesid="{number}"]')
+        message.locator(".mes_edit").click()
+        self.page.fill("#curEditTextarea", text)
+        message.locator(".mes_edit_done").click()
+        self.page.wait_for_function(
+            "([at, text]) => SillyTavern.getContext().chat[at].mes === text", arg=[number, text]
+        )
+
+    def export(self):
+        """The file that "Export JSONL chat file" gives."""
+        script = """
+            await st.saveChat();
+            const avatar_url = st.characters[st.characterId].avatar, file = st.getCurrentChatId() + '.jsonl';
+            const body = JSON.stringify({is_group: false, avatar_url, file, exportfilename: file, format: 'jsonl'});
+            const response = await fetch('/api/chats/export', {method: 'POST', headers: st.getRequestHeaders(), body});
+            return (await response.json()).result;
+        """
+        return self.run(script)
+
+    @property
+    def texts(self):
+        return self.run("return st.chat.map(message => message.mes)")
+
+    @contextmanager
+    def _generating(self):
+        self.run(
+            "window.ended = false; st.eventSource.once(st.eventTypes.CHARACTER_MESSAGE_RENDERED, () => ended = true)"
+        )
+        yield
+        self.page.wait_for_function("ended && !document.body.dataset.generating && !document.body.dataset.swiping")
+
+
+@contextmanager
+def sillytavern(folder):
+    """Yields its page, freshly installed. All that it saves goes to `folder`."""
+    home, node, port = path_from("SILLYTAVERN_DIR"), path_from("NODE", "node"), free_port()
+    chromium, url = path_from("CHROMIUM", "chromium"), f"http://127.0.0.1:{port}"
+    (folder / "config.yaml").write_text(json.dumps(CONFIG))
+    command = [node, "server.js", "--port", port, "--configPath", folder / "config.yaml", "--dataRoot", folder / "data"]
+    with serving(command, f"{url}/version", folder / "sillytavern.log", cwd=home), sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": 1300, "height": 900}, locale="en-US")
+        page.set_default_timeout(WAIT_MS)
+        # Its default API is an online service, which the page would ask for its models.
+        page.route(lambda address: urlsplit(address).hostname != "127.0.0.1" or "/api/horde/" in address, _refuse)
+        page.goto(url)
+        page.click("dialog[open]:has(.onboarding) .popup-button-ok")  # The welcome, with the persona's name.
+        page.evaluate("new Promise(done => SillyTavern.getContext().eventSource.once('app_ready', done))")
+        yield Tavern(page)
+        browser.close()
+
+
+def _refuse(route):
+    route.fulfill(json=[])

@@ -1,0 +1,104 @@
+"""The real SillyTavern, through the real `storysofar up`, to the stand-in provider."""
+
+import os
+
+import pytest
+
+from tests.e2e.tavern import sillytavern
+from tests.product import prose, text_in
+
+pytestmark = pytest.mark.slow
+
+BUDGET = 1600
+
+
+@pytest.fixture
+def tavern(tmp_path, provider):
+    provider.reply = lambda body: prose(f"Reply {len(provider.chat_calls)} is", 80)
+    with sillytavern(tmp_path) as running:
+        yield running
+
+
+def dialogs(launch):
+    listing = launch("export")
+    assert listing.process.wait() == 0
+    return [line.split("\t")[0] for line in listing.output.splitlines()[1:]]
+
+
+def save_screenshot(page):
+    """For the guide, which shows the default port."""
+    if path := os.environ.get("SILLYTAVERN_SCREENSHOT"):
+        shown = "$('#custom_api_url_text').val('http://127.0.0.1:5800/v1'); $('#toast-container').remove()"
+        page.evaluate(f"void (() => {{ {shown} }})()")
+        box, top = page.locator("#rm_api_block").bounding_box(), page.locator("#main_api").bounding_box()["y"] - 32
+        status = page.locator("#openai_api .online_status").bounding_box()
+        page.screenshot(path=path, clip=box | {"y": top, "height": status["y"] + status["height"] + 8 - top})
+
+
+@pytest.mark.parametrize("source", ["custom", "deepseek"])
+def test_a_chat_folds_and_follows_a_swipe_an_edit_and_a_sliding_window(up, launch, provider, tavern, source):
+    server = up(budget_tokens=BUDGET, recall_tokens=0)
+    tavern.connect(source, f"{server.url}/v1", save_screenshot if source == "custom" else None)
+    tavern.set_context(100_000)
+    tavern.open_chat()
+
+    def say():
+        tavern.say(prose(f"Turn {len(tavern.texts)} is", 60))
+        server.settle()
+        return text_in(provider.chat_calls[-1])
+
+    while "<story_so_far>" not in (sent := say()):
+        assert len(tavern.texts) < 40
+    texts, (dialog,) = tavern.texts, dialogs(launch)
+    assert texts[-1].startswith(f"Reply {len(provider.chat_calls)} is")
+    assert texts[1] not in sent and all(text in sent for text in texts[-4:-1])
+    assert provider.chat_calls[-1]["stream"]
+    assert "Write Seraphina's next reply" in provider.chat_calls[-1]["messages"][0]["content"]
+    assert provider.summary_calls[0]["messages"][:3] == provider.chat_calls[-2]["messages"][:3]
+
+    tavern.swipe()
+    assert provider.chat_calls[-1]["messages"] == provider.chat_calls[-2]["messages"]
+    swiped_away, kept, sent = texts[-1], tavern.texts[-1], say()
+    assert kept in sent and swiped_away not in sent and len(provider.summary_calls) == 1
+
+    stale = server.call("GET", f"/dialog/{dialog}/summary").json()["cached_summary"]
+    tavern.edit(1, "I have changed my mind, and came by sea.")
+    sent = say()
+    assert "came by sea" in sent and stale not in sent
+    assert "came by sea" in text_in(provider.summary_calls[-1])
+    assert "<story_so_far>" in say()
+
+    # SillyTavern's own limit now drops old messages. They stay in the transcript, under their recaps.
+    tavern.set_context(4095)
+    for _ in range(10):
+        sent = say()
+    assert tavern.run("return $('#chat .lastInContext').attr('mesid')") not in (None, "0", "1")
+    exported = server.call("GET", f"/dialog/{dialog}/export").json()
+    assert "<story_so_far>" in sent and dialogs(launch) == [dialog]
+    assert all(text in text_in(exported) for text in tavern.texts[1:])
+
+
+@pytest.mark.parametrize(("source", "context"), [("custom", 100_000), ("deepseek", 100_000), ("deepseek", 4095)])
+def test_an_imported_chat_is_folded_from_its_first_live_turn(up, launch, provider, tavern, tmp_path, source, context):
+    server = up(budget_tokens=BUDGET, recall_tokens=0)
+    tavern.connect(source, f"{server.url}/v1")
+    tavern.set_context(context)
+    tavern.open_chat()
+    tavern.say("Where am I?")
+    (first,) = dialogs(launch)
+    assert server.call("DELETE", f"/dialog/{first}").ok
+    # Narrator lines and back-to-back replies, which the DeepSeek source merges.
+    for number in range(16):
+        reply = "/sendas name=Seraphina"
+        lines = zip(("/send", "/sys", reply, reply), "abcd", strict=True)
+        tavern.command(" | ".join(f"{command} {prose(f'Line {number}{letter}')}" for command, letter in lines))
+    (tmp_path / "chat.jsonl").write_text(tavern.export(), encoding="utf-8")
+    assert launch("import", "--yes", "chat.jsonl", budget_tokens=BUDGET).process.wait() == 0
+    imported = dialogs(launch)
+    recaps = server.call("GET", f"/dialog/{imported[0]}/export").json()["recaps"]
+
+    tavern.say("And then?")
+    sent = text_in(provider.chat_calls[-1])
+    assert sent.count("<story_so_far>") == len(recaps) > 1
+    assert prose("Line 8c") not in sent and prose("Line 15d") in sent
+    assert dialogs(launch) == imported
