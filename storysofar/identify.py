@@ -11,6 +11,7 @@ from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.marks import number_of, probes_for
 from storysofar.memory.message import INSTRUCTION_ROLES, Json, Message
 from storysofar.memory.recognise import Match, first_sight, recognise
+from storysofar.memory.transcript import shared_length
 from storysofar.service import Service
 from storysofar.store.dialogs import Stamp, stamps_by_marks, stamps_of_branches
 
@@ -21,6 +22,7 @@ ENDPOINT_WORDS = frozenset(
 # A lone message longer than this is a document or a whole chat, not a first turn.
 LONGEST_FIRST_WORDS = 4000
 MOST_CANDIDATES = 4
+WINDOW_SLACK = 32
 # A rewind starts a chat of its own if it drops this many messages, and this share of what it keeps.
 LEAST_BRANCH = 6
 BRANCH_SHARE = 0.25
@@ -97,7 +99,7 @@ def _named(service: Service, tenant: str, id: str, messages: list[Json], start: 
     dialog = service.shelf.by_id(tenant, id) or new_dialog(service, tenant, Kind.NAMED, id)
     if dialog.kind in (Kind.KEPT, Kind.SUMMARY) and dialog.transcript:
         raise Conflict(f"The dialog {id!r} is kept by /chat. Name another, or use /chat.", "dialog_is_kept")
-    request = _read(messages, dialog)
+    request = _read(messages, start, dialog)
     head, history = request[:start], request[start:]
     dialog = dialog if dialog.kind is Kind.PROXIED else replace(dialog, kind=Kind.NAMED)
     return Identity(dialog, head, history, recognise(dialog.transcript, dialog.habits, head, history), scope)
@@ -113,7 +115,7 @@ def _best_match(
     for stamp in stamps:
         if (dialog := service.shelf.by_stamp(stamp)) is None or dialog.kind is not Kind.PROXIED:
             continue
-        request = request or _read(messages, dialog)
+        request = request or _read(messages, start, dialog)
         match = recognise(dialog.transcript, dialog.habits, request[:start], request[start:])
         if not match.continues:
             continue
@@ -125,7 +127,7 @@ def _best_match(
             with service.database.read() as connection:
                 known = {stamp.pk for stamp in stamps}
                 stamps += [other for other in stamps_of_branches(connection, dialog.family) if other.pk not in known]
-    return max(matches, key=_fit, default=None), request or _read(messages, None)
+    return max(matches, key=_fit, default=None), request or _read(messages, start, None)
 
 
 def _fit(candidate: tuple[Dialog, Match]) -> tuple[int, bool, int, bool]:
@@ -142,7 +144,16 @@ def _branch(parent: Dialog, match: Match) -> Dialog:
     return replace(branch, transcript=parent.transcript, recaps=recaps, pins=pins)
 
 
-def _read(messages: list[Json], dialog: Dialog | None) -> list[Message]:
+def _read(messages: list[Json], start: int, dialog: Dialog | None) -> list[Message]:
     """Only messages that the chat has not seen are hashed and counted."""
-    known = dialog.transcript.by_json() | {message.json: message for message in dialog.last.head} if dialog else {}
-    return [known.get(orjson.dumps(message)) or Message.of(message) for message in messages]
+    sent = list(map(orjson.dumps, messages))
+    head, stored = (dialog.last.head, dialog.transcript.messages) if dialog else ((), ())
+    same = shared_length([message.json for message in stored[: len(sent)]], sent[start:])
+    # What follows the first difference may be anywhere in the client's window.
+    window = max(same, dialog.habits.window - WINDOW_SLACK) if dialog else 0
+    known = {message.json: message for message in (*head, *stored[window:])}
+
+    def read(positions: range) -> list[Message]:
+        return [known.get(sent[at]) or Message.of(messages[at]) for at in positions]
+
+    return [*read(range(start)), *stored[:same], *read(range(start + same, len(sent)))]

@@ -74,6 +74,8 @@ def announce(service: Service, exchange: Exchange, recorded: Recorded) -> Record
         service.shelf.put(recorded.dialog)
     if recorded.job:
         service.broker.announce(recorded.job.id)
+        if service.settings.recall_tokens:
+            service.warmer.after_fold(recorded.job.dialog)
     if exchange.cache_key and exchange.completion and not exchange.cached and (recorded.dialog or not exchange.turn):
         service.replies.put(exchange.cache_key, exchange.completion, recorded.dialog.pk if recorded.dialog else None)
     if recorded.entry:

@@ -16,6 +16,7 @@ from storysofar.settings import Settings
 from storysofar.store.backlog import Backlog
 from storysofar.store.database import Database
 from storysofar.store.shelf import Shelf
+from storysofar.warming import Warmer
 
 if TYPE_CHECKING:
     from redis import Redis
@@ -33,6 +34,7 @@ class Service:
         self.database = Database(settings)
         self.backlog = Backlog()
         self.shelf = Shelf(self.database)
+        self.warmer = Warmer(self.database, self.shelf)
         self.broker = Broker(settings)
         self.pending = Pending()
         self.provider = Provider(settings.api_base, settings.provider_key, settings.max_streams)

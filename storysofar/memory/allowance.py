@@ -1,6 +1,7 @@
 """How much a turn may recall. Turns compete with the ones before them, so no counter has to be stored."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 from storysofar.memory.query import Intent
@@ -30,7 +31,9 @@ def share_of(claim: Claim, rivals: Iterable[Claim], turn_tokens: int) -> float:
         return 0.0
     winners = min(max(1, WINNERS_TOKENS // max(1, turn_tokens)), MOST_WINNERS)
     # A question's strength counts all its terms and a remark's only the fresh ones, so only like is compared with like.
-    rank = 1 + sum(rival.intent is claim.intent and rival.strength >= claim.strength for rival in rivals)
-    if rank > winners * WINNERS_FACTOR[claim.intent]:
+    stronger = (rival for rival in rivals if rival.intent is claim.intent and rival.strength >= claim.strength)
+    # Each rival may cost a search, so they are asked only until the turn has lost.
+    places = winners * WINNERS_FACTOR[claim.intent]
+    if (rank := 1 + len(list(islice(stronger, places)))) > places:
         return 0.0
     return min(1.0, FULL_RANK / rank) if claim.intent is Intent.REMARK else 1.0

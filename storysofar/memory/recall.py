@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import islice
 from threading import Lock
 
 import numpy as np
@@ -53,8 +54,8 @@ class RecallIndex:
             return [], 0.0
         with self._lock:
             self._update(transcript, folded)
-            *rivals, claim = [self._claim(transcript, turn) for turn in turns]
-            share = share_of(claim, rivals, transcript.tokens(turns[0], turns[-1]) // max(1, len(rivals)))
+            claims = (self._claim(transcript, turn) for turn in reversed(turns))
+            share = share_of(next(claims), claims, transcript.tokens(turns[0], turns[-1]) // max(1, len(turns) - 1))
             if not share:
                 return [], 0.0
             scores = self._search.scores(query_of(transcript.messages[turns[-1]].text).terms)
@@ -93,7 +94,7 @@ class RecallIndex:
         if not fresh or not before:
             return 0.0
         scores = self._search.scores([term for term in terms if term in fresh], before)[:before]
-        return float(scores.max() - np.quantile(scores, BACKGROUND, method="lower")) * len(fresh) / len(terms)
+        return float(scores.max() - np.sort(scores)[int(BACKGROUND * (len(scores) - 1))]) * len(fresh) / len(terms)
 
 
 def recall(index: RecallIndex, transcript: Transcript, folded: Sequence[range], most_tokens: int) -> list[Message]:
@@ -115,9 +116,8 @@ def recall(index: RecallIndex, transcript: Transcript, folded: Sequence[range], 
 def _latest_turns(transcript: Transcript) -> list[int]:
     """The positions of the newest user message and its rivals, oldest first."""
     start = max(0, len(transcript) - LOOK_BACK)
-    return [at for at, message in enumerate(transcript.messages[start:], start) if message.role == "user"][
-        -RIVALS - 1 :
-    ]
+    newest_first = (at for at in reversed(range(start, len(transcript))) if transcript.messages[at].role == "user")
+    return list(islice(newest_first, RIVALS + 1))[::-1]
 
 
 def _best(scores: Scores) -> Places:

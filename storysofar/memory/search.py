@@ -3,6 +3,7 @@
 import sqlite3
 import weakref
 from collections.abc import Sequence
+from functools import cached_property
 from math import log
 
 import numpy as np
@@ -20,9 +21,12 @@ LENGTH_WEIGHT = 0.5
 
 # A topic is named once and then talked about, so a term also counts for the messages around it, most for the reply.
 REACH = 20
-_DISTANCES = np.arange(-REACH, REACH + 1)
-_SHARES = 0.5 * 0.91 ** np.abs(_DISTANCES)
+_OFFSETS = np.arange(2 * REACH + 1)
+_SHARES = 0.5 * 0.91 ** np.abs(_OFFSETS - REACH)
 _SHARES[REACH - 1 : REACH + 3] = 0.6, 1.0, 0.75, 0.5
+
+# A term in more messages than this says little, and would make a search as slow as the chat is long.
+MOST_PLACES = 300
 
 # When a query names one speaker, what the other side said counts for this much.
 OTHER_SPEAKER = 0.7
@@ -43,14 +47,20 @@ class Search:
     """
 
     def __init__(self) -> None:
-        self._database = sqlite3.connect(":memory:", check_same_thread=False)
-        weakref.finalize(self, self._database.close)
-        self._database.executescript(_SCHEMA)
         self._row_of: dict[bytes, int] = {}
         self._lengths = np.zeros(0)  # by row
         self._is_user = np.zeros(0, bool)  # by row
         self._rows: Places = np.zeros(0, np.intp)  # by place in the list
         self._usual_length = 1.0
+        self._common: set[str] = set()
+
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        """Most chats are never folded, and so never need one."""
+        database = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, database.close)
+        database.executescript(_SCHEMA)
+        return database
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -61,6 +71,8 @@ class Search:
 
     def extend(self, added: Sequence[Message], keep: int) -> None:
         """Makes the list its first `keep` messages followed by `added`."""
+        if keep < len(self):
+            self._common.clear()
         new = {message.fingerprint: message for message in added if message.fingerprint not in self._row_of}
         terms = [terms_in(message) for message in new.values()]
         rows = range(len(self._row_of), len(self._row_of) + len(new))
@@ -82,11 +94,11 @@ class Search:
         total = np.zeros(len(self))
         addressed_by_user = set()
         for term in terms:
-            places, counts = self._find(term, self._rows[:before])
-            if not len(places):
+            if (found := self._find(term, before)) is None:
                 continue
-            weights = self._weights(places, counts)
-            by_user = self._is_user[self._rows[places]].mean()
+            places, rows, counts = found
+            weights = self._weights(rows, counts)
+            by_user = np.count_nonzero(self._is_user[rows]) / len(rows)
             # Most clients send no names, but a word that one side keeps using and the other never does is one.
             if len(places) >= max(8, 0.03 * len(self)) and not 0.1 <= by_user <= 0.9:
                 addressed_by_user.add(by_user > 0.5)
@@ -96,23 +108,30 @@ class Search:
             total[self._is_user[self._rows] == addressed_by_user.pop()] *= OTHER_SPEAKER
         return total
 
-    def _find(self, term: str, rows: Places) -> tuple[Places, Places]:
-        """The places that hold the term, and how often each does."""
+    def _find(self, term: str, before: int | None) -> tuple[Places, Places, Places] | None:
+        """The places that hold the term, their rows, and how often each holds it."""
+        if term in self._common:
+            return None
         # One row for the lot: sqlite3 gives up the GIL at every row that it fetches.
         (found,) = self._database.execute("SELECT group_concat(doc) FROM occurrences WHERE term = ?", [term]).fetchone()
         if found is None:
-            return rows[:0], rows[:0]
-        counts = np.bincount(np.fromstring(found, np.intp, sep=","), minlength=len(self._row_of))[rows]
-        places = np.flatnonzero(counts > 0)
-        return places, counts[places]
+            return None
+        counts = np.bincount(np.fromstring(found, np.intp, sep=","), minlength=len(self._row_of))
+        (places,) = (counts > 0).take(self._rows).nonzero()
+        if len(places) > MOST_PLACES:
+            self._common.add(term)
+            return None
+        places = places if before is None else places[: places.searchsorted(before)]
+        rows = self._rows[places]
+        return (places, rows, counts[rows]) if len(places) else None
 
-    def _weights(self, places: Places, counts: Places) -> Scores:
-        rarity = log((len(self) + 1) / (len(places) + 0.5)) / log((len(self) + 1) / 1.5)
-        length = 1 - LENGTH_WEIGHT + LENGTH_WEIGHT * self._lengths[self._rows[places]] / self._usual_length
-        return np.asarray(rarity * (SATURATION + 1) * counts / (counts + SATURATION * length))
+    def _weights(self, rows: Places, counts: Places) -> Scores:
+        rarity = log((len(self) + 1) / (len(rows) + 0.5)) / log((len(self) + 1) / 1.5)
+        length = self._lengths[rows] * (LENGTH_WEIGHT / self._usual_length) + (1 - LENGTH_WEIGHT)
+        return np.asarray(counts * (rarity * (SATURATION + 1)) / (counts + SATURATION * length))
 
     def _spread(self, places: Places, weights: Scores) -> Scores:
         """Each place takes its best share, not the sum, so that meeting many terms beats repeating one."""
         padded = np.zeros(len(self) + 2 * REACH)
-        np.maximum.at(padded, np.add.outer(places + REACH, _DISTANCES).ravel(), np.outer(weights, _SHARES).ravel())
+        np.maximum.at(padded, (places[:, None] + _OFFSETS).ravel(), (weights[:, None] * _SHARES).ravel())
         return padded[REACH:-REACH]

@@ -8,6 +8,7 @@ from storysofar.errors import BadInput, TooLarge
 from storysofar.memory.message import Json
 
 MAX_MESSAGES = 100_000
+_USUAL_ROLES = ("user", "assistant")
 
 
 def check_messages(value: object) -> list[Json]:
@@ -17,7 +18,9 @@ def check_messages(value: object) -> list[Json]:
     if len(value) > MAX_MESSAGES:
         raise TooLarge(f"There are {len(value):,} messages; send at most {MAX_MESSAGES:,}.", "too_many_messages")
     for index, fields in enumerate(value):
-        if fault := fault_in(fields):
+        # Nearly all are a role and some text, which JSON that was parsed cannot get wrong.
+        plain = type(fields) is dict and len(fields) == 2 and type(fields.get("content")) is str
+        if not (plain and fields.get("role") in _USUAL_ROLES) and (fault := fault_in(fields)):
             raise BadInput(f"messages[{index}]: {fault}.", "invalid_messages")
     return value
 
@@ -31,8 +34,7 @@ def fault_in(fields: Any) -> str | None:
         return 'role must be a non-empty string, such as "user"'
     if not (isinstance(content, str) or content is None or _are_objects(content)):
         return "content must be a string, null or a list of objects"
-    # Most messages hold only a role and content, and need no more look-ups.
-    if (len(fields) > 2 or content is None) and (fault := _fault_in_extras(fields)):
+    if fault := _fault_in_extras(fields):
         return fault
     try:
         orjson.dumps(fields)

@@ -72,9 +72,6 @@ class Transcript:
             count -= not self.messages[position].is_instruction
         return position
 
-    def by_json(self) -> dict[bytes, Message]:
-        return {message.json: message for message in self.messages}
-
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many items the two have in common from the start."""

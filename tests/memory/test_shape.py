@@ -39,7 +39,7 @@ def test_messages_are_a_list_that_is_not_empty(value):
         (HELLO | {"tool_call_id": []}, "tool_call_id"),
         (HELLO | {"tool_calls": [None]}, "tool_calls"),
         (HELLO | {"tool_calls": [{"function": "f"}]}, "function"),
-        (HELLO | {"content": "\ud83d"}, "broken Unicode"),
+        (HELLO | {"name": "\ud83d"}, "broken Unicode"),
         (HELLO | {"seed": 2**64}, "64 bits"),
         (HELLO | {"deep": json.loads("[" * 300 + "]" * 300)}, "nested too deeply"),
     ],
