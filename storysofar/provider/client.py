@@ -50,6 +50,8 @@ class Call:
                 yield chunk
         except (HTTPError, OSError) as error:
             raise self._provider.failure(self._watch, error) from None
+        # The connection is back in the pool, so a client that leaves now must not have it shut under another call.
+        self._provider.watchman.end(self._watch)
         if self._watch.ended:
             raise self._provider.failure(self._watch, None)
 
