@@ -91,20 +91,20 @@ class Proxied(Direct):
 
     def __init__(self, head: str, product: Embedded, provider: "Metered") -> None:
         super().__init__(head, WINDOW_TOKENS)
-        self._product, self._provider, provider.meter = product, provider, self.meter
+        self.product, self._provider, provider.meter = product, provider, self.meter
 
     def ask(self, reply: str) -> None:
         self._provider.next_reply = reply
         body = {"messages": [self.head, *self.history], "thinking": {"type": "disabled"}}
-        self._product.post("/v1/chat/completions", body)
-        self._product.settle()
+        self.product.post("/v1/chat/completions", body)
+        self.product.settle()
 
     def night(self) -> None:
         """An idle fold comes due while the cache is still warm."""
-        with self._product.service.database.write() as connection:
+        with self.product.service.database.write() as connection:
             connection.execute(update(dialogs).where(dialogs.c.idle_at.is_not(None)).values(idle_at=time.time()))
-        sweep(self._product.service)
-        self._product.settle()
+        sweep(self.product.service)
+        self.product.settle()
         super().night()
 
 
