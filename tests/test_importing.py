@@ -69,6 +69,11 @@ def test_the_first_live_turn_is_already_folded_however_far_its_window_has_slid(a
     assert int(headers["X-Storysofar-Folded"]) > 100
 
 
+def test_a_back_end_that_names_its_users_reaches_an_import_by_its_id(app):
+    header = {"X-Storysofar-Dialog": bring(app, story(61)).dialog.id}
+    assert int(app.proxy([CARD, *story(62)], header, user="u1").headers["X-Storysofar-Folded"]) > 40
+
+
 def test_a_chat_within_the_budget_stays_word_for_word(app):
     assert bring(app, story(15)).job is None
 

@@ -32,7 +32,7 @@ def test_a_chat_streams_hits_the_cache_and_goes_on_when_its_recaps_are_rejected(
     messages = [CARD]
 
     def turn():
-        messages.append(said("user", prose(f"Log entry {len(messages)}:", 90)))
+        messages.append(said("user", prose(f"Log entry {len(messages)}:", 80) + " What is a lighthouse for?"))
         with OpenAI(base_url=f"{server.url}/v1", api_key="any", max_retries=0) as client:
             stream = client.chat.completions.create(model="small", messages=messages, max_tokens=24, stream=True)
             pieces = [text for chunk in stream if (text := chunk.choices[0].delta.content)]
@@ -58,6 +58,7 @@ def test_a_chat_streams_hits_the_cache_and_goes_on_when_its_recaps_are_rejected(
     _, headers = turn()
     assert (headers["X-Storysofar-Folded"], headers["X-Storysofar-Left-Out"]) == ("0", "0")
     assert server.call("GET", f"/dialog/{headers['X-Storysofar-Dialog']}/summary").json()["cached_summary"] is None
+    assert "ERROR" not in server.output
 
 
 def test_the_context_size_is_learnt_from_the_real_overflow_error(product, llama):
