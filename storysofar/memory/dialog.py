@@ -78,4 +78,10 @@ def title_of(transcript: Transcript, opening: int) -> str:
     first_words = next((message for message in story if message.role == "user"), None)
     openers = [message for message in dict.fromkeys([*story[:1], first_words]) if message]
     length = 2 * TITLE_PART // max(1, len(openers))
-    return " · ".join(" ".join(m.text[:400].replace("*", "").split())[:length] for m in openers)
+    return " · ".join(_shortened(" ".join(m.text[:400].replace("*", "").split()), length) for m in openers)
+
+
+def _shortened(text: str, length: int) -> str:
+    """Cut between words, if the text has spaces near there."""
+    space = text.rfind(" ", length - 12, length)
+    return text if len(text) <= length else f"{text[: space if space > 0 else length - 1]}…"

@@ -139,7 +139,9 @@ def save_dialog(connection: Connection, before: Dialog, after: Dialog, idle_at: 
     if after.revision % TIDY_EVERY == 0:
         row["tidy_at"] = after.seen_at
     if not before.transcript or before.habits.opening != after.habits.opening:
-        row["title"] = storable(title_of(after.transcript, after.habits.opening))
+        old, new = (storable(title_of(dialog.transcript, dialog.habits.opening)) for dialog in (before, after))
+        # A title that the user or an imported file gave stays.
+        connection.execute(_UPDATE.where(dialogs.c.title.in_([old, after.id])), {"which": after.pk, "title": new})
     connection.execute(_UPDATE, {"which": after.pk, **row})
     return after
 
