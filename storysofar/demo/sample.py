@@ -72,3 +72,21 @@ TURNS = {
         "tell me how it ends."
     ),
 }
+
+# What the stand-in's recaps say about each turn.
+GISTS = (
+    "Ilya has a room at Wren's inn until the spring tide.",
+    "His sister Mara vanished at the Gull Rock lighthouse, and left him a box.",
+    "Their number, 4172, opened it: a brass key and half a chart.",
+    "Osric the eel catcher knows the sunken causeway.",
+    "It is dry for only forty minutes.",
+    "They leave on the ninth day, with Wren's green lantern.",
+    "The lighthouse has signalled for water.",
+    "Crane, the harbour clerk, is after the box.",
+    "Mara had found that the harbour's charts wreck ships.",
+    "If Ilya is gone two days, Wren will tell Magistrate Ashe.",
+    "Osric is hurt, so his granddaughter Pip will guide.",
+    "On the last night Wren calmed Ilya's doubts.",
+    "Ilya and Pip brought Mara home.",
+    "The chart goes to the magistrate tomorrow.",
+)

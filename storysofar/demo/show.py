@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from storysofar.demo import sample
-from storysofar.demo.completions import Json, simulated_reply, text_of
+from storysofar.demo.completions import Json, simulated_recap, simulated_reply, text_of
 from storysofar.demo.provider import StandIn
 from storysofar.launch.up import up
 from storysofar.terminal import Dialog
@@ -22,7 +22,7 @@ def run_demo(host: str, port: int, server: str, flower_port: int) -> None:
         tempfile.TemporaryDirectory(prefix="storysofar-demo-", ignore_cleanup_errors=True) as folder,
         StandIn(record=False) as provider,
     ):
-        provider.reply = _scripted_reply
+        provider.reply, provider.summarise = _scripted_reply, _scripted_recap
         _isolate(Path(folder), provider)
         up(host, port, server, flower_port, when_ready=_play)
 
@@ -50,6 +50,14 @@ def _isolate(folder: Path, provider: StandIn) -> None:
 def _scripted_reply(body: Json) -> str:
     said = text_of(body["messages"][-1])
     return next((reply for line, reply in sample.TURNS.items() if said.endswith(line)), simulated_reply(body))
+
+
+def _scripted_recap(body: Json) -> str:
+    """A chapter retells the sample's turns that are in view, and a volume keeps every other sentence."""
+    seen = "\n".join(map(text_of, body["messages"]))
+    told = [gist for line, gist in zip(sample.TURNS, sample.GISTS, strict=True) if line in seen]
+    told = told or [gist for gist in sample.GISTS if gist in seen][::2]
+    return f"<recap>(Simulated) {' '.join(told)}</recap>" if told else simulated_recap(body)
 
 
 def _play(url: str, flower_url: str | None) -> None:
