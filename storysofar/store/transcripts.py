@@ -1,6 +1,7 @@
 """Messages, the pages that put them in order, and the marks by which a chat is found."""
 
 from collections.abc import Collection, Iterable, Mapping
+from itertools import starmap
 
 from sqlalchemy import Connection, bindparam, delete, select
 
@@ -38,7 +39,8 @@ def read_messages(connection: Connection, family: int, keys: Collection[bytes]) 
     if not keys:
         return {}
     query, extra = (_FAMILY, {}) if len(keys) > BATCH else (_SOME, {"keys": list(keys)})
-    return {row.key: Message(*row) for row in connection.execute(query, {"family": family, **extra})}
+    rows = connection.execute(query, {"family": family, **extra}).all()
+    return {message.key: message for message in starmap(Message, rows)}
 
 
 def write_messages(connection: Connection, family: int, new: Iterable[Message]) -> None:
