@@ -12,12 +12,12 @@ MOST_WORDS = 1500
 LEAST_LIKENESS = 0.4
 
 # Chinese has no spaces, so each of its characters is a word.
-_WORD = re.compile(r"[^\W\u3400-\u9fff]+\s*|\S\s*|\s+")
+_WORD = re.compile(r"\s*(?:[^\W\u3400-\u9fff]+|\S)")
 
 
 def changes(old: str, new: str) -> list[list[Piece]]:
     """The paragraphs of both, each as its pieces."""
-    before, after = ([line for line in text.splitlines() if line.strip()] for text in (old, new))
+    before, after = ([line.strip() for line in text.splitlines() if line.strip()] for text in (old, new))
     paragraphs: list[list[Piece]] = []
     for tag, start, end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
         if tag == "equal":

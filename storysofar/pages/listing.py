@@ -39,8 +39,10 @@ def find_chats(
 ) -> Page[Listed]:
     """Newest first. Each word of `search` must be in the title or the id."""
     conditions = [dialogs.c.tenant == tenant, _AWAKE, *([] if one_offs else [_IS_CHAT])]
-    for word in storable(search).split()[:MOST_WORDS]:
-        conditions.append(or_(*(dialogs.c[name].icontains(word, autoescape=True) for name in ("title", "id"))))
+    conditions += [
+        or_(dialogs.c.title.icontains(word, autoescape=True), dialogs.c.id.icontains(word, autoescape=True))
+        for word in storable(search).split()[:MOST_WORDS]
+    ]
     service.pending.wait()
     with service.database.read() as connection:
         page = page_of(range(connection.scalar(select(func.count()).where(*conditions)) or 0), number, PAGE_SIZE)

@@ -36,12 +36,14 @@ def makeup(service: Service, dialog: Dialog) -> Makeup:
     outlook, transcript = service.outlook(dialog), dialog.transcript
     plan, room = outlook.plan, 0 if dialog.unfolded else max(0, outlook.room)
     volumes = sum(recap.tokens for recap in plan.recaps if recap.parts)
+    # Presets and merging put part of the head among the first messages.
+    opening = transcript.tokens(0, min(dialog.habits.opening, len(transcript)))
     tokens = {
-        "head": total_tokens(dialog.last.head),
+        "head": total_tokens(dialog.last.head) + opening,
         "pins": sum(pin.tokens for pin in dialog.pins),
         "volumes": volumes,
         "chapters": plan.recap_tokens - volumes,
-        "tail": plan.tokens - plan.recap_tokens,
+        "tail": max(0, plan.tokens - plan.recap_tokens - opening),
         "room": room,
     }
     start = transcript.start_of_last(2 * TURNS_AVERAGED)

@@ -1,5 +1,6 @@
 """Builds the dashboard's app."""
 
+import mimetypes
 from datetime import timedelta
 from hashlib import sha256
 
@@ -19,6 +20,10 @@ POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
+
+# Some Windows registries call these plain text, and browsers would then refuse them.
+mimetypes.add_type("text/javascript", ".js")
+mimetypes.add_type("text/css", ".css")
 
 
 class _Sessions(SecureCookieSessionInterface):
@@ -43,7 +48,7 @@ def create_dashboard(api: Flask, started: float) -> Flask:
         WTF_CSRF_TIME_LIMIT=None,  # a page may stay open for days
     )
     app.session_interface = _Sessions()
-    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
+    app.jinja_options = {**app.jinja_options, "trim_blocks": True, "lstrip_blocks": True}
     install_languages(app)
     app.jinja_env.filters.update(FILTERS)
     app.jinja_env.globals["settings"] = service.settings

@@ -17,8 +17,10 @@ const STYLES = {
 function formatter(unit) {
   if (unit === "tokens") return new Intl.NumberFormat(locale).format;
   if (unit === "share") return new Intl.NumberFormat(locale, { style: "percent" }).format;
-  const money = { style: "currency", currency: unit, currencyDisplay: "narrowSymbol", maximumSignificantDigits: 3 };
-  return new Intl.NumberFormat(locale, money).format;
+  const money = { style: "currency", currency: unit, currencyDisplay: "narrowSymbol" };
+  const cents = new Intl.NumberFormat(locale, money);
+  const tiny = new Intl.NumberFormat(locale, { ...money, maximumSignificantDigits: 2 });
+  return (amount) => (amount < 0.1 ? tiny : cents).format(amount);
 }
 
 function draw(element) {
@@ -31,7 +33,7 @@ function draw(element) {
   const options = {
     width: element.clientWidth,
     height,
-    padding: [10, 14, 0, 0],
+    padding: [10, dates ? 24 : 10, 0, 0],
     cursor: { y: false, drag: { x: false } },
     scales: {
       x: { time: false, range: [x[0] - half, x.at(-1) + half] },

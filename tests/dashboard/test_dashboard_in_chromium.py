@@ -1,0 +1,156 @@
+import json
+import os
+import re
+import shutil
+import threading
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from werkzeug.serving import make_server
+
+from storysofar.store import notices
+from tests.dashboard.visitor import CHAT, at, folded, pages_of, play, recaps_of
+from tests.product import prose, said
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+HTML = """'"></textarea></title><script>alert(1)</script><img id=planted src=x onerror=alert(1)>{{ 7*7 }} %(x)s """
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed (Debian: chromium)")
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def visit(browser):
+    """Serves an app and opens a page on it. A policy violation is a console error, and any of those fails the test."""
+    faults, opened = [], []
+
+    def open_page(app, path="/", refusals=(), **options):
+        server = make_server("127.0.0.1", 0, app.app, threaded=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        page = browser.new_page(base_url=f"http://127.0.0.1:{server.port}", **{"locale": "en-US", **options})
+        opened.append((page, server))
+
+        def note(message):
+            # Chromium logs the status of a refused form as an error.
+            if message.type == "error" and not any(f"status of {status}" in message.text for status in refusals):
+                faults.append(message.text)
+
+        page.on("console", note)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.goto(path)
+        return page
+
+    yield open_page
+    for page, server in opened:
+        page.close()
+        server.shutdown()
+        server.server_close()
+    assert faults == []
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).or_(page.get_by_role("link", name=name, exact=True)).first.click()
+
+
+def test_the_first_run_goes_from_a_key_to_the_first_request(product, provider, visit):
+    app = product(api_key=None, supervised=True)
+    with app.service.database.write() as connection:
+        notices.pause(connection, 401)
+    page = visit(app, refusals=[400], permissions=["clipboard-read", "clipboard-write"])
+    page.get_by_label("Provider key").fill("sk-mistyped")
+    press(page, "Test and save")
+    expect(page.get_by_role("alert")).to_contain_text("refuses this key")
+    assert app.settings.provider_key() is None
+
+    page.get_by_label("Provider key").fill(f" {provider.key} ")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("The key works, and is saved.")).to_be_visible()
+    assert provider.key not in page.content() and "paused" not in page.content()
+    assert os.name == "nt" or app.settings.key_file.stat().st_mode & 0o077 == 0
+
+    press(page, "Copy")
+    expect(page.get_by_text("Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == page.url.replace("/setup", "/v1")
+    expect(page.locator("#arrival")).to_contain_text("Waiting for the first request")
+    app.proxy([said("user", "Hi")])
+    expect(page.locator("#arrival")).to_contain_text("It works.")
+
+    provider.reply = lambda body: "Well met."
+    page.get_by_label("Your message").fill("Good evening")
+    page.keyboard.press("Enter")
+    expect(page.locator("#trial .said")).to_have_text(["Good evening", "Well met."])
+    expect(page.get_by_label("Your message")).to_be_focused()
+
+
+def test_an_edit_reaches_the_next_prompt_and_a_rollback_takes_it_out(product, visit):
+    app = folded(product(access_key="the-owners-own-access-key"))
+    before = app.dialog("GET", CHAT, "/recaps")
+    page = visit(app, at(""))
+    page.keyboard.type("the-owners-own-access-key\n")
+    press(page, "Edit")
+    expect(page.locator("#source")).to_contain_text(prose("Turn0"))
+    page.get_by_label("Edit this recap").fill("The key is silver.\n钥匙是银的。")
+    press(page, "Save")
+    expect(page.locator("#story")).to_contain_text("Edited by you")
+    app.chat("What is the key made of?", CHAT)
+    assert "The key is silver.\n钥匙是银的。" in app.sent
+
+    press(page, "Versions")
+    press(page, "What changed")
+    expect(page.locator("#changes ins").first).to_have_text("The key is silver.")
+    page.go_back()
+    press(page, f"Roll back to version {before['version']}")
+    expect(page.get_by_text("The story is back at version")).to_be_visible()
+    app.chat("And now?", CHAT)
+    assert "silver" not in app.sent and before["recaps"][0]["text"] in app.sent
+
+
+def test_an_import_shows_its_cost_then_its_progress_then_the_story(product, provider, visit, tmp_path):
+    app, file = product(budget_tokens=800), tmp_path / "灯塔.json"
+    file.write_text(json.dumps([said(("user", "assistant")[at % 2], prose(f"Line{at}")) for at in range(30)]))
+    page = visit(app, "/import")
+    page.get_by_label("Chat files").set_input_files(file)
+    press(page, "Check the cost")
+    expect(page.locator("#estimate")).to_contain_text(re.compile(r"New messages\s*30.*\$0\.0", re.DOTALL))
+    assert app.announced == []
+    press(page, "Import now")
+    expect(page.locator("#work")).to_contain_text(re.compile(r"0 of \d chapters"))
+    app.settle()
+    expect(page.locator(".recap").first).to_be_visible()
+    expect(page.get_by_role("heading", level=1)).to_have_text("灯塔")
+
+
+def test_a_fold_that_ends_does_not_reload_a_page_with_unsaved_text(product, visit):
+    app = product()
+    play(app, 4)
+    page = visit(app, at(""))
+    press(page, "Fold now")
+    expect(page.locator("#work")).to_contain_text("Writing recaps")
+    page.locator("#pin").fill("Half a thought")
+    app.settle()
+    expect(page.locator("#work")).to_contain_text("Finished")
+    expect(page.locator("#pin")).to_have_value("Half a thought")
+
+
+def test_html_in_a_chat_stays_text_on_every_page_and_all_fit_a_phone(product, provider, visit):
+    app, id = product(), "'\"><img id=planted>"
+    provider.reply, provider.summarise = lambda body: HTML + "W" * 200, lambda body: f"<recap>{HTML}</recap>"
+    folded(app, id, HTML)
+    app.dialog("POST", id, "/pins", {"text": HTML})
+    app.dialog("PATCH", id, json={"title": HTML})
+    page = visit(app, locale="zh-CN", color_scheme="dark", viewport={"width": 360, "height": 700})
+    expect(page.locator(".plot canvas")).to_have_count(2)
+    for path in ("/", "/chats", "/setup", *pages_of(app, id), "/import", "/reference"):
+        page.goto(path)
+        assert HTML.strip() in page.locator("main").inner_text() or path in ("/import", "/reference"), path
+        assert page.locator("#planted").count() == 0, path
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+    page.goto(at(f"recap/{recaps_of(app, id)[0]['id']}", id))
+    expect(page.locator("#text")).to_have_value(HTML.strip())

@@ -1,0 +1,57 @@
+import re
+
+import pytest
+from babel.messages.extract import extract_from_dir
+from babel.messages.pofile import read_po
+
+from storysofar.memory.doctor import Miss
+from storysofar.memory.fold import Cause
+from tests.dashboard.visitor import Visitor
+from web.dashboard.language import CATALOGUES
+
+SOURCES = CATALOGUES.parent
+
+
+def first(text):
+    return text if isinstance(text, str) else text[0]
+
+
+def test_the_catalogue_translates_every_string_with_its_placeholders_and_holds_no_other():
+    methods = [("**.py", "python"), ("**.html", "jinja2")]
+    used = {first(found[2]) for found in extract_from_dir(SOURCES, methods, {"**.html": {"silent": "false"}})}
+    with (CATALOGUES / "zh.po").open("rb") as file:
+        chinese = {first(entry.id): first(entry.string) for entry in read_po(file) if entry.id and not entry.fuzzy}
+    assert used == set(chinese)
+    assert [text for text in used if not re.search("[\u4e00-\u9fff]", chinese[text])] == ["AI"]
+    marks = re.compile(r"%\(\w+\)s|%|</?\w+>|[A-Z]+_[A-Z_]+")
+    assert [text for text in used if sorted(marks.findall(text)) != sorted(marks.findall(chinese[text]))] == []
+
+
+def test_no_template_holds_words_outside_the_catalogue():
+    templates = "".join(path.read_text("utf-8") for path in (SOURCES / "templates").iterdir())
+    text = re.sub(r"<[^>]*>", " ", re.sub(r"(?s)\{%.*?%\}|\{\{.*?\}\}|\{#.*?#\}", " ", templates))
+    assert set(re.findall(r"[A-Za-z][\w.]+", text)) == {"English", "DeepSeek", "platform.deepseek.com"}
+
+
+def test_every_cause_of_a_version_or_a_miss_has_its_words(product):
+    app = product()
+    Visitor(app).read("/")
+    dashboard = app.app.extensions["dashboard"]
+    with dashboard.test_request_context():
+        words = dashboard.jinja_env.get_template("words.html").module
+        assert [cause for cause in Cause if words.cause(cause) == cause] == []
+        assert all("<strong>" in words.miss(miss) for miss in Miss)
+
+
+@pytest.mark.parametrize(
+    ("asked", "heading"),
+    [("zh-CN,en;q=0.5", "三步"), ("ja,zh-TW;q=0.8", "三步"), ("en-GB,zh;q=0.9", "three steps"), ("", "three steps")],
+)
+def test_the_language_follows_the_browser(product, asked, heading):
+    assert heading in Visitor(product(), asked).read("/")
+
+
+def test_a_chosen_language_is_remembered_and_errors_are_in_it(product):
+    visitor = Visitor(product())
+    visitor.read("/?lang=zh")
+    assert "找不到这个聊天" in visitor.get("/chats/none").text

@@ -1,0 +1,68 @@
+"""A browser without scripts, on Flask's test client, and chats for it to look at."""
+
+import re
+from urllib.parse import quote
+
+from tests.product import prose
+
+# Chinese, a space, a slash, and characters that mean something in a URL.
+CHAT = "客栈 夜话/50% #1?"
+
+
+class Visitor:
+    def __init__(self, app, language="en"):
+        self.client = app.app.test_client()
+        self.headers = {"Accept-Language": language}
+
+    def get(self, path, **options):
+        return self.client.get(path, headers=self.headers, buffered=True, **options)
+
+    def read(self, path):
+        response = self.get(path)
+        assert response.status_code == 200, response.text
+        return response.text
+
+    def post(self, path, **fields):
+        page = self.get("/setup", follow_redirects=True).text
+        fields = {"csrf_token": re.search(r'name="csrf_token" value="(.+?)"', page)[1], **fields}
+        return self.client.post(path, data=fields, headers=self.headers, follow_redirects=True, buffered=True)
+
+    def log_in(self, key):
+        return self.post("/login", key=key)
+
+
+def play(app, turns, id=CHAT, words=""):
+    for turn in range(turns):
+        app.chat(f"{words}{prose(f'Turn{turn}')}", id)
+        app.settle()
+
+
+def folded(app, id=CHAT, words=""):
+    """Gives the app a short chat with one chapter."""
+    play(app, 4, id, words)
+    app.dialog("POST", id, "/summary")
+    app.settle()
+    return app
+
+
+def recaps_of(app, id=CHAT):
+    return app.dialog("GET", id, "/recaps")["recaps"]
+
+
+def at(action, id=CHAT):
+    return f"/story/{action}/{quote(id)}" if action else f"/chats/{quote(id)}"
+
+
+def pages_of(app, id=CHAT):
+    """Every page about one chat."""
+    actions = (
+        "",
+        "cost",
+        "prompt",
+        "versions",
+        "version/1",
+        "options",
+        "erase",
+        f"recap/{recaps_of(app, id)[0]['id']}",
+    )
+    return [at(action, id) for action in actions]
