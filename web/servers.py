@@ -1,5 +1,6 @@
 """The two WSGI servers. Both give each request a thread, which a stream keeps until it ends."""
 
+import gc
 import os
 import signal
 import sys
@@ -25,6 +26,7 @@ def _load_app(settings: Settings) -> Any:
 
     app = create_app(settings)
     start_upkeep(app.extensions["storysofar"], app.extensions["gate"].refresh)
+    gc.freeze()  # or each full collection would hold a request up while it walks every imported module
     return app
 
 
