@@ -24,8 +24,8 @@ from storysofar.memory.tokens import encoding
 from storysofar.store import models
 
 CARD_TOKENS, USER_TOKENS, REPLY_TOKENS, RECAP_TOKENS = 1000, 50, 250, 600
-AT_ONCE = 8
-WARM_UP_CHATS = 4
+AT_ONCE = 12
+WARM_UP_CHATS = 2
 IDLE_SECONDS = 5
 
 
@@ -113,7 +113,7 @@ def measure_cold(servers: Cluster, chats: list[list[dict[str, str]]]) -> None:
 
 
 @click.command(help=__doc__)
-@click.option("--chats", type=click.IntRange(WARM_UP_CHATS + 1), default=24, show_default=True)
+@click.option("--chats", type=click.IntRange(WARM_UP_CHATS + 1), default=12, show_default=True)
 @click.option("--turns", type=click.IntRange(1), default=150, show_default=True)
 def main(chats: int, turns: int) -> None:
     with StandIn(record=False) as provider, cluster(provider, 2, 1, rate_limit=1_000_000) as servers:

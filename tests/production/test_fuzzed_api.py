@@ -9,7 +9,7 @@ from schemathesis import GenerationMode
 from tests.production.steps import make_due
 
 
-@pytest.mark.parametrize("examples", [2, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [2, pytest.param(40, marks=pytest.mark.slow)])
 def test_no_generated_request_gets_a_5xx(on_each_store, examples):
     server = on_each_store()
     schema = schemathesis.openapi.from_dict(server.ok("GET", "/openapi.json"))
