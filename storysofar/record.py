@@ -22,6 +22,7 @@ from storysofar.service import Service
 from storysofar.store import dialogs, jobs
 from storysofar.store.ledger import Entry, add_entry
 from storysofar.store.transcripts import write_marks
+from storysofar.turn import reserved_tokens
 
 log = logging.getLogger("storysofar.turn")
 
@@ -47,13 +48,14 @@ def write_turn(service: Service, connection: Connection, exchange: Exchange, new
     entry, direct = chat_entry(service.settings, exchange, answer) if answer else (None, None)
     recorded, current = Recorded(), turn and _current(service, connection, turn.identity.dialog)
     if turn and current:
-        identity = turn.identity
+        identity, context = turn.identity, service.contexts.size(turn.fields["model"])
         last = LastRequest(
             head=tuple(identity.head),
             sent=tuple(turn.prompt),
             notes=turn.notes,
             fields=cache_fields(turn.fields) if exchange.sent_at else None,
-            context=service.contexts.size(turn.fields["model"]),
+            context=context,
+            reserved=reserved_tokens(turn.fields, context),
             drifting=turn.drifting,
             direct=direct or current.last.direct,
         )

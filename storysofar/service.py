@@ -80,8 +80,8 @@ class Service:
             first_fold=settings.first_fold_tokens if dialog.kind is Kind.KEPT else 0,
         )
         context = last.context or settings.context_tokens
-        room = context and context - total_tokens(last.head) - tool_tokens(last.fields) - sum(
-            pin.tokens for pin in dialog.pins
-        )
+        if context:
+            fixed = total_tokens(last.head) + tool_tokens(last.fields) + sum(pin.tokens for pin in dialog.pins)
+            policy = policy.within(context - fixed, last.reserved)
         skipped = frozenset(unpack(dialog.setback.skipped))
-        return Outlook(dialog.plan(), dialog.habits, policy.within(room), skipped, retry)
+        return Outlook(dialog.plan(), dialog.habits, policy, skipped, retry)

@@ -23,7 +23,6 @@ class Turn:
     prompt: list[Message]
     plan: Plan
     drifting: Drifting
-    context: int | None = None
     notes: dict[str, str] = field(default_factory=dict)
     head_length: int = 0
     recalled: int = 0
@@ -43,23 +42,19 @@ class Turn:
 def plan_turn(service: Service, identity: Identity, fields: Json, use_recaps: bool = True) -> Turn:
     settings, dialog, transcript = service.settings, identity.dialog, identity.match.transcript
     drifting = drifting_lines(dialog.last.drifting, dialog.last.head, identity.head)
-    context = service.contexts.size(fields["model"])
     if dialog.unfolded:
         prompt = [*identity.head, *identity.history]
-        return Turn(identity, fields, prompt, Plan(transcript, ()), drifting, context, head_length=len(identity.head))
+        return Turn(identity, fields, prompt, Plan(transcript, ()), drifting, head_length=len(identity.head))
 
     head, moved = steadied(identity.head, drifting if keeps_steady(service, dialog.steady_prefix) else {})
     planned = plan(transcript, dialog.recaps if use_recaps else ())
     history = planned.messages(dialog.pins)
-    room = (
-        None if context is None else context - reserved_tokens(fields, context) - tool_tokens(fields) - TEMPLATE_TOKENS
-    )
-    spare = None if room is None else room - total_tokens([*head, *moved, *history])
+    spare = _spare_tokens(service, fields, [*head, *moved, *history])
     left_out: frozenset[int] = frozenset()
     if spare is not None and spare < 0:
         left_out = planned.oldest(-spare, identity.match.habits.opening)
         history = planned.messages(dialog.pins, without=left_out)
-    turn = Turn(identity, fields, [], planned, drifting, context, head_length=len(head), left_out=len(left_out))
+    turn = Turn(identity, fields, [], planned, drifting, head_length=len(head), left_out=len(left_out))
 
     notes = [(note, Miss.STEADY) for note in moved]
     # A young chat has little folded, and recalling most of it would undo the saving.
@@ -71,6 +66,13 @@ def plan_turn(service: Service, identity: Identity, fields: Json, use_recaps: bo
         turn = replace(turn, recalled=len(recalled))
     prompt = [*head, *before_newest_turn(history, [note for note, _ in notes])]
     return replace(turn, prompt=prompt, notes={note.key.hex(): kind for note, kind in notes})
+
+
+def _spare_tokens(service: Service, fields: Json, prompt: list[Message]) -> int | None:
+    """What the prompt leaves of the model's context, if that is known."""
+    if (context := service.contexts.size(fields["model"])) is None:
+        return None
+    return context - reserved_tokens(fields, context) - tool_tokens(fields) - TEMPLATE_TOKENS - total_tokens(prompt)
 
 
 def keeps_steady(service: Service, own_choice: bool | None) -> bool:

@@ -28,6 +28,7 @@ class LastRequest:
     notes: dict[str, str] = field(default_factory=dict)  # what each one-turn note in it was, by key
     fields: Json | None = None  # those that the provider's cache depends on; None if we made no call
     context: int | None = None  # the model's context in our tokens, if known
+    reserved: int = 0  # of that, for the reply
     drifting: Drifting = field(default_factory=dict)
     direct: DirectCache = field(default_factory=DirectCache)
     doubt: str = ""  # the gist of our reply to a request that lacked its opening, and was not recorded

@@ -48,11 +48,9 @@ class Policy:
     first_fold: int = 0
     chapter: int | None = None  # the most that the summariser can read at once, if that is less than the budget
 
-    def within(self, room: int | None) -> "Policy":
-        """Scaled down to the context that the head leaves."""
-        if room is None or room * CONTEXT_SHARE >= self.budget:
-            return self
-        budget = max(LEAST_BUDGET, int(room * CONTEXT_SHARE))
+    def within(self, room: int, reserved: int) -> "Policy":
+        """Scaled down to the context that the head leaves, of which the reply has `reserved`."""
+        budget = min(self.budget, max(LEAST_BUDGET, min(int(room * CONTEXT_SHARE), room - reserved)))
         return replace(self, budget=budget, keep=self.keep * budget // self.budget)
 
 

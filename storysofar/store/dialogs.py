@@ -162,7 +162,9 @@ def _keys(*groups: tuple[Message, ...]) -> list[bytes]:
 
 def _revision_columns(dialog: Dialog, idle_at: float | None) -> dict[str, object]:
     last, habits = dialog.last, dialog.habits
-    state = {name: getattr(last, name) for name in ("notes", "fields", "context", "drifting", "direct", "doubt")}
+    state = {
+        name: getattr(last, name) for name in ("notes", "fields", "context", "reserved", "drifting", "direct", "doubt")
+    }
     state["habits"] = {name: getattr(habits, name) for name in habits.__dataclass_fields__}
     return {
         "kind": dialog.kind,

@@ -211,3 +211,11 @@ def test_what_sillytavern_really_sends_is_folded_without_gap_or_stale_text(produ
             ids.setdefault(row["step"].split()[0], set()).add(send.response.headers.get("X-Storysofar-Dialog"))
     assert folded
     assert len(ids["[chat-1]"] - {None}) == 1
+
+
+def test_a_reply_limit_of_half_a_small_context_brings_the_fold_forward(player):
+    client = player(budget_tokens=16000, context_tokens=2400)
+    client.send = through(client.product, client.scribe, max_tokens=1200)
+    for _ in range(25):
+        client.turn()
+        assert client.send.response.headers["X-Storysofar-Left-Out"] == "0"
