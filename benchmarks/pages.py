@@ -19,6 +19,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import requests
 from sqlalchemy import Connection
 
@@ -117,15 +118,24 @@ def view(url: str) -> float:
         return 1000 * (time.perf_counter() - started)
 
 
-def measure(home: Path, path: str, starts: int) -> tuple[float, float, float]:
-    """The medians of a new process's very first page, of this page's first view after it, and of later views."""
-    opening, first, later = [], [], []
-    for _ in range(starts):
-        with serving(home) as url:
-            opening.append(view(f"{url}/story/erase/short-0"))
-            first.append(view(url + path))
-            later += [view(url + path) for _ in range(LATER_VIEWS)]
-    return statistics.median(opening), statistics.median(first), statistics.median(later)
+def cpu_ms() -> float:
+    """What the server has used, in steps of about 10 ms. Other work on the machine adds little to it."""
+    return 1000 * sum(sum(process.cpu_times()[:2]) for process in psutil.Process().children(recursive=True))
+
+
+def timed(url: str, views: int = 1) -> tuple[float, float]:
+    before = cpu_ms()
+    return statistics.median(view(url) for _ in range(views)), (cpu_ms() - before) / views
+
+
+def measure(home: Path, path: str) -> tuple[float, ...]:
+    """A new server's very first page, then this page's first view, then its later views."""
+    with serving(home) as url:
+        return *timed(f"{url}/story/erase/short-0"), *timed(url + path), *timed(url + path, LATER_VIEWS)
+
+
+def medians(runs: list[tuple[float, ...]]) -> list[str]:
+    return [f"{statistics.median(column):.0f}" for column in zip(*runs, strict=True)]
 
 
 def main() -> None:
@@ -151,13 +161,12 @@ def main() -> None:
             "Settings": "/story/options/long",
             "Erase": "/story/erase/long",
         }
-        print("| Page | First view, ms | Later views, ms |\n| --- | --- | --- |")
-        openings = []
+        print("| Page | First view | Its CPU | Later views | Their CPU |\n| --- | --- | --- | --- | --- |")
+        every_run = []
         for name, path in pages.items():
-            opening, first, later = measure(Path(folder), path, starts)
-            openings.append(opening)
-            print(f"| {name} | {first:.0f} | {later:.0f} |", flush=True)
-        print(f"\nA new server's very first page: {statistics.median(openings):.0f} ms.")
+            every_run += (runs := [measure(Path(folder), path) for _ in range(starts)])
+            print(f"| {name} | {' | '.join(medians(runs)[2:])} |", flush=True)
+        print("\nIn ms. A new server's very first page took {} ms ({} ms of CPU).".format(*medians(every_run)))
 
 
 if __name__ == "__main__":

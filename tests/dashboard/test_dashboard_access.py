@@ -114,6 +114,19 @@ def test_every_form_needs_its_token_and_our_own_origin(product):
     assert recaps_of(app) == before
 
 
+@pytest.mark.parametrize("odd", ["", "\0", "../\n", "9" * 60_000], ids=["empty", "NUL", "path", "long"])
+def test_odd_input_never_breaks_a_page_or_a_form(product, odd):
+    app = folded(product())
+    visitor, fields = (
+        Visitor(app),
+        ("text", "pin", "to", "profile", "key", "steady", "q", "page", "old", "days", "lang"),
+    )
+    for path in routes(app, "GET"):
+        assert visitor.get(path, query_string=dict.fromkeys(fields, odd[:100])).status_code < 500, path
+    for path in routes(app, "POST"):
+        assert visitor.post(path, **dict.fromkeys(fields, odd)).status_code < 500, path
+
+
 def test_every_page_has_a_strict_policy_and_is_not_cached(locked):
     visitor = Visitor(locked)
     visitor.log_in(KEY)

@@ -135,6 +135,12 @@ def test_an_edit_whose_messages_have_changed_is_flagged(product):
     messages[2] = said("user", prose("Changed"))
     assert proxied(app, [*messages, *history(11)[-2:]]) == id
     assert "One of your edits is no longer used." in visitor.read(at("", id))
+    assert "no longer used" not in visitor.post(at("pin", id), text="Mine").text
+
+
+def test_the_chat_box_keeps_a_message_that_the_provider_refused(product):
+    refused = Visitor(product(api_key="sk-mistyped")).post("/setup/try", text="Good evening")
+    assert "The provider refuses the key." in refused.text and 'value="Good evening"' in refused.text
 
 
 def test_the_raw_prompt_is_what_the_provider_got(app, provider):
