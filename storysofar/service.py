@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
     from storysofar.provider.breaker import Breaker
 
-# A chat may meet an absent Redis twice, for its rate limit and for the reply cache, and must barely notice.
-REDIS_SECONDS = 0.04
+# A chat may meet a silent Redis three times: for its rate limit, the limiter's check on Redis, and the reply cache.
+REDIS_SECONDS = 0.025
 BREAKER_REDIS_SECONDS = 1  # no chat waits for a worker
 
 
