@@ -21,8 +21,13 @@ def history(turns, label="Line"):
     return [said(("user", "assistant")[at % 2], prose(f"{label}{at}")) for at in range(2 * turns + 1)]
 
 
-def proxied(app, messages):
-    return app.proxy(messages).headers["X-Storysofar-Dialog"]
+def talk(app, messages, *labels):
+    """As a client does it, keeping each reply. Returns the dialog's id."""
+    for label in labels:
+        messages.append(said("user", prose(label)))
+        response = app.proxy(messages)
+        messages.append(response.json["choices"][0]["message"])
+    return response.headers["X-Storysofar-Dialog"]
 
 
 def upload(name, messages):
@@ -53,9 +58,9 @@ def test_the_list_is_searched_and_paged_and_leaves_out_one_off_requests(product)
 
 
 def test_branches_link_to_each_other(product):
-    app = product()
-    trunk = proxied(app, history(8))
-    branch = proxied(app, [*history(8)[:8], said("user", "Another way")])
+    app, messages = product(), [said("system", "Card")]
+    trunk = talk(app, messages, *"ABCDEFGHI")
+    branch = talk(app, messages[:9], "Another way")
     page = Visitor(app).read(at("", branch))
     assert f'href="{at("", trunk)}"' in page and "Where this one began" in page
 
@@ -75,9 +80,9 @@ def test_pins_profile_name_and_steady_prefix_take_effect(app):
 def test_a_name_that_the_user_gave_outlasts_a_change_of_opening(product):
     app = product()
     preset = [said("system", "Card"), said("user", "An example"), said("assistant", "Sure."), said("system", "Begin.")]
-    id = proxied(app, [*preset, *history(1)])
+    id = talk(app, preset, "A")
     Visitor(app).post(at("rename", id), text="The ferry inn")
-    assert proxied(app, [*preset, *history(2)]) == id
+    assert talk(app, preset, "B") == id
     assert "The ferry inn" in Visitor(app).read("/chats")
 
 
@@ -127,13 +132,13 @@ def test_a_chapter_within_a_volume_is_shown_beside_its_own_messages(app):
 
 
 def test_an_edit_whose_messages_have_changed_is_flagged(product):
-    app, messages = product(budget_tokens=800), history(10)
-    id = proxied(app, messages)
+    app, messages = product(budget_tokens=800), [said("system", "Card")]
+    id = talk(app, messages, *"ABCDEFGHIJKL")
     app.settle()
     visitor = Visitor(app)
     assert "no longer used" not in visitor.post(at(f"recap/{recaps_of(app, id)[0]['id']}", id), text="Mine").text
-    messages[2] = said("user", prose("Changed"))
-    assert proxied(app, [*messages, *history(11)[-2:]]) == id
+    messages[3] = said("user", prose("Changed"))
+    assert talk(app, messages, "Next") == id
     assert "One of your edits is no longer used." in visitor.read(at("", id))
     assert "no longer used" not in visitor.post(at("pin", id), text="Mine").text
 
@@ -156,9 +161,10 @@ def test_the_plot_marks_each_fold(app):
 
 
 def test_the_doctor_quotes_the_line_that_keeps_changing(product):
-    app = product()
+    app, messages = product(), []
     for turn in range(2, 7):
-        id = proxied(app, [said("system", f"It is 10:0{turn}.\n{prose('Card', 400)}"), *history(turn)])
+        messages[:1] = [said("system", f"It is 10:0{turn}.\n{prose('Card', 400)}")]
+        id = talk(app, messages, f"Turn{turn}")
     page = Visitor(app, "zh").read(at("cost", id))
     assert "It is 10:06." in page and "有一行总在变化" in page
 
