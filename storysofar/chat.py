@@ -80,7 +80,9 @@ def _identity(service: Service, tenant: str, question: Question) -> Identity:
         raise Conflict(message, "dialog_is_proxied")
     system = service.settings.system_prompt if question.system is None else question.system
     head = dialog.last.head
-    if (question.system is not None or not head) and [message.text for message in head] != [system]:
+    if (question.system is not None or not (head or dialog.last.sent)) and [message.text for message in head] != [
+        system
+    ]:
         head = (Message.said("system", system),) if system else ()
     transcript = dialog.transcript.extended([Message.said("user", question.message)])
     habits = replace(dialog.habits, size=total_tokens(head) + transcript.tokens())

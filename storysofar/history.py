@@ -4,7 +4,6 @@ from difflib import unified_diff
 
 from storysofar.errors import NotFound
 from storysofar.memory.dialog import Dialog
-from storysofar.memory.plan import plan
 from storysofar.memory.recap import Recap
 from storysofar.service import Service
 from storysofar.store.versions import Version, read_edits, read_versions
@@ -33,7 +32,7 @@ def diff_versions(service: Service, dialog: Dialog, old: int, new: int) -> list[
 
 
 def outdated_edits(service: Service, dialog: Dialog) -> list[Recap]:
-    """The user's latest edit of each span whose messages have changed since. They are kept, but not used."""
+    """The user's edits that went out of use because their messages changed. They are kept in the history."""
+    in_use = {recap.id for recap in dialog.plan().recaps}
     with service.database.snapshot() as connection:
-        latest = {edit.span: edit for edit in read_edits(connection, dialog)}
-    return [edit for edit in latest.values() if plan(dialog.transcript, [edit], tail=0).recaps != (edit,)]
+        return [edit for edit in read_edits(connection, dialog) if edit.id not in in_use]

@@ -89,7 +89,7 @@ def identify(service: Service, tenant: str, messages: list[Json], fields: Json, 
         dialog, match = new_dialog(service, tenant, Kind.PROXIED), first_sight(head, history)
     else:
         dialog, match = best
-        if match.lost >= max(LEAST_BRANCH, BRANCH_SHARE * (match.shared + match.restored)):
+        if min(match.lost, match.rewound) >= max(LEAST_BRANCH, BRANCH_SHARE * (match.shared + match.restored)):
             dialog = _branch(dialog, match)
     return Identity(dialog, head, history, match, scope, probes)
 
@@ -102,13 +102,15 @@ def _named(service: Service, tenant: str, id: str, messages: list[Json], start: 
     request = _read(messages, start, dialog)
     head, history = request[:start], request[start:]
     dialog = dialog if dialog.kind is Kind.PROXIED else replace(dialog, kind=Kind.NAMED)
-    return Identity(dialog, head, history, recognise(dialog.transcript, dialog.habits, head, history), scope)
+    return Identity(
+        dialog, head, history, recognise(dialog.transcript, dialog.habits, head, history, named=True), scope
+    )
 
 
 def _best_match(
     service: Service, stamps: list[Stamp], messages: list[Json], start: int
 ) -> tuple[tuple[Dialog, Match] | None, list[Message]]:
-    """Stops at a chat that the request plainly continues. Otherwise its branches are tried too."""
+    """Stops at a chat that the request plainly continues from its start. If it is not plain, branches are tried."""
     request: list[Message] = []
     matches: list[tuple[Dialog, Match]] = []
     families: set[int] = set()
@@ -120,9 +122,10 @@ def _best_match(
         if not match.continues:
             continue
         matches.append((dialog, match))
-        if match.is_plain(dialog.habits) and not dialog.dormant:
+        plain = match.is_plain(dialog.habits) and not dialog.dormant
+        if plain and not match.restored:
             break
-        if dialog.family not in families:
+        if not plain and dialog.family not in families:
             families.add(dialog.family)
             with service.database.read() as connection:
                 known = {stamp.pk for stamp in stamps}
@@ -130,17 +133,18 @@ def _best_match(
     return max(matches, key=_fit, default=None), request or _read(messages, start, None)
 
 
-def _fit(candidate: tuple[Dialog, Match]) -> tuple[int, bool, int, bool]:
+def _fit(candidate: tuple[Dialog, Match]) -> tuple[int, bool, bool, int, bool]:
+    """A chat that starts as the request does wins over one that only holds it somewhere."""
     dialog, match = candidate
     starts_sliding = bool(match.restored) and not dialog.habits.window
-    return match.shared, not starts_sliding, -match.lost, not dialog.dormant
+    return match.shared, not match.restored and not match.cut_short, not starts_sliding, -match.lost, not dialog.dormant
 
 
 def _branch(parent: Dialog, match: Match) -> Dialog:
     """A branch takes the recaps that hold for it, and the pins made before it parted."""
     branch = replace(branch_of(parent), transcript=match.transcript)
     recaps = branch.plan().recaps
-    pins = tuple(pin for pin in parent.pins if pin.position <= match.shared + match.restored)
+    pins = tuple(pin for pin in parent.pins if pin.position <= len(parent.transcript) - match.rewound + 1)
     return replace(branch, transcript=parent.transcript, recaps=recaps, pins=pins)
 
 

@@ -111,7 +111,7 @@ def _advance(
     if overtaken:
         if current.seen_at > started:
             return None
-        match = recognise(current.transcript, current.habits, identity.head, identity.history)
+        match = recognise(current.transcript, current.habits, identity.head, identity.history, named=True)
     if current.revision and _in_doubt(current, match):
         doubt = (reply or identity.history)[-1].gist.hex()
         return replace(current, last=replace(current.last, doubt=doubt))
@@ -123,14 +123,16 @@ def _advance(
 
 
 def _in_doubt(current: Dialog, match: Match) -> bool:
-    """A request with only the end of a chat is often an extension's side request, whose reply never comes back.
+    """Only the end of a chat, or all of it in one message, is often a side request, whose reply never comes back.
 
     It is planned as it stands, but the transcript gives up its opening only once the chat goes on from there.
     """
     shrank = 4 * match.habits.size < 3 * current.habits.size
-    if not (shrank and (match.cut_short or not match.shared)):
+    shares_no_reply = match.branches and match.rewound >= len(current.transcript) - 1
+    if not (shares_no_reply or (shrank and match.cut_short)):
         return False
-    return all(message.gist.hex() != current.last.doubt for message in match.transcript.messages)
+    held = {message.fingerprint for message in current.transcript.messages}
+    return all(m.fingerprint in held or m.gist.hex() != current.last.doubt for m in match.transcript.messages)
 
 
 def _keep_ending(connection: Connection, scope: bytes, current: Dialog, continued: Transcript) -> None:
@@ -168,11 +170,14 @@ def queue_fold(connection: Connection, dialog: Dialog, cause: Cause) -> jobs.Job
 
 def _new(before: Dialog, after: Dialog) -> Sequence[int]:
     """The positions whose marks are new. The newest always count, since a twin chat may have taken them."""
-    start = min(before.transcript.unchanged_length(after.transcript), max(0, len(after.transcript) - 2))
     old, new = before.transcript.messages, after.transcript.messages
-    had = {(old[at - 1].gist if at else b"", old[at].gist) for at in range(start, len(old))}
-    pair_is_new = (((new[at - 1].gist if at else b"", new[at].gist) not in had, at) for at in range(start, len(new)))
-    return [at for is_new, at in pair_is_new if is_new or at >= len(new) - 2]
+    start = min(before.transcript.unchanged_length(after.transcript), max(0, len(new) - 2))
+
+    def pair(messages: Sequence[Message], at: int) -> tuple[bytes, bytes]:
+        return messages[at - 1].gist if at else b"", messages[at].fingerprint
+
+    had = {pair(old, at) for at in range(start, len(old))}
+    return [at for at in range(start, len(new)) if pair(new, at) not in had or at >= len(new) - 2]
 
 
 def _log_turn(entry: Entry, recorded: Recorded) -> None:

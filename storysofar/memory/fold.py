@@ -70,7 +70,8 @@ class Outlook:
         transcript, budget = self.plan.transcript, self.policy.budget
         last_turn = transcript.tokens(transcript.start_of_last(2))
         history = self.plan.tokens - transcript.tokens(0, min(self.habits.opening, len(transcript)))
-        history -= 0 if self.retry else self.skipped_tokens()
+        # No fold can shorten these, and counting them would bring fold after fold.
+        history -= self._instructions_among_recaps() + (0 if self.retry else self.skipped_tokens())
         return budget - min(budget // 4, max(budget // 16, last_turn)) - history
 
     def due(self) -> Cause | None:
@@ -106,6 +107,11 @@ class Outlook:
 
     def foldable(self, cause: Cause, until: int | None = None) -> int:
         return sum(map(self._tokens, self.spans(cause, until)))
+
+    def _instructions_among_recaps(self) -> int:
+        messages, end = self.plan.transcript.messages, self.plan.placements[-1].end if self.plan.placements else 0
+        verbatim = (messages[at] for at in self.plan.verbatim(end) if at >= self.habits.opening)
+        return total_tokens(message for message in verbatim if message.is_instruction)
 
     def _tokens(self, span: range) -> int:
         return total_tokens(self.plan.transcript.spoken(span.start, span.stop))

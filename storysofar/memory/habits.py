@@ -27,6 +27,7 @@ class Change(NamedTuple):
 class Habits:
     turns: int = 0  # stays 0 where we hold the history ourselves, so that no client rewrites it
     size: int = 0  # tokens in the last request, head included
+    given: int = 0  # messages in a first request so short that they may all be examples
     opening: int = 0  # this many leading messages belong to the head, though they are not system messages
     window: int = 0  # where the client's window starts, once it has slid
     cut: int = 0  # where the last request had lost messages near its start,

@@ -1,27 +1,34 @@
-"""Marks let the store find a chat by its content: each is a hash of two neighbouring messages' gists."""
+"""Marks let the store find a chat by its content.
 
-from collections.abc import Callable, Iterable, Sequence
+One kind hashes the gists of two neighbours, and so survives a client's trimming and gluing. The other hashes a whole
+reply, and so tells apart chats whose messages all open alike.
+"""
 
-from storysofar.memory.message import Json, Message, digest, gist_of
+from collections.abc import Iterable, Sequence
+
+from storysofar.memory.message import Json, Message, digest, fingerprint_of, gist_of
 
 NEWEST_PROBES = 6
 
 
 def marks_of(scope: bytes, messages: Sequence[Message], positions: Iterable[int]) -> list[int]:
-    return _marks(scope, lambda position: messages[position].gist, positions)
+    marks = []
+    for at in positions:
+        marks.append(number_of(scope + (messages[at - 1].gist if at else b"") + messages[at].gist))
+        marks += [number_of(scope + b"reply" + messages[at].fingerprint)] if messages[at].role == "assistant" else []
+    return marks
 
 
 def probes_for(scope: bytes, history: Sequence[Json]) -> list[int]:
-    """A few marks of a request, newest first, from its end and then ever further back."""
-    depths = [*range(1, NEWEST_PROBES + 1), *(2**power for power in range(3, len(history).bit_length()))]
-    positions = dict.fromkeys(max(0, len(history) - depth) for depth in [*depths, len(history) - 1, len(history)])
-    positions.pop(len(history), None)
+    """A few marks of a request, the most telling first: its newest replies, its start, then ever further back."""
+    size = len(history)
+    depths = [*range(1, NEWEST_PROBES + 1), *(2**power for power in range(3, size.bit_length()))]
+    behind = [size - depth for depth in depths if depth < size]
+    positions = dict.fromkeys([*behind[:2], 0, *behind[2:], min(1, size - 1)])
     gists = {at: gist_of(history[at]) for at in {*positions, *(position - 1 for position in positions if position)}}
-    return _marks(scope, gists.__getitem__, positions)
-
-
-def _marks(scope: bytes, gist: Callable[[int], bytes], positions: Iterable[int]) -> list[int]:
-    return [number_of(scope + (gist(at - 1) if at else b"") + gist(at)) for at in positions]
+    replies = [history[at] for at in behind if history[at]["role"] == "assistant"]
+    whole = [number_of(scope + b"reply" + fingerprint_of(reply)) for reply in (*replies[:2], *replies[2:][-1:])]
+    return [*whole, *(number_of(scope + (gists[at - 1] if at else b"") + gists[at]) for at in positions)]
 
 
 def number_of(data: bytes) -> int:

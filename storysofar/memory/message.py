@@ -34,13 +34,10 @@ class Message:
 
     @classmethod
     def of(cls, fields: Json) -> Self:
-        json, text = orjson.dumps(fields), text_of(fields)
-        attachments = [part for part in _parts(fields) if not isinstance(part.get("text"), str)]
-        tools = _tool_calls(fields)
-        identity = [fields["role"], fields.get("name"), fields.get("tool_call_id"), " ".join(text.split())]
-        tokens = count_tokens(text) + count_tokens(tools) + FRAMING_TOKENS + ATTACHMENT_TOKENS * len(attachments)
-        fingerprint = digest(orjson.dumps([*identity, tools, attachments], option=orjson.OPT_SORT_KEYS))
-        return cls(json, fields["role"], tokens, digest(json), fingerprint, gist_of(fields))
+        json = orjson.dumps(fields)
+        tokens = count_tokens(text_of(fields)) + count_tokens(_tool_calls(fields))
+        tokens += FRAMING_TOKENS + ATTACHMENT_TOKENS * len(_attachments(fields))
+        return cls(json, fields["role"], tokens, digest(json), fingerprint_of(fields), gist_of(fields))
 
     @classmethod
     def said(cls, role: str, content: str) -> Self:
@@ -103,6 +100,11 @@ def text_of(fields: Json) -> str:
     return "\n".join(part["text"] for part in _parts(fields) if isinstance(part.get("text"), str))
 
 
+def fingerprint_of(fields: Json) -> bytes:
+    identity = [fields["role"], fields.get("name"), fields.get("tool_call_id"), " ".join(text_of(fields).split())]
+    return digest(orjson.dumps([*identity, _tool_calls(fields), _attachments(fields)], option=orjson.OPT_SORT_KEYS))
+
+
 def gist_of(fields: Json) -> bytes:
     """Hashes the start of the first paragraph, less any `Name:` that the client added or removed."""
     start = text_of(fields)[: 4 * GIST_LENGTH]
@@ -113,6 +115,10 @@ def gist_of(fields: Json) -> bytes:
 def _parts(fields: Json) -> list[Json]:
     content = fields.get("content")
     return content if isinstance(content, list) else []
+
+
+def _attachments(fields: Json) -> list[Json]:
+    return [part for part in _parts(fields) if not isinstance(part.get("text"), str)]
 
 
 def _tool_calls(fields: Json) -> str:

@@ -12,7 +12,7 @@ LONGEST_OPENING = 24
 MOST_SPOKEN = 500  # a preset's assistant lines are short; more than this is the story itself
 BRIEF_TOKENS = range(300, 16_000)
 
-_START_MARKER = re.compile(r"\[Start a new (?:group )?chat[^\]\n]*\]\s*$", re.IGNORECASE | re.MULTILINE)
+_START_MARKER = re.compile(r"\[Start a new (?:group )?chat[^\]\n]{0,200}\][^\S\n]{0,20}$", re.IGNORECASE | re.MULTILINE)
 
 
 def find_opening(history: Sequence[Message], stayed: Container[int]) -> int:
@@ -28,6 +28,12 @@ def find_opening(history: Sequence[Message], stayed: Container[int]) -> int:
         if settled and (message.is_instruction or _is_brief(history, position)):
             length = position + 1
     return length
+
+
+def are_examples(messages: Sequence[Message]) -> bool:
+    """Whether these look like few-shot examples: short, whole exchanges."""
+    spoken = total_tokens(messages[1::2])
+    return spoken <= MOST_SPOKEN and [m.role for m in messages] == ["user", "assistant"] * max(1, len(messages) // 2)
 
 
 def follow_opening(stored: Sequence[Message], history: Sequence[Message], pairs: Sequence[Pair], length: int) -> int:

@@ -17,7 +17,7 @@ RAGGED_START = 2
 
 def unseen_habits(history: Sequence[Message]) -> Habits:
     """No request has come yet, so the first one's window may have any size."""
-    return replace(first_sight((), history).habits, size=0)
+    return replace(first_sight((), history).habits, size=0, given=0)
 
 
 def joined(dialog: Dialog, history: Sequence[Message]) -> Dialog | None:

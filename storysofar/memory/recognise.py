@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 
 from storysofar.memory import window
 from storysofar.memory.align import Pair, align
+from storysofar.memory.evidence import Evidence, weigh, without_look_alikes
 from storysofar.memory.habits import Habits
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.opening import LONGEST_OPENING, find_opening, follow_opening
 from storysofar.memory.transcript import Transcript, shared_length
 
-# Tokens of distinct shared exchanges. A greeting and a stock answer stay below the first.
-SAME_CHAT = 24
-SAME_CHAT_FOR_SURE = 48
 # A swipe, a side request or a redone turn loses fewer messages than this.
 BRANCH_LOSS = 4
 PLAIN_NEWS = 2
@@ -26,6 +24,7 @@ class Match:
     habits: Habits
     shared: int = 0  # messages that the request and the stored transcript have in common
     lost: int = 0  # stored messages after the first shared one that the request no longer has
+    rewound: int = 0  # stored messages after the last reply that they share
     unshared: int = 0  # messages that only the request has
     restored: int = 0
     certain: bool = False  # they share more than a greeting or a stock phrase
@@ -62,27 +61,33 @@ class _Alignment:
 def first_sight(head: Sequence[Message], history: Sequence[Message]) -> Match:
     transcript = Transcript.of(history)
     size = total_tokens(head) + transcript.tokens()
-    return Match(transcript, Habits(turns=1, size=size, opening=find_opening(history, ())))
+    given = len(history) if len(history) <= LONGEST_OPENING else 0
+    return Match(transcript, Habits(turns=1, size=size, given=given, opening=find_opening(history, ())))
 
 
-def recognise(stored: Transcript, habits: Habits, head: Sequence[Message], history: Sequence[Message]) -> Match:
+def recognise(
+    stored: Transcript, habits: Habits, head: Sequence[Message], history: Sequence[Message], named: bool = False
+) -> Match:
+    """`named` says that the client has told us which chat this is."""
     # Most of a long request repeats the transcript, and needs no alignment.
     same = shared_length(stored.messages, history)
     skip = same - OVERLAP if same > 2 * LONGEST_OPENING and 2 * same >= len(history) else 0
     pairs = [(old + skip, new + skip) for old, new in align(stored.messages[skip:], history[skip:])]
-    if not pairs:
-        return replace(first_sight(head, history), lost=len(stored))
-    evidence = SAME_CHAT_FOR_SURE if skip else _evidence(stored.messages, pairs, habits.opening)
+    if not (pairs := without_look_alikes(stored.messages, history, pairs)):
+        return replace(first_sight(head, history), lost=len(stored), rewound=len(stored))
+    evidence = Evidence.SURE if skip or named else weigh(stored.messages, pairs, habits)
     size = total_tokens(head) + total_tokens(history)
     aligned = _Alignment(history, pairs, (skip, skip), replace(habits, size=size, window=0, cut=0, cuts=0))
     if not skip:
-        sure = evidence >= SAME_CHAT_FOR_SURE and 2 * len(pairs) >= len(history)
-        aligned = _mind_the_opening(stored.messages, habits, head, aligned, sure)
+        sure = evidence is Evidence.SURE and 2 * len(pairs) >= len(history)
+        aligned = _mind_the_opening(stored, habits, head, aligned, sure)
 
     changed, paired = _changed(stored.messages, aligned), {old for old, _ in aligned.pairs}
     ending = range(aligned.pairs[0][0], len(stored))
     swipe = not changed and aligned.pairs[-1] == (len(stored) - 2, len(aligned.history) - 1)
-    learnt = aligned.habits
+    last_replies = (old for old, _ in reversed(aligned.pairs) if stored.messages[old].role == "assistant")
+    # Once the chat's own replies have moved up to where the first request stood, they must count again.
+    learnt = replace(aligned.habits, given=0) if aligned.cut_short else aligned.habits
     if not swipe:
         learnt = replace(learnt, turns=habits.turns + 1, changes=habits.log_with(changed, len(aligned.history)))
     return Match(
@@ -90,44 +95,31 @@ def recognise(stored: Transcript, habits: Habits, head: Sequence[Message], histo
         habits=replace(learnt, opening=_opening(learnt, stored, aligned)),
         shared=skip + len(pairs),
         lost=sum(old not in paired and not stored.messages[old].is_instruction for old in ending),
+        rewound=len(stored) - 1 - next(last_replies, 0),
         unshared=len(history) - skip - len(pairs),
         restored=aligned.restored,
-        certain=evidence >= SAME_CHAT,
+        certain=evidence >= (Evidence.SURE if aligned.cut_short else Evidence.SOME),
         cut_short=aligned.cut_short,
         swipe=swipe,
     )
 
 
-def _evidence(stored: Sequence[Message], pairs: Sequence[Pair], opening: int) -> int:
-    """Tokens in the distinct replies that both have, and in what each one answered. A greeting answers nothing."""
-    first_turn = next((at for at in range(opening, len(stored)) if stored[at].role == "user"), len(stored))
-    paired = {old for old, _ in pairs}
-    seen: dict[bytes, int] = {}
-    for old, _ in pairs:
-        if old > first_turn and stored[old].role == "assistant":
-            exchange = [stored[at] for at in (old - 1, old) if at in paired and not stored[at].is_instruction]
-            seen |= {message.gist: message.tokens for message in exchange}
-            if sum(seen.values()) >= SAME_CHAT_FOR_SURE:
-                break
-    return sum(seen.values())
-
-
 def _mind_the_opening(
-    stored: Sequence[Message], before: Habits, head: Sequence[Message], aligned: _Alignment, sure: bool
+    transcript: Transcript, before: Habits, head: Sequence[Message], aligned: _Alignment, sure: bool
 ) -> _Alignment:
     """Restores an opening that has slid out, and honours one that was removed."""
-    history, habits = aligned.history, aligned.habits
+    stored, history, habits = transcript.messages, aligned.history, aligned.habits
     pairs = window.without_chance_pairs(stored, aligned.pairs, before.opening)
     if (hole := window.find_hole(pairs)) is None:
         return aligned
-    if not window.at_the_start(hole, before):
+    if not window.at_the_start(stored, hole, before):
         # A note that moves on leaves a hole of one.
         cuts = 0 if hole.size < 2 else before.cuts + 1 if hole.start == before.cut else 1
         return replace(aligned, habits=replace(habits, cut=hole.start, cuts=cuts))
     old, new = hole.resumes
     pairs = [pair for pair in pairs if pair[1] >= new]
     opening = None
-    if sure and window.has_slid(len(stored), len(history), habits.size, hole, before):
+    if sure and window.has_slid(transcript, len(history), habits.size, hole, before):
         opening = window.restore(stored, history, hole, before, window.moved_text(stored, head, history, pairs))
     if opening is None:
         return _Alignment(history, pairs, (old, new), replace(habits, opening=min(new, before.opening)), cut_short=True)

@@ -16,6 +16,8 @@ CHAPTER_SHARE = 1 / 12
 VOLUME_SHARE = 1 / 3
 SHORTEST_RECAP = 80
 SAMPLE_MESSAGES = 40
+# A recap depends on each instruction that its writer saw. Past this many, it is written without them.
+MOST_WITNESSED = 32
 
 _OPEN, _CLOSE = "<recap>", "</recap>"
 _REASONING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
@@ -101,7 +103,7 @@ class Desk:
                 seen.append(message.fingerprint)
             elif position < span.start:
                 return None
-        return b"".join(dict.fromkeys(seen))
+        return b"".join(dict.fromkeys(seen)) if len(set(seen)) <= MOST_WITNESSED else None
 
 
 def recap_text(content: str, finish_reason: str | None, source_tokens: int) -> str:

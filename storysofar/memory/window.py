@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from storysofar.memory.align import Pair
 from storysofar.memory.habits import Habits
 from storysofar.memory.message import Message
-from storysofar.memory.opening import LONGEST_OPENING
-from storysofar.memory.transcript import shared_length
+from storysofar.memory.opening import LONGEST_OPENING, are_examples
+from storysofar.memory.transcript import Transcript, shared_length
 
 # Clients that merge neighbouring messages put this between them.
 GLUE = "\n\n"
@@ -46,21 +46,25 @@ def find_hole(pairs: Sequence[Pair]) -> Hole | None:
     return None
 
 
-def at_the_start(hole: Hole, habits: Habits) -> bool:
+def at_the_start(stored: Sequence[Message], hole: Hole, habits: Habits) -> bool:
     """Whether all that stands before the hole is head.
 
-    That is so of one message that outstays all that the window has passed, and of those behind which a hole
-    opens turn after turn.
+    That is so of a first request's examples, of one message that outstays all that the window has passed, and of
+    those behind which a hole opens turn after turn.
     """
+    examples = hole.start == habits.given - 1 and hole.size > 1 and are_examples(stored[: hole.start])
     outstays = hole.start == 1 and hole.resumes[0] >= habits.window > 2
-    return hole.start <= habits.opening or outstays or (hole.start == habits.cut and habits.cuts >= 2)
+    return hole.start <= habits.opening or examples or outstays or (hole.start == habits.cut and habits.cuts >= 2)
 
 
-def has_slid(stored_length: int, length: int, size: int, hole: Hole, habits: Habits) -> bool:
+def has_slid(stored: Transcript, length: int, size: int, hole: Hole, habits: Habits) -> bool:
     """A window keeps its size, in tokens or in messages. A sudden large drop is the user's own act."""
-    if habits.window and (hole.resumes[0] <= habits.window or 4 * length >= 3 * (stored_length - habits.window)):
+    resumes = hole.resumes[0]
+    if habits.window and (resumes <= habits.window or 4 * length >= 3 * (len(stored) - habits.window)):
         return True
-    return 4 * size >= 3 * habits.size
+    # A large head would hide any drop, so it is also weighed against the history. A window may be one message short.
+    unexplained = habits.size - size - stored.tokens(resumes - 1, resumes)
+    return 4 * size >= 3 * habits.size and 4 * unexplained <= stored.tokens(max(habits.window, habits.opening))
 
 
 def moved_text(
@@ -88,7 +92,9 @@ def restore(
         own = _paragraphs(message)
         return bool(own) and own <= moved and sum(other.gist == message.gist for other in stored) <= 1
 
-    front = list(history[: min(new, max(hole.start, habits.opening))])
+    # Macros can keep the head's messages from pairing, but leave their roles.
+    roles = ([message.role for message in side[hole.start : min(new, habits.opening)]] for side in (stored, history))
+    front = list(history[: hole.start + shared_length(*roles)])
     rest = list(history[len(front) : new])
     if rest and not _before_ending(rest[-1], stored[old - 1]):
         rest.pop()  # the window starts inside a merged message, which comes back whole

@@ -12,6 +12,8 @@ from storysofar.memory.recap import Recap
 from storysofar.store.database import upsert
 from storysofar.store.models import dialogs, recaps, versions
 
+_BY_THE_USER = {Cause.EDIT, Cause.REWRITE, Cause.ROLLBACK, Cause.CLEAR, Cause.BRANCH}
+
 
 @dataclass(frozen=True)
 class Version:
@@ -55,9 +57,14 @@ def read_version(connection: Connection, dialog: int, family: int, number: int) 
 
 
 def read_edits(connection: Connection, dialog: Dialog) -> list[Recap]:
-    """The recaps that the user wrote, oldest first."""
-    query = select(versions.c.recaps).filter_by(dialog=dialog.pk, cause=Cause.EDIT).order_by(versions.c.number)
-    ids = dict.fromkeys(id for listed in connection.scalars(query) for id in listed)
+    """The recaps that the user wrote and has not since replaced or taken back, oldest first."""
+    query = select(versions.c.cause, versions.c.recaps).filter_by(dialog=dialog.pk).order_by(versions.c.number)
+    ids: dict[str, None] = {}
+    before: set[str] = set()
+    for cause, listed in connection.execute(query):
+        if cause in _BY_THE_USER:
+            ids = {id: None for id in ids if id not in before} | dict.fromkeys(listed)
+        before = set(listed)
     found = _read_recaps(connection, dialog.family, ids)
     return [found[id] for id in ids if found[id].edited]
 

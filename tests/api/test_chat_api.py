@@ -204,3 +204,10 @@ def test_a_change_of_topic_closes_the_chapter_there_and_the_old_topic_can_be_rec
     assert "goats" not in chat.product.sent
     chat.turn("How many goats does Ilse keep?")
     assert "My sister Ilse keeps eleven goats on Hestur." in chat.product.sent
+
+
+def test_an_empty_system_prompt_stays_empty(product, provider):
+    built = product()
+    built.chat("Hello", system="")
+    built.chat("Again")
+    assert provider.chat_calls[-1]["messages"][0] == said("user", "Hello")

@@ -219,3 +219,30 @@ def test_a_reply_limit_of_half_a_small_context_brings_the_fold_forward(player):
     for _ in range(25):
         client.turn()
         assert client.send.response.headers["X-Storysofar-Left-Out"] == "0"
+
+
+def test_hiding_the_middle_keeps_the_chat_and_its_pins(player):
+    client = player(turns=16)
+    id = client.dialog()
+    client.product.dialog("POST", id, "/pins", {"text": "A pin."})
+    del client.history[3:21]
+    client.turn()
+    assert (client.dialog(), "A pin." in client.product.sent) == (id, True)
+
+
+def test_a_large_head_does_not_make_hidden_messages_look_like_a_window(player):
+    client = player()
+    send, preset = client.send, said("system", prose("Preset", 6000))
+    client.send = lambda messages, reply: send([preset, *messages], reply)
+    for _ in range(14):
+        client.turn()
+    client.act("hide")
+    assert send.response.headers["X-Storysofar-Restored"] == "0"
+
+
+def test_a_lasting_system_line_in_every_turn_brings_no_extra_folds(player, provider):
+    client = player()
+    for number in range(60):
+        client.history.append(said("system", f"The clock in the harbour tower now shows {number} minutes past ten."))
+        client.turn()
+    assert len(provider.summary_calls) < 18

@@ -214,3 +214,23 @@ def test_a_list_of_messages_is_summarised_whole_and_once(product, provider):
     assert (done.status_code, done.json["cached"], "Simulated" in done.json["summary"]) == (200, True, True)
     logs = [text for text in map(text_in, provider.summary_calls) if "</chat_log>" in text]
     assert sorted(label for log in logs for label in LABEL.findall(log)) == sorted(f"L{n}" for n in range(40))
+
+
+def test_an_edit_that_a_fold_dropped_stays_flagged_when_its_messages_return(player):
+    client = player(turns=12)
+    product, id, original = client.product, client.dialog(), client.history[3]
+    (recap,) = product.dialog("GET", id, "/recaps")["recaps"]
+    for text in ("A first try.", EDIT):
+        product.dialog("PUT", id, f"/recaps/{recap['id']}", {"text": text})
+        (recap,) = product.dialog("GET", id, "/recaps")["recaps"]
+    for message in (client.write("user"), original):
+        client.history[3] = message
+        client.turn()
+    assert [edit["text"] for edit in product.dialog("GET", id, "/recaps")["outdated_edits"]] == [EDIT]
+
+
+def test_a_list_too_short_to_summarise_is_its_own_summary(product, provider):
+    built, body = product(), {"messages": [said("user", "Hi")]}
+    assert built.call("POST", "/v1/summaries", body).status_code == 202
+    built.settle()
+    assert built.ok("POST", "/v1/summaries", body) == {"summary": "user: Hi", "cached": True}
