@@ -6,7 +6,6 @@ The provider is simulated. docs/providers.md describes the data and the method.
 """
 
 import argparse
-import gzip
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -21,6 +20,7 @@ from deepseek_recipe import (
     DeepseekV41Encoding,
 )
 
+from benchmarks.data import data_set
 from benchmarks.embedded import embedded
 from storysofar.demo.completions import is_summary_call
 from storysofar.demo.provider import StandIn
@@ -110,8 +110,7 @@ def main() -> None:
     parser.add_argument("--budget", type=int, default=1200)
     parser.add_argument("--recall", type=int, default=1500, help="tokens; 0 turns recall off")
     arguments = parser.parse_args()
-    with gzip.open(arguments.folder / "tau_airline.jsonl.gz", "rt", encoding="utf-8") as file:
-        chats = [json.loads(line) for line in file]
+    chats = data_set(arguments.folder, "tau_airline")
     print(f"{len(chats):>6,}  chats")
     for name, count in sorted(replay(chats, arguments.budget, arguments.recall).items()):
         print(f"{count:>6,}  {name}")

@@ -52,4 +52,4 @@ def embedded(settings: Settings) -> Iterator[Embedded]:
         try:
             yield Embedded(service, app.test_client())
         finally:
-            service.database.engine.dispose()
+            service.database.close()

@@ -6,8 +6,6 @@ It calls the provider in your settings, and spends your money. docs/providers.md
 """
 
 import argparse
-import gzip
-import json
 import random
 import re
 import secrets
@@ -22,6 +20,7 @@ from typing import Any
 import click
 from sqlalchemy import func, select
 
+from benchmarks.data import read_chats
 from benchmarks.embedded import Embedded, embedded
 from storysofar.memory.message import Message, total_tokens
 from storysofar.provider.dialect import NO_THINKING, is_deepseek, output_limit
@@ -62,8 +61,7 @@ def _words(text: str) -> list[str]:
 
 
 def load(path: Path, most_chats: int, most_questions: int) -> list[Json]:
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-        chats = [json.loads(line) for line in file if line.strip()]
+    chats = read_chats(path)
     for chat in chats:
         # The right answer to these is a refusal, which word overlap cannot score.
         questions = [question for question in chat.get("questions", ()) if question.get("category") != "adversarial"]

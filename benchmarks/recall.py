@@ -1,13 +1,11 @@
-"""Measures what recall finds, what it costs and how long it takes. It calls no model.
+"""Measures what recall finds, what it adds to a turn and how long it takes. It calls no model.
 
-    python benchmarks/recall.py DATA_FOLDER
+    python -m benchmarks.recall DATA_FOLDER
 
 docs/recall.md describes the data and the method.
 """
 
 import argparse
-import gzip
-import json
 import random
 import statistics
 from bisect import bisect_left
@@ -15,24 +13,14 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
+from benchmarks.data import Chat, data_set
 from storysofar.memory.message import Message
 from storysofar.memory.recall import LABEL_TOKENS, RecallIndex, recall
 from storysofar.memory.transcript import Transcript
 
-Chat = dict[str, Any]
-
 MOST_TOKENS = 1500
 KEEP_TOKENS = 2000
-HEAD_TOKENS = 2000
-# Prices, where a token that misses the cache costs 1.
-HIT, OUTPUT = 1 / 50, 4
-
-
-def load(folder: Path, name: str) -> list[Chat]:
-    with gzip.open(folder / f"{name}.jsonl.gz", "rt", encoding="utf-8") as file:
-        return [json.loads(line) for line in file]
 
 
 def messages_of(chat: Chat) -> list[Message]:
@@ -82,26 +70,19 @@ def role_play(chats: list[Chat], seed: int, turns: int = 200) -> list[Message]:
     ]
 
 
-def bill(messages: list[Message], fold_tokens: int) -> tuple[float, float, float]:
-    """Replays a chat. Returns the share of turns that recall, the tokens added a turn, and the bill's growth."""
+def spending(messages: list[Message], fold_tokens: int) -> tuple[float, float]:
+    """From the first fold on, the share of turns that recall and the tokens recalled a turn."""
     index, transcript, folded = RecallIndex(), Transcript(), range(0)
-    plain = added = 0.0
-    turns = recalls = sent = 0
+    spent = []
     for message in messages:
         transcript = transcript.extended([message])
         if message.role != "user":
             continue
         if transcript.tokens(folded.stop) > fold_tokens:
-            before, folded = folded, fold(transcript)
-            plain += transcript.tokens(before.stop, folded.stop) / 16 * (OUTPUT + 1) + KEEP_TOKENS
-        new, sent = transcript.tokens(sent), len(transcript)
-        plain += new + HIT * (HEAD_TOKENS + transcript.tokens(0, folded.stop) / 16 + transcript.tokens(folded.stop))
-        turns += 1
-        if recalled := recall(index, transcript, [folded], MOST_TOKENS):
-            recalls += 1
-            # Under the harsher reading of the cache, the next turn pays for this one again.
-            added += sum(old.tokens + LABEL_TOKENS for old in recalled) + new
-    return recalls / turns, added / turns, added / plain
+            folded = fold(transcript)
+        if folded:
+            spent.append(sum(old.tokens + LABEL_TOKENS for old in recall(index, transcript, [folded], MOST_TOKENS)))
+    return statistics.fmean(map(bool, spent)), statistics.fmean(spent)
 
 
 def report_speed(chat: Chat) -> None:
@@ -131,7 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Measures recall on public chats.")
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    sets = {name: load(folder, name) for name in ("locomo", "zh4o", "zh4o_probes", "crd3")}
+    sets = {name: data_set(folder, name) for name in ("locomo", "zh4o", "zh4o_probes", "crd3")}
     for name in "locomo", "zh4o", "zh4o_probes":
         for half, chats in ("tuning", sets[name][::2]), ("held out", sets[name][1::2]):
             for between in None, 9, 3, 0:
@@ -142,12 +123,12 @@ def main() -> None:
     for between in 9, 3:
         results = [result for chat in sets["locomo"][1::2] for result in found(chat, between, long_turns)]
         print(f"locomo, held out, {between} role-play turns between: {statistics.mean(results):.1%}")
-    replays = {f"role-play {seed}": [bill(role_play(sets["crd3"], seed), 12_000)] for seed in range(4)}
+    replays = {f"role-play {seed}": [spending(role_play(sets["crd3"], seed), 12_000)] for seed in range(4)}
     # These chats are short, so they are folded early.
-    replays |= {name: [bill(messages_of(chat), 5000) for chat in sets[name]] for name in ("locomo", "zh4o")}
+    replays |= {name: [spending(messages_of(chat), 5000) for chat in sets[name]] for name in ("locomo", "zh4o")}
     for name, replay in replays.items():
-        share, tokens, growth = map(statistics.mean, zip(*replay, strict=True))
-        print(f"{name}: {share:.0%} of turns recall, {tokens:.0f} tokens a turn, bill +{growth:.0%}")
+        share, tokens = map(statistics.mean, zip(*replay, strict=True))
+        print(f"{name}: {share:.0%} of turns recall, {tokens:.0f} tokens a turn")
     report_speed(max(sets["crd3"], key=lambda chat: len(chat["messages"])))
 
 

@@ -1,7 +1,5 @@
 """Chats for the cost benchmark, made of real text."""
 
-import gzip
-import json
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +8,7 @@ from itertools import cycle, groupby
 from pathlib import Path
 from typing import Any
 
+from benchmarks.data import data_set
 from benchmarks.meter import tokens_in
 
 Json = dict[str, Any]
@@ -43,7 +42,7 @@ def role_play(folder: Path, name: str, turns: int, start: float = 0) -> Script:
 
 def as_they_are(folder: Path, name: str) -> Iterator[Script]:
     """Each chat with its own short messages. Neighbours of one role are joined, and an opening greeting is dropped."""
-    for chat in _load(folder, name):
+    for chat in _messages(folder, name):
         head = "\n".join(message["content"] for message in chat if message["role"] == "system")
         runs = groupby((message for message in chat if message["role"] != "system"), lambda message: message["role"])
         said = [(role, "\n".join(message["content"] for message in run)) for role, run in runs]
@@ -57,10 +56,9 @@ def text_tokens(folder: Path, name: str) -> int:
 
 @cache
 def _lines(folder: Path, name: str) -> list[str]:
-    messages = (message for chat in _load(folder, name) for message in chat if message["role"] != "system")
+    messages = (message for chat in _messages(folder, name) for message in chat if message["role"] != "system")
     return [line for message in messages for line in message["content"].split("\n") if line.strip()]
 
 
-def _load(folder: Path, name: str) -> list[list[Json]]:
-    with gzip.open(folder / f"{name}.jsonl.gz", "rt", encoding="utf-8") as file:
-        return [json.loads(line)["messages"] for line in file]
+def _messages(folder: Path, name: str) -> list[list[Json]]:
+    return [chat["messages"] for chat in data_set(folder, name)]

@@ -3,15 +3,16 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import islice
+from math import sqrt
 from threading import Lock
 
 import numpy as np
 from cachetools import LRUCache
 
-from storysofar.memory.allowance import RIVALS, Claim, share_of
+from storysofar.memory.allowance import RIVALS, Claim, allowance
 from storysofar.memory.message import HASH_SIZE, Message, unpack
-from storysofar.memory.query import Intent, query_of
-from storysofar.memory.search import Places, Scores, Search
+from storysofar.memory.query import Intent, Query, query_of
+from storysofar.memory.search import NARROW, WIDE, Places, Scores, Search
 from storysofar.memory.terms import terms_in
 from storysofar.memory.transcript import Transcript
 
@@ -20,11 +21,17 @@ LABEL_TOKENS = 3
 SCENE_TOKENS = 300
 # The quantile of the scores that a remark's best match has to stand out from.
 BACKGROUND = 0.9
+# The weakest match worth paying for, where 1 is a term that only one message has.
+LEAST_MATCH = {Intent.REMARK: 0.5, Intent.QUESTION: 0.4, Intent.REMINDER: 0.2}
+# What makes a full claim: a question's match for each of its terms, and a remark's departure from the scene.
+FULL_COVERAGE = 0.27
+FULL_DEPARTURE = 11
 # A message must score this share of the best one to be worth its price.
-LEAST_SCORE = 0.25
+LEAST_SCORE = 0.15
 # These keep the work of one call from growing with the transcript.
 MOST_CANDIDATES = 400
 LOOK_BACK = 400
+MOST_FRESH_TERMS = 24
 
 
 class RecallIndex:
@@ -47,19 +54,21 @@ class RecallIndex:
                 for turn in _latest_turns(transcript):
                     self._claim(transcript, turn)
 
-    def ranked(self, transcript: Transcript, folded: Sequence[range]) -> tuple[list[int], float]:
-        """The positions that match the newest turn, best first, and the share of the most that it may spend."""
+    def ranked(self, transcript: Transcript, folded: Sequence[range], most_tokens: int) -> tuple[list[int], int]:
+        """The positions that match the newest turn, best first, and the tokens that it may spend on them."""
         turns = _latest_turns(transcript)
         if not turns or not any(folded):
-            return [], 0.0
+            return [], 0
+        folded_tokens = sum(transcript.tokens(span.start, span.stop) for span in folded)
+        turn_tokens = transcript.tokens(turns[0], turns[-1]) // max(1, len(turns) - 1)
         with self._lock:
             self._update(transcript, folded)
             claims = (self._claim(transcript, turn) for turn in reversed(turns))
-            share = share_of(next(claims), claims, transcript.tokens(turns[0], turns[-1]) // max(1, len(turns) - 1))
-            if not share:
-                return [], 0.0
-            scores = self._search.scores(query_of(transcript.messages[turns[-1]].text).terms)
-            return self._positions[_best(scores)].tolist(), share
+            if not (room := allowance(next(claims), claims, most_tokens, folded_tokens, turn_tokens)):
+                return [], 0
+            query = query_of(transcript.messages[turns[-1]].text)
+            scores = self._search.scores(query.terms, NARROW if query.intent is Intent.REMARK else WIDE)
+            return self._positions[_best(scores)].tolist(), room
 
     def _update(self, transcript: Transcript, folded: Sequence[range]) -> None:
         fingerprints = _fingerprints(transcript, folded)
@@ -83,9 +92,16 @@ class RecallIndex:
             if query.intent is Intent.REMARK:
                 strength = self._departure(query.terms, transcript.messages[start:turn], before)
             else:
-                strength = float(self._search.scores(query.terms, before).max(initial=0))
+                strength = self._coverage(query, before)
             self._claims[key] = Claim(query.intent, strength)
         return self._claims[key]
+
+    def _coverage(self, query: Query, before: int) -> float:
+        """How much of a question one old passage holds. A reminder plainly looks back, so any match will do."""
+        match = float(self._search.scores(query.terms, WIDE, before).max(initial=0))
+        if match < LEAST_MATCH[query.intent]:
+            return 0.0
+        return match / len(query.terms) / FULL_COVERAGE + (query.intent is Intent.REMINDER)
 
     def _departure(self, terms: Sequence[str], scene: Sequence[Message], before: int) -> float:
         """How far a remark leaves the scene for one old passage. Any long remark matches a little everywhere."""
@@ -93,16 +109,20 @@ class RecallIndex:
         fresh = set(terms).difference(*self._terms.values())
         if not fresh or not before:
             return 0.0
-        scores = self._search.scores([term for term in terms if term in fresh], before)[:before]
-        return float(scores.max() - np.sort(scores)[int(BACKGROUND * (len(scores) - 1))]) * len(fresh) / len(terms)
+        # Longer terms tend to be rarer, which makes them say more and cost less to look up.
+        longest = sorted((term for term in terms if term in fresh), key=len, reverse=True)[:MOST_FRESH_TERMS]
+        scores = self._search.scores(longest, NARROW, before)[:before]
+        match = float(scores.max() - np.sort(scores)[int(BACKGROUND * (len(scores) - 1))]) * len(fresh) / len(terms)
+        # A few words can match by chance, so a remark counts for more the more new things it says.
+        return match * sqrt(len(longest)) / FULL_DEPARTURE if match >= LEAST_MATCH[Intent.REMARK] else 0.0
 
 
 def recall(index: RecallIndex, transcript: Transcript, folded: Sequence[range], most_tokens: int) -> list[Message]:
     """The folded messages that the newest user message needs, in order. The same arguments give the same answer."""
-    positions, share = index.ranked(transcript, folded) if most_tokens > 0 else ([], 0.0)
+    positions, room = index.ranked(transcript, folded, most_tokens) if most_tokens > 0 else ([], 0)
     if not positions:
         return []
-    room, chosen = int(share * most_tokens), []
+    chosen = []
     shown = set(unpack(_fingerprints(transcript, _unfolded(folded, len(transcript)))))
     for position in positions:
         message = transcript.messages[position]

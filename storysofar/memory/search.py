@@ -20,10 +20,11 @@ SATURATION = 1.6
 LENGTH_WEIGHT = 0.5
 
 # A topic is named once and then talked about, so a term also counts for the messages around it, most for the reply.
-REACH = 20
-_OFFSETS = np.arange(2 * REACH + 1)
-_SHARES = 0.5 * 0.91 ** np.abs(_OFFSETS - REACH)
-_SHARES[REACH - 1 : REACH + 3] = 0.6, 1.0, 0.75, 0.5
+WIDE: Scores = 0.5 * 0.91 ** np.abs(np.arange(-20, 21))
+WIDE[19:23] = 0.6, 1.0, 0.75, 0.5
+# For a query that holds the old message's own words, and not only its topic.
+NARROW: Scores = 0.7 * WIDE[10:-10]
+NARROW[10] = 1.0
 
 # A term in more messages than this says little, and would make a search as slow as the chat is long.
 MOST_PLACES = 300
@@ -86,7 +87,7 @@ class Search:
         self._rows = np.append(self._rows[:keep], np.array([self._row_of[m.fingerprint] for m in added], np.intp))
         self._usual_length = max(1.0, self._lengths[self._rows].sum() / max(1, len(self)))
 
-    def scores(self, terms: Sequence[str], before: int | None = None) -> Scores:
+    def scores(self, terms: Sequence[str], spread: Scores, before: int | None = None) -> Scores:
         """A score for each place, from the terms' uses `before` a place.
 
         A message of usual length gets 1 for a term that no other message has.
@@ -100,10 +101,10 @@ class Search:
             weights = self._weights(rows, counts)
             by_user = np.count_nonzero(self._is_user[rows]) / len(rows)
             # Most clients send no names, but a word that one side keeps using and the other never does is one.
-            if len(places) >= max(8, 0.03 * len(self)) and not 0.1 <= by_user <= 0.9:
+            if len(places) >= max(8, 0.01 * len(self)) and not 0.1 <= by_user <= 0.9:
                 addressed_by_user.add(by_user > 0.5)
                 weights *= 0.3
-            total += self._spread(places, weights)
+            total += self._spread(places, weights, spread)
         if len(addressed_by_user) == 1:
             total[self._is_user[self._rows] == addressed_by_user.pop()] *= OTHER_SPEAKER
         return total
@@ -130,8 +131,9 @@ class Search:
         length = self._lengths[rows] * (LENGTH_WEIGHT / self._usual_length) + (1 - LENGTH_WEIGHT)
         return np.asarray(counts * (rarity * (SATURATION + 1)) / (counts + SATURATION * length))
 
-    def _spread(self, places: Places, weights: Scores) -> Scores:
+    def _spread(self, places: Places, weights: Scores, shares: Scores) -> Scores:
         """Each place takes its best share, not the sum, so that meeting many terms beats repeating one."""
-        padded = np.zeros(len(self) + 2 * REACH)
-        np.maximum.at(padded, (places[:, None] + _OFFSETS).ravel(), (weights[:, None] * _SHARES).ravel())
-        return padded[REACH:-REACH]
+        reach, offsets = len(shares) // 2, np.arange(len(shares))
+        padded = np.zeros(len(self) + 2 * reach)
+        np.maximum.at(padded, (places[:, None] + offsets).ravel(), (weights[:, None] * shares).ravel())
+        return padded[reach:-reach]

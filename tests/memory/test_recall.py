@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storysofar.memory import search
-from storysofar.memory.allowance import RIVALS, Claim, share_of
+from storysofar.memory.allowance import RIVALS, SAVING, Claim, allowance
 from storysofar.memory.message import Message
 from storysofar.memory.query import MOST_TERMS, Intent, query_of
 from storysofar.memory.recall import LABEL_TOKENS, RecallIndex, recall
@@ -15,6 +15,8 @@ from storysofar.memory.transcript import Transcript
 KEY = "I buried the brass key under the walnut tree."
 WHERE = "Where did I bury the key?"
 FOLDED = [range(61)]
+
+seeded = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
 
 def chat(*texts):
@@ -127,16 +129,41 @@ def test_threads_on_different_branches_can_share_an_index():
     assert results == [recalled(branch) for branch in branches] * 5
 
 
+def test_the_allowance_grows_with_what_is_folded_from_one_fact_to_the_setting():
+    claim = Claim(Intent.QUESTION, 1.0)
+    assert [allowance(claim, [], 1500, folded, 50) for folded in (300, 11_000, 100_000)] == [150, 1000, 1500]
+
+
+def test_a_young_chat_has_room_for_a_whole_fact_if_the_question_is_clear():
+    assert allowance(Claim(Intent.QUESTION, 0.5), [], 1500, 1000, turn_tokens=400) == 400
+
+
+def test_a_weak_claim_gets_little_and_none_if_the_note_would_cost_more_than_it_holds():
+    assert allowance(Claim(Intent.REMARK, 0.25), [], 1500, 100_000, 50) == 375
+    assert allowance(Claim(Intent.REMARK, 0.25), [], 1500, 100_000, 700) == 0
+
+
 def test_long_turns_leave_room_for_fewer_recalls():
-    rivals = [Claim(Intent.REMARK, 9.0)] * 2
-    assert share_of(Claim(Intent.REMARK, 5.0), rivals, turn_tokens=50) == 1
-    assert share_of(Claim(Intent.REMARK, 5.0), rivals, turn_tokens=700) == 0
-    assert share_of(Claim(Intent.QUESTION, 1.0), rivals, turn_tokens=700) == 1
+    rivals = [Claim(Intent.REMARK, 2.0)] * 2
+    assert allowance(Claim(Intent.REMARK, 1.0), rivals, 1500, 100_000, turn_tokens=50) == 1500
+    assert allowance(Claim(Intent.REMARK, 1.0), rivals, 1500, 100_000, turn_tokens=700) == 0
+    assert allowance(Claim(Intent.REMINDER, 1.0), rivals, 1500, 100_000, turn_tokens=700) == 1500
 
 
 @pytest.mark.parametrize("intent", Intent)
 def test_long_turns_that_all_match_alike_stop_recalling(intent):
-    assert share_of(Claim(intent, 5.0), [Claim(intent, 5.0)] * RIVALS, turn_tokens=700) == 0
+    assert allowance(Claim(intent, 5.0), [Claim(intent, 5.0)] * RIVALS, 1500, 100_000, turn_tokens=700) == 0
+
+
+@seeded
+@given(
+    st.lists(st.builds(Claim, st.sampled_from(Intent), st.floats(0, 3)), min_size=RIVALS + 1, max_size=RIVALS + 1),
+    st.integers(2000, 50_000),
+    st.integers(10, 500),
+)
+def test_turns_together_spend_no_more_than_folding_saves_on_them(claims, folded, turn_tokens):
+    rooms = [allowance(own, claims[:at] + claims[at + 1 :], 1500, folded, turn_tokens) for at, own in enumerate(claims)]
+    assert sum(room + turn_tokens for room in rooms if room) <= len(claims) * SAVING * folded
 
 
 def test_a_pasted_document_is_searched_by_the_question_at_its_end():
@@ -149,7 +176,6 @@ def test_terms_are_stems_characters_and_pairs():
     assert terms_of("The Dragons flew到北京") == ["dragon", "fli", "到", "北", "京", "到北", "北京"]
 
 
-seeded = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 words = st.sampled_from(["key", "tree", "boat", "owl", "salt", "the", "钥匙", "树", "?", "\n\n", "do you remember"])
 messages = st.builds(Message.said, st.sampled_from(["user", "assistant"]), st.lists(words, max_size=5).map(" ".join))
 
