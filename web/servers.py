@@ -1,11 +1,8 @@
 """The two WSGI servers. Both give each request a thread, which a stream keeps until it ends."""
 
 import gc
-import os
 import signal
 import sys
-import tempfile
-from shutil import rmtree
 from typing import Any
 
 from storysofar.launch.address import authority
@@ -20,7 +17,7 @@ WAITRESS_BODY_BYTES = 256 * 2**20
 
 
 def _load_app(settings: Settings) -> Any:
-    # Imported late: prometheus-client reads its environment once, and no connection may be shared between processes.
+    # Imported late, so that gunicorn's master stays small and no connection is shared between processes.
     from storysofar.upkeep import start_upkeep
     from web.app import create_app
 
@@ -56,7 +53,6 @@ def serve_with_gunicorn(settings: Settings, host: str, port: int, processes: int
         "loglevel": "error",
         "control_socket_disable": True,
         "post_fork": lambda arbiter, worker: die_with(worker.ppid),
-        **(_shared_metrics() if processes > 1 else {}),
     }
 
     class Server(BaseApplication):  # type: ignore[misc]
@@ -68,17 +64,6 @@ def serve_with_gunicorn(settings: Settings, host: str, port: int, processes: int
             return _load_app(settings)
 
     Server().run()
-
-
-def _shared_metrics() -> dict[str, Any]:
-    """Lets any process answer for the counters of all, and returns the hooks that tidy up after them."""
-    folder = os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(prefix="storysofar-metrics-")
-    from prometheus_client import multiprocess
-
-    return {
-        "child_exit": lambda arbiter, worker: multiprocess.mark_process_dead(worker.pid, folder),
-        "on_exit": lambda arbiter: rmtree(folder, ignore_errors=True),
-    }
 
 
 def _allow_open_files(count: int) -> None:

@@ -11,7 +11,7 @@ import requests
 from requests.adapters import HTTPAdapter
 from requests.exceptions import InvalidSchema
 from urllib3 import BaseHTTPResponse, HTTPConnectionPool, Timeout
-from urllib3.exceptions import HTTPError, ProxyError, SSLError
+from urllib3.exceptions import HTTPError, ProtocolError, ProxyError, SSLError
 
 from storysofar.errors import ProviderError
 from storysofar.provider.watch import Gone, Watch, Watchman, make_watchable
@@ -109,7 +109,14 @@ class Provider:
         return ProviderError(message, "provider_unreachable")
 
     def _open(
-        self, method: str, url: str, body: bytes | None, seconds: float, gone: Gone | None, key: str | None = None
+        self,
+        method: str,
+        url: str,
+        body: bytes | None,
+        seconds: float,
+        gone: Gone | None,
+        key: str | None = None,
+        may_retry: bool = True,
     ) -> Call:
         headers = {"Content-Type": "application/json", "User-Agent": "storysofar"}
         if key := key or self._key():
@@ -123,6 +130,9 @@ class Provider:
             response = self._pool.urlopen(method, url, body, headers, redirect=False, timeout=timeout, **options)
         except (HTTPError, OSError) as error:
             self.watchman.end(watch)
+            if may_retry and watch.reused and not watch.ended and isinstance(error, ProtocolError):
+                # The provider closed an idle connection just as we used it.
+                return self._open(method, url, body, seconds, gone, key, may_retry=False)
             raise self.failure(watch, error) from None
         return Call(response, watch, self, key)
 

@@ -17,6 +17,8 @@ from urllib3 import HTTPConnectionPool
 from urllib3.connection import HTTPConnection
 
 LOOK_SECONDS = 0.25
+# Home routers forget a quiet connection without a word, and a call sent into it would hang.
+IDLE_SECONDS = 100
 
 Gone = Callable[[], bool]
 
@@ -27,6 +29,7 @@ class Watch:
     client_gone: Gone | None
     connection: Any = None
     sock: socket.socket | None = None
+    reused: bool = False  # the connection had served an earlier call
     ended: str | None = None  # "deadline" or "hung_up"
 
 
@@ -72,11 +75,19 @@ def _shut(sock: socket.socket) -> None:
 
 class _Watched(HTTPConnection):
     watch: Watch
+    _used: tuple[object, float] = (None, 0.0)  # the socket of the last request, and when that was sent
+
+    @property
+    def is_connected(self) -> bool:
+        """The pool asks this before it reuses a connection."""
+        return super().is_connected and time.monotonic() - self._used[1] < IDLE_SECONDS
 
     def request(self, *arguments: Any, **options: Any) -> None:
         self.watch = _current.get()
+        self.watch.reused = self.sock is not None and self.sock is self._used[0]
         super().request(*arguments, **options)
         self.watch.connection, self.watch.sock = self, self.sock
+        self._used = self.sock, time.monotonic()
 
 
 def make_watchable(pool: HTTPConnectionPool) -> None:

@@ -13,7 +13,7 @@ ERASED = "erased"  # a chat that every process must drop from its caches
 
 PAUSE_SECONDS = 60
 PAUSE_REASONS = {
-    401: "The provider refuses the key (HTTP 401). Set a valid DEEPSEEK_API_KEY; folds then go on by themselves.",
+    401: "The provider refuses the key (HTTP 401). Check DEEPSEEK_API_KEY, or the summary key if one is set.",
     402: "The provider's balance is empty (HTTP 402). Top it up; folds then go on by themselves.",
 }
 

@@ -7,13 +7,15 @@ from cachetools import TTLCache
 from sqlalchemy import Connection
 
 from storysofar.memory.dialog import Dialog
+from storysofar.memory.message import total_tokens
 from storysofar.memory.recall import RecallIndex
 from storysofar.store.database import Database
 from storysofar.store.dialogs import Stamp, read_dialog, stamp_by_id, stamp_by_pk
 
-# A token takes about 10 bytes here, with its share of the recall index.
-CAPACITY_TOKENS = 12_000_000
-DIALOG_OVERHEAD_TOKENS = 2_000
+# A token takes about 10 bytes here, with its share of the recall index. The overheads are counted as tokens too.
+CAPACITY_TOKENS = 8_000_000
+DIALOG_OVERHEAD = 2_000
+MESSAGE_OVERHEAD = 40
 KEPT_SECONDS = 3600
 
 
@@ -77,4 +79,6 @@ class Shelf:
 
 
 def _size(entry: _Entry) -> int:
-    return min(CAPACITY_TOKENS, entry.dialog.transcript.tokens() + entry.dialog.habits.size + DIALOG_OVERHEAD_TOKENS)
+    transcript, head = entry.dialog.transcript, entry.dialog.last.head
+    size = transcript.tokens() + total_tokens(head) + MESSAGE_OVERHEAD * len(transcript) + DIALOG_OVERHEAD
+    return min(CAPACITY_TOKENS, size)

@@ -1,0 +1,29 @@
+from tests.product import said
+from tests.providers.scripted import answer
+
+HELLO = {"messages": [said("user", "Hello")]}
+
+
+def test_a_kept_connection_that_the_provider_closes_is_replaced_unseen(product, server):
+    def close_on_second_use(request):
+        request.close_connection = hasattr(request, "used")
+        request.used = request.close_connection or request.send(200, answer())
+
+    built, server.script = product(api_base=server.url), close_on_second_use
+    assert [built.call("POST", "/v1/chat/completions", HELLO).status_code for _ in range(2)] == [200, 200]
+    assert len(server.seen) == 3
+
+
+def test_a_new_connection_that_is_closed_is_not_paid_for_twice(product, server):
+    server.script = lambda request: setattr(request, "close_connection", True)
+    assert product(api_base=server.url).call("POST", "/v1/chat/completions", HELLO).status_code == 502
+    assert len(server.seen) == 1
+
+
+def test_a_connection_is_reused_only_while_it_is_fresh(product, server, monkeypatch):
+    built, ports = product(api_base=server.url), []
+    server.script = lambda request: (ports.append(request.client_address[1]), request.send(200, answer()))
+    for idle_seconds in (100, 100, 0):
+        monkeypatch.setattr("storysofar.provider.watch.IDLE_SECONDS", idle_seconds)
+        built.proxy(HELLO["messages"])
+    assert ports[0] == ports[1] != ports[2]
