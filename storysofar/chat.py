@@ -16,7 +16,7 @@ from storysofar.memory.recognise import Match
 from storysofar.provider.client import refusal
 from storysofar.provider.completion import from_body
 from storysofar.provider.dialect import NO_THINKING, is_deepseek
-from storysofar.record import announce, record, write_turn
+from storysofar.record import Outcome, announce, record, write_turn
 from storysofar.service import Service
 from storysofar.store.receipts import Receipt
 from storysofar.turn import plan_turn
@@ -106,10 +106,11 @@ def _commit(service: Service, exchange: Exchange, question: Question, receipt: R
     turn, completion = exchange.turn, exchange.completion
     assert turn and completion
     answer, new_topic = None, question.new_topic or bool(_NEW_TOPIC.match(question.message[:100]))
+    outcome = Outcome.of(service, exchange)
     with service.database.write(turn.identity.dialog.family) as connection:
         # Another web process may have answered a retry meanwhile. Then this call is only paid for.
         earlier = receipt and receipt.answer(connection)
-        recorded = write_turn(service, connection, replace(exchange, turn=None) if earlier else exchange, new_topic)
+        recorded = write_turn(service, connection, replace(outcome, last=None) if earlier else outcome, new_topic)
         if dialog := recorded.dialog:
             used = bool(turn.plan.placements)
             answer = Answer(

@@ -35,38 +35,52 @@ class Recorded:
     room: int = 0  # tokens until the next fold
 
 
-def record(service: Service, exchange: Exchange) -> Recorded:
-    turn = exchange.turn
-    with service.database.write(turn.identity.dialog.family if turn else None) as connection:
-        recorded = write_turn(service, connection, exchange)
-    return announce(service, exchange, recorded)
+@dataclass(frozen=True)
+class Outcome:
+    """What a turn leaves to be stored. It is worked out before the store is locked."""
 
+    exchange: Exchange
+    entry: Entry | None
+    reply: list[Message]
+    last: LastRequest | None
 
-def write_turn(service: Service, connection: Connection, exchange: Exchange, new_topic: bool = False) -> Recorded:
-    """Under the family's lock. Call `announce` once it is committed."""
-    answer, turn = exchange.completion, exchange.turn
-    entry, direct = chat_entry(service.settings, exchange, answer) if answer else (None, None)
-    recorded, current = Recorded(), turn and _current(service, connection, turn.identity.dialog)
-    if turn and current:
-        identity, context = turn.identity, service.contexts.size(turn.fields["model"])
+    @classmethod
+    def of(cls, service: Service, exchange: Exchange) -> "Outcome":
+        answer, turn = exchange.completion, exchange.turn
+        entry, direct = chat_entry(service.settings, exchange, answer) if answer else (None, None)
+        if turn is None:
+            return cls(exchange, entry, [], None)
+        context, reply = service.contexts.size(turn.fields["model"]), answer and answer.reply()
         last = LastRequest(
-            head=tuple(identity.head),
+            head=tuple(turn.identity.head),
             sent=tuple(turn.prompt),
             notes=turn.notes,
             fields=cache_fields(turn.fields) if exchange.sent_at else None,
             context=context,
             reserved=reserved_tokens(turn.fields, context),
             drifting=turn.drifting,
-            direct=direct or current.last.direct,
+            direct=direct or turn.identity.dialog.last.direct,
         )
-        reply = answer and answer.reply()
-        after = _advance(connection, identity, current, last, [reply] if reply else [], exchange.caller.started)
-        recorded = (
-            _save(service, connection, identity, current, after, new_topic) if after else Recorded(dialog=current)
-        )
+        return cls(exchange, entry, [reply] if reply else [], last)
+
+
+def record(service: Service, exchange: Exchange) -> Recorded:
+    """For a turn that its client holds too, and would send again if a power cut undid this."""
+    outcome, turn = Outcome.of(service, exchange), exchange.turn
+    with service.database.write(turn.identity.dialog.family if turn else None, flush=False) as connection:
+        recorded = write_turn(service, connection, outcome)
+    return announce(service, exchange, recorded)
+
+
+def write_turn(service: Service, connection: Connection, outcome: Outcome, new_topic: bool = False) -> Recorded:
+    """Under the family's lock. Call `announce` once it is committed."""
+    turn, entry, recorded = outcome.exchange.turn, outcome.entry, Recorded()
+    if turn and outcome.last and (current := _current(service, connection, turn.identity.dialog)):
+        started, recorded = outcome.exchange.caller.started, Recorded(dialog=current)
+        if after := _advance(connection, turn.identity, current, outcome.last, outcome.reply, started):
+            recorded = _save(service, connection, turn.identity, current, after, new_topic)
     if entry:
-        known = recorded.dialog
-        entry = replace(entry, dialog=known.pk) if known else replace(entry, line=None)
+        entry = replace(entry, dialog=recorded.dialog.pk) if recorded.dialog else replace(entry, line=None)
         add_entry(connection, entry)
     return replace(recorded, entry=entry)
 

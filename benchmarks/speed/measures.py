@@ -154,7 +154,7 @@ def chunks(field: Field) -> Rows:
             connection = contender.connect()
             connection.request("POST", "/v1/chat/completions", _stream_body(PACED), contenders.HEADERS)
             response = connection.getresponse()
-            reads += sum(piece.count(b'"word "') == 1 for piece in iter(lambda r=response: r.read1(65536), b""))
+            reads += sum(piece.count(b'"word') == 1 for piece in iter(lambda r=response: r.read1(65536), b""))
         time.sleep(0.2)
         count = rounds * PACED_CHUNKS
         yield name, f"{1e6 * (contender.cpu_seconds(module) - before) / count:.0f}", f"{reads / count:.1%}"

@@ -47,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
             data = orjson.dumps(ENVELOPE | {"object": "chat.completion", "choices": [choice], "usage": USAGE})
             self._start(b"application/json\r\nContent-Length: %d" % len(data), data)
         elif PACED.encode() in ending:
-            self._stream(["word "] * PACED_CHUNKS, 0.001)
+            self._stream([f"word{number} " for number in range(PACED_CHUNKS)], 0.001)
         else:
             self._stream(
                 [reply[: len(reply) // 2], reply[len(reply) // 2 :]], HELD_SECONDS / 2 * (HELD.encode() in ending)

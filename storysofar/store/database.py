@@ -78,9 +78,16 @@ class Database:
             connection.commit()
 
     @contextmanager
-    def write(self, family: int | None = None) -> Iterator[Connection]:
-        """A transaction. With `family`, it is the only one that is changing that chat or its branches."""
+    def write(self, family: int | None = None, flush: bool = True) -> Iterator[Connection]:
+        """A transaction. With `family`, it is the only one that is changing that chat or its branches.
+
+        Without `flush` SQLite does not wait for the disk, so a power cut may undo it; a crash may not. PostgreSQL
+        always waits, since our processes would outlive its loss and go on from copies that it never had.
+        """
         with self._one_writer() if self.embedded else nullcontext(), self.read() as connection:
+            if self.embedded and connection.info.get("flush", True) != flush:
+                connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+                connection.info["flush"] = flush
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.embedded else _begin_on_postgres(family))
             yield connection
             try:
