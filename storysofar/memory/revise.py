@@ -1,9 +1,13 @@
 """New lists of recaps from old ones."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 
 from storysofar.memory.plan import Plan, plan
 from storysofar.memory.recap import Placement, Recap
+
+MOST_LEVELS = 6
 
 
 def with_chapters(base: Plan, chapters: Sequence[Placement]) -> Plan:
@@ -18,7 +22,19 @@ def with_volume(base: Plan, volume: Recap) -> Plan:
     recaps, size = base.recaps, len(volume.parts)
     ids, parts = [recap.id for recap in recaps], [part.id for part in volume.parts]
     start = next((at for at in range(len(ids)) if ids[at : at + size] == parts), None)
-    return base if start is None else plan(base.transcript, [*recaps[:start], volume, *recaps[start + size :]], tail=0)
+    if start is None:
+        return base
+    return plan(base.transcript, [*recaps[:start], _shallow(volume), *recaps[start + size :]], tail=0)
+
+
+def _shallow(volume: Recap) -> Recap:
+    """Each merge of the oldest volume adds a level, and all that walks the tree would in time run out of stack."""
+    parts = (part.parts if _levels(part) >= MOST_LEVELS else (part,) for part in volume.parts)
+    return replace(volume, parts=tuple(chain.from_iterable(parts)))
+
+
+def _levels(recap: Recap) -> int:
+    return 1 + max(map(_levels, recap.parts), default=0)
 
 
 def laid_open(recaps: Sequence[Recap], id: str) -> list[Recap]:

@@ -13,7 +13,7 @@ from storysofar.memory.merge import volumes_due
 from storysofar.memory.message import Message
 from storysofar.memory.plan import plan
 from storysofar.memory.profile import Profile, Wording
-from storysofar.memory.recap import Placement
+from storysofar.memory.recap import Placement, Recap
 from storysofar.memory.recognise import recognise
 from storysofar.memory.revise import with_chapters, with_volume
 from storysofar.memory.summary_call import Desk
@@ -100,3 +100,14 @@ def test_between_folds_each_prompt_extends_the_one_before(quirks):
     between_folds = [prompts for prompts, (before, after) in pairs if before == after]
     assert len(between_folds) > 40
     assert all(later[: len(earlier)] == earlier for earlier, later in between_folds)
+
+
+def test_volumes_of_volumes_stay_shallow_and_still_fall_back_to_their_chapters():
+    transcript = Transcript.of([Message.said("user", str(number)) for number in range(60)])
+    chapters = [Recap.chapter(str(at), "Then.", message.fingerprint) for at, message in enumerate(transcript.messages)]
+    planned = plan(transcript, chapters, tail=0)
+    while len(planned.recaps) > 1:
+        planned = with_volume(planned, Recap.volume(f"v{len(planned.recaps)}", "So.", planned.recaps[:2]))
+    assert sum(bool(recap.parts) for recap in planned.recaps[0].with_parts()) < 10
+    edited = transcript.rewritten([Message.said("user", "new"), *transcript.messages[1:]])
+    assert list(plan(edited, planned.recaps, tail=0).verbatim()) == [0]

@@ -1,0 +1,81 @@
+"""A store written by each release must open whole. `python -m tests.test_released_stores` adds this release's."""
+
+import json
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import quote
+
+import pytest
+
+from storysofar.access import add_key
+from storysofar.demo.provider import StandIn
+from storysofar.settings import Settings
+from storysofar.store.migrate import migrate
+from tests.product import Product
+from tests.roleplayer import Quirks, Roleplayer, Scribe, through
+
+STORES = Path(__file__).parent / "data" / "stores"
+SETTINGS = {"budget_tokens": 800, "recall_tokens": 0, "idle_seconds": 0, "access_key": "fixture-owner"}
+
+
+def holds(now, then):
+    """A later release may add fields, and nothing else."""
+    if isinstance(then, dict):
+        return all(name in now and holds(now[name], value) for name, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+@pytest.mark.parametrize("store", sorted(STORES.glob("*.db")), ids=lambda path: path.stem)
+def test_a_released_store_opens_whole_and_its_chats_go_on(store, product, provider, tmp_path):
+    expected = json.loads(store.with_suffix(".json").read_text(encoding="utf-8"))
+    (tmp_path / "data").mkdir()
+    shutil.copy(store, tmp_path / "data" / "storysofar.db")
+    migrate(Settings(home=tmp_path / "data"))
+    built = product(**SETTINGS)
+    assert [path for path, answer in expected["answers"].items() if not holds(built.ok("GET", path), answer)] == []
+    assert built.call("GET", "/v1/models", headers={"Authorization": f"Bearer {expected['key']}"}).status_code == 200
+    response = built.proxy(expected["request"])
+    assert response.headers["X-Storysofar-Dialog"] == expected["dialog"]
+    assert provider.chat_calls[-1]["messages"] == expected["prompt"]
+    assert built.chat("然后呢？", "云南")["used_summary"]
+
+
+def write_store():
+    with StandIn() as provider, TemporaryDirectory() as home:
+        product, scribe = Product(provider, home, **SETTINGS), Scribe()
+        player = Roleplayer(through(product, scribe), scribe, Quirks(window=14, note_role="system", tools=True))
+        for _ in range(30):
+            player.turn()
+        player.branch(len(player.history) - 6).turn()
+        for _ in range(4):
+            player.turn()
+        id = player.send.response.headers["X-Storysofar-Dialog"]
+        provider.reply = lambda body: f"第{len(body['messages'])}站。" + "云南四季如春，值得一去。" * 12
+        for day in range(8):
+            product.chat(f"第{day}天去哪里？", "云南")
+            product.settle()
+        first = product.dialog("GET", "云南", "/recaps")["recaps"][0]
+        product.dialog("PUT", "云南", f"/recaps/{first['id']}", {"text": "先去昆明。"})
+        product.dialog("POST", id, "/pins", {"text": "The oil lasts nine nights."})
+        paths = [
+            f"/dialog/{quote(each)}/{part}"
+            for each in (id, "云南")
+            for part in ("summaries", "recaps", "pins", "export")
+        ]
+        answers = {path: product.ok("GET", path) for path in [*paths, "/report?by=chat"]}
+        expected = {"answers": answers, "key": add_key(product.service, "second"), "dialog": id}
+        (store := STORES / f"{version('storysofar')}.db").unlink(missing_ok=True)
+        with product.service.database.read() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(store),))
+        player.history.append(player.write("user"))
+        expected |= {"request": player.request()[0], "prompt": player.ask()}
+        store.with_suffix(".json").write_text(json.dumps(expected, ensure_ascii=False) + "\n", encoding="utf-8")
+        product.close()
+
+
+if __name__ == "__main__":
+    write_store()
