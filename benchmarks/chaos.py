@@ -24,8 +24,8 @@ from benchmarks.audit import Audit, Speaker
 from benchmarks.cluster import Cluster, cluster
 from benchmarks.marked_chat import Attempt, MarkedChat
 from storysofar.access import add_key
-from storysofar.broker import FOLD_TASK, celery_app
 from storysofar.demo.provider import StandIn
+from storysofar.folds.broker import FOLD_TASK, celery_app
 from storysofar.store.models import dialogs, jobs
 from tests.servers import wait_until
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from flask.testing import FlaskClient
 
-from storysofar.folding import FoldFailed, run_job
+from storysofar.folds.folding import FoldFailed, run_job
 from storysofar.service import Service
 from storysofar.settings import Settings
 from storysofar.store import jobs

@@ -23,7 +23,6 @@ import psutil
 import requests
 from sqlalchemy import Connection
 
-from storysofar.identify import new_dialog
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.fold import Cause
 from storysofar.memory.message import HASH_SIZE, Message
@@ -36,6 +35,7 @@ from storysofar.store.dialogs import save_dialog
 from storysofar.store.ledger import DAY, Entry, add_entry
 from storysofar.store.migrate import migrate
 from storysofar.store.versions import add_version
+from storysofar.turns.identify import new_dialog
 
 CHATS, MESSAGES, CHAPTER, MOST_RECAPS = 10_000, 20_000, 160, 5
 WORDS = [f"{start}{end}" for start in ("riv", "harb", "cand", "thund", "mark") for end in ("er", "our", "le", "et")]

@@ -12,10 +12,10 @@ from benchmarks.embedded import Embedded, embedded
 from benchmarks.meter import Meter, tokens_in
 from storysofar.demo.completions import is_summary_call
 from storysofar.demo.provider import StandIn
+from storysofar.folds.sweep import sweep
 from storysofar.memory.message import FRAMING_TOKENS
 from storysofar.settings import Settings
 from storysofar.store.models import dialogs
-from storysofar.sweep import sweep
 
 Json = dict[str, Any]
 

@@ -15,11 +15,12 @@ from web.openapi import openapi_document
 FOLDER = Path(__file__).parent
 GENERATED = "<!-- Written by `python -m docs.generate`. Change the code, not this page. -->"
 
-SETTINGS_INTRO = """Settings come from the environment, then from a `.env` file (UTF-8) in the folder where the command is given.
+SETTINGS_INTRO = """Settings come from the environment, then from a `.env` file (UTF-8) in the current folder.
 Unknown names are ignored. A provider key entered at the prompt or on the dashboard is kept in `settings.env` in the
 data folder, and is used when neither of those has one."""
 
-API_INTRO = """The server serves this as `/openapi.json`. Once an access key exists, send it as `Authorization: Bearer <key>`.
+API_INTRO = """The server serves this as `/openapi.json`.
+Once an access key exists, send it as `Authorization: Bearer <key>`.
 Errors are `{"error": {"message", "type", "code"}}`, and the provider's own errors keep their status and message.
 A dialog id is up to 200 printable characters, percent-encoded in a path.
 

@@ -3,20 +3,20 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from storysofar.broker import Broker
+from storysofar.folds.broker import Broker
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold import Outlook, Policy
 from storysofar.memory.message import total_tokens, unpack
-from storysofar.pending import Pending
 from storysofar.provider.client import Provider
 from storysofar.provider.dialect import tool_tokens
 from storysofar.provider.overflow import Contexts
-from storysofar.reply_cache import ReplyCache
 from storysofar.settings import Settings
 from storysofar.store.backlog import Backlog
 from storysofar.store.database import Database
 from storysofar.store.shelf import Shelf
-from storysofar.warming import Warmer
+from storysofar.turns.pending import Pending
+from storysofar.turns.reply_cache import ReplyCache
+from storysofar.turns.warming import Warmer
 
 if TYPE_CHECKING:
     from redis import Redis

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from storysofar.erasing import Erasures
 from storysofar.service import Service
+from storysofar.stories.erasing import Erasures
 
 ROUND_SECONDS = 2
 

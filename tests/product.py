@@ -6,11 +6,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
-from storysofar.folding import FoldFailed, run_job
+from storysofar.folds.folding import FoldFailed, run_job
+from storysofar.folds.sweep import sweep
 from storysofar.memory.message import text_of
 from storysofar.settings import Settings
 from storysofar.store.migrate import migrate
-from storysofar.sweep import sweep
 from web.app import create_app
 
 WORDS = (

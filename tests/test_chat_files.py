@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from storysofar.chat_files import ChatFile, ExportedRecap, read_chats, write_chat
 from storysofar.errors import BadInput
+from storysofar.files.chat_files import ChatFile, ExportedRecap, read_chats, write_chat
 from storysofar.memory.shape import MAX_MESSAGES, check_messages
 
 MESSAGES = [

@@ -22,7 +22,7 @@ def app(product):
 def command(app, tmp_path, monkeypatch):
     """Runs the command on the product's store, in a folder with a long chat.json."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("storysofar.broker.Broker.announce", lambda broker, id: None)
+    monkeypatch.setattr("storysofar.folds.broker.Broker.announce", lambda broker, id: None)
     Path("chat.json").write_text(json.dumps(story(61)))
     environment = {
         "STORYSOFAR_HOME": str(app.settings.home),
@@ -50,7 +50,7 @@ def test_with_no_server_the_command_writes_the_recaps_itself_and_only_once(comma
 
 
 def test_the_command_takes_over_from_a_worker_that_has_stopped(command, app, monkeypatch):
-    monkeypatch.setattr("storysofar.awaiting.WORKER_SECONDS", 0.2)
+    monkeypatch.setattr("storysofar.folds.awaiting.WORKER_SECONDS", 0.2)
     with app.service.database.write() as connection:
         post_notice(connection, PULSE, "alive", 600)
     assert "46 folded" in command("import", "--yes", "chat.json").stdout

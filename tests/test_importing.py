@@ -5,10 +5,10 @@ import pytest
 from sqlalchemy import select
 
 from storysofar.access import OWNER
-from storysofar.chat_files import ChatFile, read_chats
 from storysofar.errors import BadInput, Conflict
-from storysofar.exporting import export_chat, list_chats
-from storysofar.importing import estimate, import_chat, progress
+from storysofar.files.chat_files import ChatFile, read_chats
+from storysofar.files.exporting import export_chat, list_chats
+from storysofar.files.importing import estimate, import_chat, progress
 from storysofar.store.models import metadata
 from tests.product import prose, said
 

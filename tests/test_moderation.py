@@ -5,9 +5,9 @@ from threading import Thread
 
 import pytest
 
-from storysofar import moderation
 from storysofar.errors import Unavailable
-from storysofar.moderation import objection
+from storysofar.folds import moderation
+from storysofar.folds.moderation import objection
 from storysofar.settings import Settings
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from storysofar.errors import BadInput
+from storysofar.folds.profiles import load_profile, profile_names
 from storysofar.memory.profile import Wording, chapter_request, language_of, summariser_prompt, volume_request
 from storysofar.memory.tokens import count_tokens
-from storysofar.profiles import load_profile, profile_names
 from storysofar.settings import Settings
 
 BUILT_IN = ["coding", "general", "roleplay", "support"]

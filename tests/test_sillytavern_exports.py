@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from storysofar.chat_files import read_chats
 from storysofar.errors import BadInput
+from storysofar.files.chat_files import read_chats
 
 DATA = Path(__file__).parent / "data" / "sillytavern"
 HEADER = {"chat_metadata": {}, "user_name": "unused", "character_name": "unused"}

@@ -10,9 +10,9 @@ from flask import Response, current_app, g, request
 from pydantic import BaseModel, ValidationError
 
 from storysofar.errors import BadInput, TooLarge
-from storysofar.exchange import Caller
 from storysofar.memory.message import Json
 from storysofar.service import Service
+from storysofar.turns.exchange import Caller
 
 MOST_BODY_BYTES = 32 * 2**20
 TOO_LARGE = "The body is over the limit of 32 MB."

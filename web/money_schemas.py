@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import Field
 
 from storysofar.memory.doctor import Miss
-from storysofar.report import By, Row
-from storysofar.trial import Group
-from storysofar.verdict import Verdict
+from storysofar.money.report import By, Row
+from storysofar.money.trial import Group
+from storysofar.money.verdict import Verdict
 from web.schemas import Body, Query
 
 

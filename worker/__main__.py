@@ -10,11 +10,11 @@ from pathlib import Path
 import click
 from celery.worker import state
 
-from storysofar.broker import Publisher
 from storysofar.cli import options
+from storysofar.folds.broker import Publisher
+from storysofar.folds.sweep import sweep
 from storysofar.launch.child import start_child
 from storysofar.service import Service
-from storysofar.sweep import sweep
 from storysofar.upkeep import start_upkeep
 from worker.app import create_app, fold
 from worker.sweeper import Sweeper

@@ -7,8 +7,8 @@ from celery import Celery
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
-from storysofar.broker import FOLD_TASK, celery_app
-from storysofar.folding import FoldFailed, run_job
+from storysofar.folds.broker import FOLD_TASK, celery_app
+from storysofar.folds.folding import FoldFailed, run_job
 from storysofar.logs import request_id
 from storysofar.service import Service
 from storysofar.settings import Settings

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from storysofar.chat_files import ChatFile
-    from storysofar.importing import Estimate, Imported
+    from storysofar.files.chat_files import ChatFile
+    from storysofar.files.importing import Estimate, Imported
     from storysofar.service import Service
 
 key_name = click.option("--key-name", help="The access key whose chats these are. By default, the owner's.")
@@ -30,8 +30,8 @@ def import_(files: tuple[Path, ...], yes: bool, dialog: str | None, merged: bool
     FILES are SillyTavern exports, OpenAI-style message lists or storysofar's own exports. The likely cost is shown
     first. The server need not be running.
     """
-    from storysofar.chat_files import read_chats
-    from storysofar.importing import estimate, import_chat
+    from storysofar.files.chat_files import read_chats
+    from storysofar.files.importing import estimate, import_chat
 
     chats = [chat for path in files for chat in read_chats(path.read_bytes(), str(path), merged)]
     if dialog is not None and len(chats) > 1:
@@ -66,8 +66,8 @@ def export(dialog: str | None, output: str, key_name: str | None) -> None:
     """Export a chat with its recaps. Without DIALOG, list the chats."""
     from datetime import datetime
 
-    from storysofar.exporting import export_chat, list_chats
-    from storysofar.story import get_dialog
+    from storysofar.files.exporting import export_chat, list_chats
+    from storysofar.stories.story import get_dialog
 
     service, tenant = open_store(key_name)
     if dialog is None:
@@ -113,8 +113,8 @@ def _watch(service: "Service", tenant: str, imports: list["Imported"]) -> list[s
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
-    from storysofar.awaiting import await_jobs
-    from storysofar.importing import progress
+    from storysofar.files.importing import progress
+    from storysofar.folds.awaiting import await_jobs
 
     dialogs = {imported.job.id: imported.dialog for imported in imports if imported.job}
     counts, failures = {id: progress(service, dialog) for id, dialog in dialogs.items()}, []

@@ -7,8 +7,8 @@ import click
 from storysofar.cli.files import open_store
 
 if TYPE_CHECKING:
-    from storysofar.report import By, Row
-    from storysofar.trial import Group
+    from storysofar.money.report import By, Row
+    from storysofar.money.trial import Group
 
 
 @click.command()
@@ -30,11 +30,11 @@ def report(by: "By", days: int | None, dialog: str | None, key_name: str | None,
     """Show what was spent, and what the same chats would have cost directly."""
     import orjson
 
-    from storysofar import report as reports
-    from storysofar.spreadsheet import as_csv
-    from storysofar.story import get_dialog
-    from storysofar.trial import compare_groups
-    from storysofar.verdict import verdict
+    from storysofar.money import report as reports
+    from storysofar.money.spreadsheet import as_csv
+    from storysofar.money.trial import compare_groups
+    from storysofar.money.verdict import verdict
+    from storysofar.stories.story import get_dialog
 
     service, owner = open_store(key_name)
     currency, pk = service.settings.currency, None if dialog is None else get_dialog(service, owner, dialog).pk

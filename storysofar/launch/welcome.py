@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from storysofar import broker
+from storysofar.folds import broker
 from storysofar.launch.monitor import USER
 from storysofar.provider.models import successor
 from storysofar.settings import KEY_NAME, Settings

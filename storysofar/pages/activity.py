@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from storysofar.importing import progress
+from storysofar.files.importing import progress
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold import Cause
 from storysofar.service import Service

@@ -7,10 +7,10 @@ from sqlalchemy import or_, select
 
 from storysofar.errors import OverBudget
 from storysofar.memory.dialog import Dialog
+from storysofar.money.spending import check_caps
 from storysofar.provider.client import DEEPSEEK_HOST
 from storysofar.provider.models import successor
 from storysofar.service import Service
-from storysofar.spending import check_caps
 from storysofar.store.jobs import Status, count_pending
 from storysofar.store.models import dialogs, jobs
 from storysofar.store.notices import PAUSE, PAUSE_REASONS, PULSE, read_notice

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from sqlalchemy import select
 
 from storysofar.memory.dialog import Dialog
-from storysofar.report import Row, report, total, turns
+from storysofar.money.report import Row, report, total, turns
 from storysofar.service import Service
 from storysofar.store.ledger import DAY, day_of
 from storysofar.store.models import calls

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from storysofar.folding import run_job
+from storysofar.folds.folding import run_job
 from tests.product import prose, said, text_in
 from tests.roleplayer import LABEL, RECAP
 

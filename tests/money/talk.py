@@ -4,7 +4,7 @@ import pytest
 
 from storysofar.access import add_key
 from storysofar.demo.completions import PrefixCache
-from storysofar.report import report, total
+from storysofar.money.report import report, total
 from tests.product import prose, said
 
 MODEL = "deepseek-flash"

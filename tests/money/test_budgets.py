@@ -5,10 +5,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from storysofar import spending
-from storysofar.spending import raise_alerts
+from storysofar.folds.sweep import do_chores
+from storysofar.money import spending
+from storysofar.money.spending import raise_alerts
 from storysofar.store import ledger
-from storysofar.sweep import do_chores
 from tests.money.talk import PRICES, Talk, key_for, spent
 from tests.product import prose, said
 

@@ -2,7 +2,7 @@ from benchmarks.cost import FULL, OURS, play
 from benchmarks.meter import Bill, Meter
 from benchmarks.scripts import Script
 from benchmarks.strategies import proxied
-from storysofar.report import report, total
+from storysofar.money.report import report, total
 from tests.money.talk import CARD, about
 from tests.product import prose, said
 

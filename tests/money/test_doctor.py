@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 
 from storysofar.memory.doctor import Miss, Parting, has_expired, shortest_unit
-from storysofar.verdict import REMEDIES
+from storysofar.money.verdict import REMEDIES
 from tests.money.talk import CARD, PRICES, SMALL, Talk, about, spent
 from tests.product import prose, said
 

@@ -1,6 +1,6 @@
 import pytest
 
-from storysofar.report import report
+from storysofar.money.report import report
 from tests.money.talk import CARD, MODEL, PRICES, SMALL, Talk, about, spent, watch_bill
 from tests.product import prose, said
 

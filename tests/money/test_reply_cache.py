@@ -5,9 +5,9 @@ import pytest
 import redis
 import requests
 
-from storysofar import reply_cache
 from storysofar.provider.completion import Completion, from_body, from_stream
-from storysofar.reply_cache import ReplyCache
+from storysofar.turns import reply_cache
+from storysofar.turns.reply_cache import ReplyCache
 from tests.money.talk import key_for
 from tests.product import said
 from tests.servers import free_port, wait_until

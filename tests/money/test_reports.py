@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from storysofar.cli import main
-from storysofar.report import report, total
+from storysofar.money.report import report, total
 from storysofar.store.ledger import DAY, Entry, add_entry, day_of
 from tests.money.talk import CARD, PRICES, SMALL, Talk, about, key_for, spent
 from tests.product import said

@@ -2,7 +2,8 @@ from functools import partial
 
 import pytest
 
-from storysofar import access, sweep
+from storysofar import access
+from storysofar.folds import sweep
 from tests.production.cable import Cable
 
 

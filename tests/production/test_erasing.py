@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from sqlalchemy import update
 
-from storysofar.erasing import Erasures, erase
+from storysofar.folds.sweep import DAY, do_chores, expire
 from storysofar.store import erase as erase_rows
 from storysofar.store import jobs, models
-from storysofar.sweep import DAY, do_chores, expire
+from storysofar.stories.erasing import Erasures, erase
 from tests.product import prose, said
 from tests.production.steps import held, history, let_pass, make_due, rows
 
@@ -119,7 +119,7 @@ def test_a_turn_that_is_running_writes_nothing_back(on_each_store, provider):
 
 
 def test_erasing_spares_what_a_branch_holds(on_each_store):
-    server, shared = on_each_store(), history("shared", 7)
+    server, shared = on_each_store(), history("shared", 13)
     server.proxy(shared)
     server.settle()
     ending = [said(("assistant", "user")[n % 2], prose(f"SECRET {n}")) for n in range(14)]

@@ -3,14 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from storysofar import folding
 from storysofar.demo.completions import simulated_recap
-from storysofar.folding import run_job
+from storysofar.folds import folding
+from storysofar.folds.folding import run_job
+from storysofar.folds.setbacks import MOST_ATTEMPTS
+from storysofar.folds.sweep import sweep
 from storysofar.provider import breaker
-from storysofar.setbacks import MOST_ATTEMPTS
 from storysofar.store import jobs, models
 from storysofar.store.notices import PAUSE_SECONDS
-from storysofar.sweep import sweep
 from tests.product import text_in
 from tests.production.steps import failing, held, let_pass, make_due, rows
 from tests.servers import wait_until

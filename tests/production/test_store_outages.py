@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
-from storysofar.folding import FoldFailed, run_job
+from storysofar.folds.folding import FoldFailed, run_job
 from storysofar.store import models
 from storysofar.store.patience import LONG_SECONDS
 from tests.production.steps import held, history, make_due, rows

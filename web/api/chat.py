@@ -2,10 +2,10 @@
 
 from flask import Blueprint, Response, request
 
-from storysofar.chat import Answer, Question, chat
 from storysofar.errors import BadInput
-from storysofar.identify import check_id
-from storysofar.story import find_dialog
+from storysofar.stories.story import find_dialog
+from storysofar.turns.chat import Answer, Question, chat
+from storysofar.turns.identify import check_id
 from web import schemas
 from web.api.proxy import CACHE_HEADER
 from web.context import caller, checked, json_body, json_response, service, tenant

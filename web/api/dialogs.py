@@ -2,10 +2,10 @@
 
 from flask import Blueprint, Response, request
 
-from storysofar import history, story
-from storysofar.exporting import export_chat
+from storysofar.files.exporting import export_chat
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold import Cause
+from storysofar.stories import history, story
 from web import schemas
 from web.context import checked, json_body, json_response, service, tenant
 from web.openapi import documented

@@ -2,9 +2,9 @@
 
 from flask import Blueprint, Response
 
-from storysofar import history, pinning, story
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold import Cause
+from storysofar.stories import history, pinning, story
 from web import schemas
 from web.api.dialogs import dialog_named
 from web.context import checked, json_body, json_response, service

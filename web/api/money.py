@@ -7,10 +7,10 @@ from flask import Blueprint, Response, request
 
 from storysofar.access import OWNER
 from storysofar.errors import Forbidden
-from storysofar.report import report, total, turns
-from storysofar.spreadsheet import as_csv
-from storysofar.trial import compare_groups, rate_last_reply
-from storysofar.verdict import verdict
+from storysofar.money.report import report, total, turns
+from storysofar.money.spreadsheet import as_csv
+from storysofar.money.trial import compare_groups, rate_last_reply
+from storysofar.money.verdict import verdict
 from web import money_schemas as schemas
 from web.api.dialogs import dialog_named
 from web.context import checked, json_body, json_response, service, tenant
@@ -73,7 +73,7 @@ def feedback(id: str) -> Response:
 @documented({200: "Prometheus's text format."})
 def metrics() -> Response:
     """Read the whole service's metrics. Only the owner may."""
-    from storysofar.metrics import exposition
+    from storysofar.money.metrics import exposition
 
     _whose(all_keys=True)
     return Response(exposition(service()), content_type="text/plain; version=0.0.4; charset=utf-8")

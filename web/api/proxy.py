@@ -6,12 +6,12 @@ import orjson
 from flask import Blueprint, Response, request
 
 from storysofar.errors import BadInput
-from storysofar.identify import check_id
 from storysofar.memory.message import Json
 from storysofar.memory.shape import check_messages
 from storysofar.provider.client import refusal
-from storysofar.proxy import Relay, Wishes, plan_context, relay
-from storysofar.summaries import summarise
+from storysofar.stories.summaries import summarise
+from storysofar.turns.identify import check_id
+from storysofar.turns.proxy import Relay, Wishes, plan_context, relay
 from web import schemas
 from web.context import caller, json_body, json_response, service, switch, tenant
 from web.errors import status_line

@@ -2,14 +2,14 @@
 
 from flask import Blueprint, Response, render_template, request
 
-from storysofar.history import outdated_edits
 from storysofar.memory.fold import TAIL
 from storysofar.memory.message import total_tokens
+from storysofar.money.verdict import verdict
 from storysofar.pages import listing, reading, trends
 from storysofar.pages.activity import work_on
 from storysofar.pages.alarms import failing_chats
-from storysofar.turn import keeps_steady
-from storysofar.verdict import verdict
+from storysofar.stories.history import outdated_edits
+from storysofar.turns.turn import keeps_steady
 from web.context import service, tenant
 from web.dashboard.page import dialog_named, page_number, render
 

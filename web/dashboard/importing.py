@@ -4,9 +4,9 @@ from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
-from storysofar.chat_files import ChatFile, read_chats
 from storysofar.errors import BadInput, Refusal
-from storysofar.importing import estimate, import_chat
+from storysofar.files.chat_files import ChatFile, read_chats
+from storysofar.files.importing import estimate, import_chat
 from storysofar.pages.activity import recent_imports
 from web.context import service, tenant
 from web.dashboard.errors import explained

@@ -7,11 +7,11 @@ from flask import Blueprint, request, send_file
 from flask_babel import gettext as _
 from werkzeug import Response
 
-from storysofar import story
 from storysofar.errors import BadInput
-from storysofar.exporting import export_chat
+from storysofar.files.exporting import export_chat
+from storysofar.folds.profiles import profile_names
 from storysofar.pages.listing import chat_title, recent_chats
-from storysofar.profiles import profile_names
+from storysofar.stories import story
 from web.context import service, tenant
 from web.dashboard.page import dialog_named, done, render
 

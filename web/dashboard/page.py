@@ -9,7 +9,7 @@ from storysofar.access import OWNER
 from storysofar.memory.dialog import Dialog
 from storysofar.pages.alarms import alarms
 from storysofar.pages.listing import chat_title
-from storysofar.story import get_dialog
+from storysofar.stories.story import get_dialog
 from web.context import service, tenant
 
 

@@ -4,7 +4,7 @@ from flask import Blueprint, request
 from flask_babel import gettext as _
 from werkzeug import Response
 
-from storysofar import pinning
+from storysofar.stories import pinning
 from web.context import service
 from web.dashboard.page import dialog_named, done
 

@@ -4,9 +4,9 @@ from flask import Blueprint, request
 from flask_babel import gettext as _
 from werkzeug import Response
 
-from storysofar import story
 from storysofar.memory.fold import Cause
 from storysofar.pages import reading
+from storysofar.stories import story
 from web.context import service
 from web.dashboard.page import dialog_named, done, go_to, page_number, render
 

@@ -5,11 +5,11 @@ from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
 from storysofar import provider_key
-from storysofar.chat import Question, chat
 from storysofar.errors import Refusal
 from storysofar.pages.activity import last_arrival
 from storysofar.pages.reading import newest_messages
-from storysofar.story import clean_text, find_dialog
+from storysofar.stories.story import clean_text, find_dialog
+from storysofar.turns.chat import Question, chat
 from web.context import caller, service, tenant
 from web.dashboard.errors import explained
 from web.dashboard.page import done, render

@@ -4,9 +4,9 @@ from flask import Blueprint, request
 from flask_babel import gettext as _
 from werkzeug import Response
 
-from storysofar import history, story
 from storysofar.pages.changes import changes
 from storysofar.pages.paging import page_of
+from storysofar.stories import history, story
 from web.context import service
 from web.dashboard.page import dialog_named, done, page_number, render
 

@@ -85,7 +85,7 @@ def _redis(url: str) -> dict[str, Any]:
 def _folder(settings: Settings) -> dict[str, Any]:
     from kombu.transport import TRANSPORT_ALIASES
 
-    TRANSPORT_ALIASES["folder"] = "storysofar.folder_transport:Transport"
+    TRANSPORT_ALIASES["folder"] = "storysofar.folds.folder_transport:Transport"
     settings.make_home()
     messages, bindings = broker_folder(settings) / "messages", broker_folder(settings) / "bindings"
     messages.mkdir(parents=True, exist_ok=True)

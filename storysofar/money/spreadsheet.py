@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import astuple, fields
 
-from storysofar.report import Row
+from storysofar.money.report import Row
 
 
 def as_csv(rows: Iterable[Row], by: str, currency: str) -> bytes:

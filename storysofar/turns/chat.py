@@ -8,18 +8,18 @@ from functools import partial
 import orjson
 
 from storysofar.errors import Conflict, ProviderError
-from storysofar.exchange import Caller, Exchange, send, with_hints
-from storysofar.identify import Identity, new_dialog
 from storysofar.memory.dialog import Kind
 from storysofar.memory.message import Json, Message, digest, total_tokens
 from storysofar.memory.recognise import Match
 from storysofar.provider.client import refusal
 from storysofar.provider.completion import from_body
 from storysofar.provider.dialect import NO_THINKING, is_deepseek
-from storysofar.record import Outcome, announce, record, write_turn
 from storysofar.service import Service
 from storysofar.store.receipts import Receipt
-from storysofar.turn import plan_turn
+from storysofar.turns.exchange import Caller, Exchange, send, with_hints
+from storysofar.turns.identify import Identity, new_dialog
+from storysofar.turns.record import Outcome, announce, record, write_turn
+from storysofar.turns.turn import plan_turn
 
 _NEW_TOPIC = re.compile(
     r"\W*(?:(?:ok(?:ay)?|anyway|好的?|那)\W*)?"

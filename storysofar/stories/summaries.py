@@ -4,7 +4,6 @@ import time
 from dataclasses import replace
 
 from storysofar.errors import BadInput
-from storysofar.identify import new_dialog
 from storysofar.memory.dialog import Kind
 from storysofar.memory.fold import SMALLEST_GAP, Cause
 from storysofar.memory.message import Json, Message, digest
@@ -12,6 +11,7 @@ from storysofar.memory.transcript import Transcript
 from storysofar.service import Service
 from storysofar.store import jobs
 from storysofar.store.dialogs import save_dialog, stamp_by_id
+from storysofar.turns.identify import new_dialog
 
 
 def summarise(service: Service, tenant: str, messages: list[Json]) -> tuple[str, str | jobs.Job]:

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from storysofar import sillytavern
-from storysofar.json_entries import Entry, read_entries
+from storysofar.files import sillytavern
+from storysofar.files.json_entries import Entry, read_entries
 from storysofar.memory.message import Json
 from storysofar.memory.shape import MAX_MESSAGES, fault_in
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from storysofar.chat_files import ChatFile, ExportedRecap, write_chat
+from storysofar.files.chat_files import ChatFile, ExportedRecap, write_chat
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.recap import Placement, place
 from storysofar.memory.transcript import Transcript

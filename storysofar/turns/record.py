@@ -7,22 +7,22 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
-from storysofar.accounting import chat_entry
 from storysofar.errors import Conflict
-from storysofar.exchange import Exchange
-from storysofar.identify import Identity, branch_of
 from storysofar.memory.dialog import Dialog, Kind, LastRequest, Setback
 from storysofar.memory.fold import SMALLEST_GAP, Cause
 from storysofar.memory.marks import marks_of
 from storysofar.memory.message import Message
 from storysofar.memory.recognise import Match, recognise
 from storysofar.memory.transcript import Transcript
+from storysofar.money.accounting import chat_entry
 from storysofar.provider.dialect import cache_fields
 from storysofar.service import Service
 from storysofar.store import dialogs, jobs
 from storysofar.store.ledger import Entry, add_entry
 from storysofar.store.transcripts import write_marks
-from storysofar.turn import reserved_tokens
+from storysofar.turns.exchange import Exchange
+from storysofar.turns.identify import Identity, branch_of
+from storysofar.turns.turn import reserved_tokens
 
 log = logging.getLogger("storysofar.turn")
 

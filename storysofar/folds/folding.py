@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from storysofar.fold_run import FoldRun, LeaseLost
+from storysofar.folds.fold_run import FoldRun, LeaseLost
+from storysofar.folds.setbacks import TROUBLES, close_job, record_trouble
 from storysofar.service import Service
-from storysofar.setbacks import TROUBLES, close_job, record_trouble
 from storysofar.store import jobs
 from storysofar.store.database import STORE_FAILURES
 from storysofar.store.notices import PAUSE, read_notice

@@ -8,19 +8,19 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from storysofar.erasing import erase
 from storysofar.errors import BadInput, Conflict, NotFound
-from storysofar.identify import check_id
+from storysofar.folds.profiles import load_profile
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold import Cause
 from storysofar.memory.plan import plan
 from storysofar.memory.recap import Recap, framed_tokens
 from storysofar.memory.revise import laid_open, only_edits
-from storysofar.profiles import load_profile
 from storysofar.service import Service
 from storysofar.store import jobs
 from storysofar.store.dialogs import change_dialog, storable
 from storysofar.store.versions import add_version, read_version
+from storysofar.stories.erasing import erase
+from storysofar.turns.identify import check_id
 
 LONGEST_TEXT = 50_000
 LONGEST_TITLE = 200

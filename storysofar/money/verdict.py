@@ -9,7 +9,7 @@ from storysofar.memory.doctor import Miss
 from storysofar.service import Service
 from storysofar.store.dialogs import stamp_by_pk
 from storysofar.store.models import calls
-from storysofar.turn import keeps_steady
+from storysofar.turns.turn import keeps_steady
 
 REMEDIES = {
     Miss.HEAD: "A line of the system prompt, card, lore or greeting keeps changing, so all that follows is paid for "

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from storysofar.comparison import Comparison, compare
-from storysofar.exchange import Exchange
 from storysofar.memory.direct import DirectCache
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.tokens import count_tokens
+from storysofar.money.comparison import Comparison, compare
 from storysofar.provider.completion import TEXT_FIELDS, Completion, Usage
 from storysofar.provider.prices import price
 from storysofar.settings import Settings
 from storysofar.store.dialogs import storable
 from storysofar.store.ledger import Entry
+from storysofar.turns.exchange import Exchange
 
 
 def call_entry(

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-from storysofar.identify import Identity
 from storysofar.memory.doctor import Miss
 from storysofar.memory.mask import mask
 from storysofar.memory.message import Json, Message, total_tokens
@@ -11,6 +10,7 @@ from storysofar.memory.recall import recall
 from storysofar.memory.steady import Drifting, drifting_lines, steadied
 from storysofar.provider.dialect import tool_tokens
 from storysofar.service import Service
+from storysofar.turns.identify import Identity
 
 # Room for the chat template's own tokens.
 TEMPLATE_TOKENS = 16

@@ -4,17 +4,17 @@ import random
 import time
 
 from storysofar.errors import OverBudget, ProviderError, Refusal
-from storysofar.fold_run import FoldRun
+from storysofar.folds.fold_run import FoldRun
 from storysofar.memory.fold import AUTOMATIC
 from storysofar.memory.message import unpack
 from storysofar.memory.summary_call import Junk
 from storysofar.provider.breaker import OPEN_SECONDS, BreakerOpen, is_outage
-from storysofar.record import queue_fold
 from storysofar.service import Service
 from storysofar.store import jobs
 from storysofar.store.dialogs import change_dialog
 from storysofar.store.notices import PAUSE, PAUSE_SECONDS, pause, withdraw_notice
 from storysofar.store.timings import Timing, add_timing
+from storysofar.turns.record import queue_fold
 
 TROUBLES = (Junk, Refusal, BreakerOpen)
 

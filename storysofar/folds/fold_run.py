@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 
+from storysofar.folds.writing import Writer
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold import AUTOMATIC, Cause, Outlook
 from storysofar.memory.merge import volumes_due
@@ -17,7 +18,6 @@ from storysofar.memory.transcript import Transcript
 from storysofar.service import Service
 from storysofar.store import jobs
 from storysofar.store.versions import add_version
-from storysofar.writing import Writer
 
 SIDE_BY_SIDE = 8
 # A long chat is published in steps of this many chapters, so that a crash loses little that was paid for.

@@ -8,9 +8,8 @@ from itertools import takewhile
 
 from sqlalchemy import Connection
 
-from storysofar.chat_files import ChatFile, ExportedRecap
 from storysofar.errors import BadInput, Conflict
-from storysofar.identify import check_id, identify, new_dialog, scope_of
+from storysofar.files.chat_files import ChatFile, ExportedRecap
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.fold import Cause
 from storysofar.memory.habits import Habits
@@ -28,7 +27,8 @@ from storysofar.store import jobs
 from storysofar.store.dialogs import change_dialog, save_dialog, stamp_by_id, stamps_by_marks, storable
 from storysofar.store.transcripts import write_marks
 from storysofar.store.versions import add_version
-from storysofar.story import LONGEST_TITLE, clean_text
+from storysofar.stories.story import LONGEST_TITLE, clean_text
+from storysofar.turns.identify import check_id, identify, new_dialog, scope_of
 
 # About what the stand-alone summariser prompt adds to each call.
 PROMPT_TOKENS = 250

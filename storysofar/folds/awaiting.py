@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from storysofar.folding import FoldFailed, run_job
+from storysofar.folds.folding import FoldFailed, run_job
 from storysofar.service import Service
 from storysofar.store import jobs
 from storysofar.store.notices import PAUSE, PULSE, read_notice

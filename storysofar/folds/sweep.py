@@ -5,15 +5,15 @@ import time
 
 from sqlalchemy import select, update
 
-from storysofar.erasing import erase
 from storysofar.memory.fold import Cause
-from storysofar.record import queue_fold
+from storysofar.money.spending import raise_alerts
 from storysofar.service import Service
-from storysofar.spending import raise_alerts
 from storysofar.store import jobs, models, notices
 from storysofar.store.erase import tidy
 from storysofar.store.patience import LONG_SECONDS
 from storysofar.store.receipts import delete_old_receipts
+from storysofar.stories.erasing import erase
+from storysofar.turns.record import queue_fold
 
 CHORE_SECONDS = 5
 EXPIRY_SECONDS = 3600

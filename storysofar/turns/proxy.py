@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from storysofar.errors import ProviderError, Refusal
-from storysofar.exchange import Caller, Exchange, send, with_hints
-from storysofar.identify import identify
 from storysofar.memory.message import Json, Message
 from storysofar.provider import completion, dialect
 from storysofar.provider.client import Call
-from storysofar.record import record
 from storysofar.service import Service
-from storysofar.turn import Turn, plan_turn
+from storysofar.turns.exchange import Caller, Exchange, send, with_hints
+from storysofar.turns.identify import identify
+from storysofar.turns.record import record
+from storysofar.turns.turn import Turn, plan_turn
 
 log = logging.getLogger(__name__)
 

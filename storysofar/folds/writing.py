@@ -4,23 +4,23 @@ import secrets
 import time
 from dataclasses import dataclass, replace
 
-from storysofar.accounting import call_entry
 from storysofar.errors import ProviderError
+from storysofar.folds.moderation import objection
+from storysofar.folds.profiles import load_profile
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.mask import mask
 from storysofar.memory.message import Json, total_tokens
 from storysofar.memory.recap import Recap
 from storysofar.memory.steady import steadied
 from storysofar.memory.summary_call import Commission, Desk, Junk, Prompt, recap_text
-from storysofar.moderation import objection
-from storysofar.profiles import load_profile
+from storysofar.money.accounting import call_entry
+from storysofar.money.spending import check_caps
 from storysofar.provider import dialect
 from storysofar.provider.client import refusal
 from storysofar.provider.completion import Completion, from_body
 from storysofar.service import Service
-from storysofar.spending import check_caps
 from storysofar.store.ledger import add_entry
-from storysofar.turn import keeps_steady
+from storysofar.turns.turn import keeps_steady
 
 # Reasoning counts against the limit. Not every provider accepts more than the second figure.
 THINKING_LIMIT = 16_384

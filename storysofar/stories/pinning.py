@@ -5,7 +5,6 @@ import time
 from dataclasses import replace
 
 from storysofar.errors import BadInput, Conflict, NotFound
-from storysofar.identify import check_id, new_dialog
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.mask import mask
 from storysofar.memory.noise import without_noise
@@ -15,7 +14,8 @@ from storysofar.service import Service
 from storysofar.store import models
 from storysofar.store.dialogs import insert_dialog, stamp_by_id, storable
 from storysofar.store.pins import add_pin, delete_pins
-from storysofar.story import changing, clean_text, get_dialog
+from storysofar.stories.story import changing, clean_text, get_dialog
+from storysofar.turns.identify import check_id, new_dialog
 
 MOST_PINS = 200
 

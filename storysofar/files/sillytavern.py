@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from storysofar.json_entries import Entry
+from storysofar.files.json_entries import Entry
 from storysofar.memory.message import Json
 
 _MACRO = re.compile(r"\{\{\s*(user|char|newline)\s*\}\}|<(user|char|bot)>", re.IGNORECASE)

@@ -8,7 +8,7 @@ from storysofar.memory.habits import SAME_DEPTH
 from storysofar.memory.message import total_tokens
 from storysofar.provider.completion import Usage
 from storysofar.provider.dialect import cache_fields
-from storysofar.turn import Turn
+from storysofar.turns.turn import Turn
 
 
 @dataclass(frozen=True)

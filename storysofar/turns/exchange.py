@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from storysofar.memory.message import Json, Message, digest, total_tokens
+from storysofar.money.spending import check_caps
 from storysofar.provider import dialect
 from storysofar.provider.client import Call
 from storysofar.provider.completion import Completion
 from storysofar.provider.watch import Gone
-from storysofar.reply_cache import reply_key
 from storysofar.service import Service
-from storysofar.spending import check_caps
 from storysofar.store.dialogs import stamp_by_pk
-from storysofar.turn import Turn, reserved_tokens
+from storysofar.turns.reply_cache import reply_key
+from storysofar.turns.turn import Turn, reserved_tokens
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Jobs: how they reach a worker, and how it writes and publishes recaps."""

@@ -1,0 +1,1 @@
+"""One chat request, from recognising it to recording it."""
