@@ -44,12 +44,17 @@ def switch(header: str) -> bool | None:
     return None if value is None else value.lower() == "on"
 
 
-def json_body(optional: bool = False) -> Json:
+def raw_body() -> bytes:
     data = request.get_data(cache=False)
     if len(data) > MOST_BODY_BYTES:
         raise TooLarge(TOO_LARGE, "body_too_large")
+    return data.removeprefix(BOM_UTF8)
+
+
+def json_body(optional: bool = False) -> Json:
+    data = raw_body()
     try:
-        body = {} if optional and not data else orjson.loads(data.removeprefix(BOM_UTF8))
+        body = {} if optional and not data else orjson.loads(data)
     except orjson.JSONDecodeError as error:
         raise BadInput(f"The body is not valid JSON in UTF-8: {error}.", "bad_json") from None
     if not isinstance(body, dict):

@@ -29,6 +29,7 @@ from storysofar.store.transcripts import write_marks
 from storysofar.store.versions import add_version
 from storysofar.stories.story import LONGEST_TITLE, clean_text
 from storysofar.turns.identify import check_id, identify, new_dialog, scope_of
+from storysofar.turns.sent import Sent
 
 # About what the stand-alone summariser prompt adds to each call.
 PROMPT_TOKENS = 250
@@ -153,7 +154,7 @@ def _proxied(service: Service, tenant: str, chat: ChatFile, file: _File) -> tupl
 
 
 def _related(service: Service, tenant: str, chat: ChatFile) -> Dialog | None:
-    identity = identify(service, tenant, chat.messages, {}, None)
+    identity = identify(service, tenant, Sent.of(chat.messages), {}, None)
     if not (identity and identity.match.certain):
         return None
     found = identity.dialog

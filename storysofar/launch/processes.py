@@ -23,7 +23,8 @@ def environment() -> dict[str, str]:
     if "PYTHONPATH" in kept and Path.cwd() != Path(storysofar.__file__).resolve().parents[1]:
         folders = kept["PYTHONPATH"].split(os.pathsep)
         kept["PYTHONPATH"] = os.pathsep.join(folder for folder in folders if Path(folder).resolve() != Path.cwd())
-    return kept
+    # glibc gives busy threads a heap each, which costs memory and page faults, and the GIL leaves it nothing to gain.
+    return {"MALLOC_ARENA_MAX": "2"} | kept
 
 
 def become(module: str, *arguments: object) -> NoReturn:

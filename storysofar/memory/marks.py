@@ -4,7 +4,7 @@ One kind hashes the gists of two neighbours, and so survives a client's trimming
 reply, and so tells apart chats whose messages all open alike.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from storysofar.memory.message import Json, Message, digest, fingerprint_of, gist_of
 
@@ -19,15 +19,14 @@ def marks_of(scope: bytes, messages: Sequence[Message], positions: Iterable[int]
     return marks
 
 
-def probes_for(scope: bytes, history: Sequence[Json]) -> list[int]:
+def probes_for(scope: bytes, size: int, message_at: Callable[[int], Json]) -> list[int]:
     """A few marks of a request, the most telling first: its newest replies, its start, then ever further back."""
-    size = len(history)
     depths = [*range(1, NEWEST_PROBES + 1), *(2**power for power in range(3, size.bit_length()))]
     behind = [size - depth for depth in depths if depth < size]
     positions = dict.fromkeys([*behind[:2], 0, *behind[2:], min(1, size - 1)])
-    gists = {at: gist_of(history[at]) for at in {*positions, *(position - 1 for position in positions if position)}}
-    replies = [history[at] for at in behind if history[at]["role"] == "assistant"]
-    whole = [number_of(scope + b"reply" + fingerprint_of(reply)) for reply in (*replies[:2], *replies[2:][-1:])]
+    gists = {at: gist_of(message_at(at)) for at in {*positions, *(position - 1 for position in positions if position)}}
+    replies = [message_at(at) for at in behind if message_at(at)["role"] == "assistant"]
+    whole = [number_of(scope + b"reply" + fingerprint_of(reply)) for reply in replies[:2]]
     return [*whole, *(number_of(scope + (gists[at - 1] if at else b"") + gists[at]) for at in positions)]
 
 

@@ -34,7 +34,7 @@ class Message:
 
     @classmethod
     def of(cls, fields: Json) -> Self:
-        json = orjson.dumps(fields)
+        json = _tight_json(fields)
         tokens = count_tokens(text_of(fields)) + count_tokens(_tool_calls(fields))
         tokens += FRAMING_TOKENS + ATTACHMENT_TOKENS * len(_attachments(fields))
         return cls(json, fields["role"], tokens, digest(json), fingerprint_of(fields), gist_of(fields))
@@ -46,7 +46,7 @@ class Message:
     @classmethod
     def aside(cls, content: str, tokens: int) -> Self:
         """Text of our own, already counted. Providers move system messages, so it is a user message."""
-        json = orjson.dumps({"role": "user", "content": content})
+        json = _tight_json({"role": "user", "content": content})
         key = digest(json)
         return cls(json, "user", tokens + FRAMING_TOKENS, key, key, key)
 
@@ -110,6 +110,11 @@ def gist_of(fields: Json) -> bytes:
     start = text_of(fields)[: 4 * GIST_LENGTH]
     paragraph = _SPEAKER.sub("", start, count=1).partition("\n\n")[0]
     return digest((" ".join(paragraph.split())[:GIST_LENGTH] or _tool_calls(fields)).encode())
+
+
+def _tight_json(fields: Json) -> bytes:
+    """orjson's result keeps a buffer many times its size, and a message is kept for long."""
+    return bytes(memoryview(orjson.dumps(fields)))
 
 
 def _parts(fields: Json) -> list[Json]:

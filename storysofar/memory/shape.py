@@ -1,6 +1,6 @@
 """The check that a client's messages have a shape that we can hash, count and store."""
 
-from typing import Any
+from typing import Any, cast
 
 import orjson
 
@@ -8,21 +8,20 @@ from storysofar.errors import BadInput, TooLarge
 from storysofar.memory.message import Json
 
 MAX_MESSAGES = 100_000
-_USUAL_ROLES = ("user", "assistant")
 
 
-def check_messages(value: object) -> list[Json]:
-    """Returns the same list. Unknown fields and roles pass: they are the provider's to judge."""
-    if not isinstance(value, list) or not value:
+def check_count(count: int) -> None:
+    if not count:
         raise BadInput("messages must be a list with at least one message.", "invalid_messages")
-    if len(value) > MAX_MESSAGES:
-        raise TooLarge(f"There are {len(value):,} messages; send at most {MAX_MESSAGES:,}.", "too_many_messages")
-    for index, fields in enumerate(value):
-        # Nearly all are a role and some text, which JSON that was parsed cannot get wrong.
-        plain = type(fields) is dict and len(fields) == 2 and type(fields.get("content")) is str
-        if not (plain and fields.get("role") in _USUAL_ROLES) and (fault := fault_in(fields)):
-            raise BadInput(f"messages[{index}]: {fault}.", "invalid_messages")
-    return value
+    if count > MAX_MESSAGES:
+        raise TooLarge(f"There are {count:,} messages; send at most {MAX_MESSAGES:,}.", "too_many_messages")
+
+
+def check_message(index: int, fields: Any) -> Json:
+    """Unknown fields and roles pass: they are the provider's to judge."""
+    if fault := fault_in(fields):
+        raise BadInput(f"messages[{index}]: {fault}.", "invalid_messages")
+    return cast(Json, fields)
 
 
 def fault_in(fields: Any) -> str | None:

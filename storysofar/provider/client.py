@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -46,8 +46,10 @@ class Call:
     def chunks(self) -> Iterator[bytes]:
         """Each piece as soon as it arrives."""
         try:
-            while chunk := self._response.read1(65536, decode_content=True):
-                yield chunk
+            if self._response.chunked:
+                yield from self._response.read_chunked(decode_content=True)
+            else:
+                yield from iter(partial(self._response.read1, 65536, decode_content=True), b"")
         except (HTTPError, OSError) as error:
             raise self._provider.failure(self._watch, error) from None
         # The connection is back in the pool, so a client that leaves now must not have it shut under another call.

@@ -1,13 +1,13 @@
 """Dialogs that this process has at hand. Each use is checked against the store, so none is ever stale."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cachetools import TTLCache
 from sqlalchemy import Connection
 
 from storysofar.memory.dialog import Dialog
-from storysofar.memory.message import total_tokens
+from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.recall import RecallIndex
 from storysofar.store.database import Database
 from storysofar.store.dialogs import Stamp, read_dialog, stamp_by_id, stamp_by_pk
@@ -22,7 +22,8 @@ KEPT_SECONDS = 3600
 @dataclass(frozen=True)
 class _Entry:
     dialog: Dialog
-    index: RecallIndex
+    index: RecallIndex = field(default_factory=RecallIndex)
+    seen: dict[int, Message] = field(default_factory=dict)
 
 
 class Shelf:
@@ -63,8 +64,12 @@ class Shelf:
     def index(self, pk: int) -> RecallIndex:
         return entry.index if (entry := self._entry(pk)) else RecallIndex()
 
+    def seen(self, pk: int) -> dict[int, Message]:
+        """The messages of the chat's last request here, by the hash of the bytes in which they came."""
+        return entry.seen if (entry := self._entry(pk)) else {}
+
     def put(self, dialog: Dialog) -> None:
-        entry = _Entry(dialog, self.index(dialog.pk))
+        entry = _Entry(dialog, old.index, old.seen) if (old := self._entry(dialog.pk)) else _Entry(dialog)
         with self._lock:
             self._entries[dialog.pk] = entry
 

@@ -11,9 +11,9 @@ from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.marks import number_of, probes_for
 from storysofar.memory.message import INSTRUCTION_ROLES, Json, Message
 from storysofar.memory.recognise import Match, first_sight, recognise
-from storysofar.memory.transcript import shared_length
 from storysofar.service import Service
 from storysofar.store.dialogs import Stamp, stamps_by_marks, stamps_of_branches
+from storysofar.turns.sent import Sent
 
 LONGEST_ID = 200
 ENDPOINT_WORDS = frozenset(
@@ -22,7 +22,6 @@ ENDPOINT_WORDS = frozenset(
 # A lone message longer than this is a document or a whole chat, not a first turn.
 LONGEST_FIRST_WORDS = 4000
 MOST_CANDIDATES = 4
-WINDOW_SLACK = 32
 # A rewind starts a chat of its own if it drops this many messages, and this share of what it keeps.
 LEAST_BRANCH = 6
 BRANCH_SHARE = 0.25
@@ -69,7 +68,7 @@ def scope_of(tenant: str, fields: Json) -> bytes:
     return orjson.dumps([tenant, fields.get("user_id") or fields.get("user")])
 
 
-def identify(service: Service, tenant: str, messages: list[Json], fields: Json, id: str | None) -> Identity | None:
+def identify(service: Service, tenant: str, messages: Sent, fields: Json, id: str | None) -> Identity | None:
     """None if the request is not a chat."""
     start = next((at for at, message in enumerate(messages) if message["role"] not in INSTRUCTION_ROLES), None)
     if start is None:
@@ -79,7 +78,7 @@ def identify(service: Service, tenant: str, messages: list[Json], fields: Json, 
         return _named(service, tenant, id, messages, start, scope)
     if len(messages) - start == 1 and (not start or len(orjson.dumps(messages[start])) > LONGEST_FIRST_WORDS):
         return None
-    probes = probes_for(scope, messages[start:])
+    probes = probes_for(scope, len(messages) - start, lambda at: messages[start + at])
     service.pending.wait(probes)
     with service.database.read() as connection:
         stamps = stamps_by_marks(connection, tenant, probes)[:MOST_CANDIDATES]
@@ -94,12 +93,12 @@ def identify(service: Service, tenant: str, messages: list[Json], fields: Json, 
     return Identity(dialog, head, history, match, scope, probes)
 
 
-def _named(service: Service, tenant: str, id: str, messages: list[Json], start: int, scope: bytes) -> Identity:
+def _named(service: Service, tenant: str, id: str, messages: Sent, start: int, scope: bytes) -> Identity:
     service.pending.wait([(tenant, id)])
     dialog = service.shelf.by_id(tenant, id) or new_dialog(service, tenant, Kind.NAMED, id)
     if dialog.kind in (Kind.KEPT, Kind.SUMMARY) and dialog.transcript:
         raise Conflict(f"The dialog {id!r} is kept by /chat. Name another, or use /chat.", "dialog_is_kept")
-    request = _read(messages, start, dialog)
+    request = messages.read(dialog, service.shelf.seen(dialog.pk))
     head, history = request[:start], request[start:]
     dialog = dialog if dialog.kind is Kind.PROXIED else replace(dialog, kind=Kind.NAMED)
     return Identity(
@@ -108,7 +107,7 @@ def _named(service: Service, tenant: str, id: str, messages: list[Json], start: 
 
 
 def _best_match(
-    service: Service, stamps: list[Stamp], messages: list[Json], start: int
+    service: Service, stamps: list[Stamp], messages: Sent, start: int
 ) -> tuple[tuple[Dialog, Match] | None, list[Message]]:
     """Stops at a chat that the request plainly continues from its start. If it is not plain, branches are tried."""
     request: list[Message] = []
@@ -117,7 +116,7 @@ def _best_match(
     for stamp in stamps:
         if (dialog := service.shelf.by_stamp(stamp)) is None or dialog.kind is not Kind.PROXIED:
             continue
-        request = request or _read(messages, start, dialog)
+        request = request or messages.read(dialog, service.shelf.seen(dialog.pk))
         match = recognise(dialog.transcript, dialog.habits, request[:start], request[start:])
         if not match.continues:
             continue
@@ -130,7 +129,7 @@ def _best_match(
             with service.database.read() as connection:
                 known = {stamp.pk for stamp in stamps}
                 stamps += [other for other in stamps_of_branches(connection, dialog.family) if other.pk not in known]
-    return max(matches, key=_fit, default=None), request or _read(messages, start, None)
+    return max(matches, key=_fit, default=None), request or messages.read()
 
 
 def _fit(candidate: tuple[Dialog, Match]) -> tuple[int, bool, bool, int, bool]:
@@ -146,18 +145,3 @@ def _branch(parent: Dialog, match: Match) -> Dialog:
     recaps = branch.plan().recaps
     pins = tuple(pin for pin in parent.pins if pin.position <= len(parent.transcript) - match.rewound + 1)
     return replace(branch, transcript=parent.transcript, recaps=recaps, pins=pins)
-
-
-def _read(messages: list[Json], start: int, dialog: Dialog | None) -> list[Message]:
-    """Only messages that the chat has not seen are hashed and counted."""
-    sent = list(map(orjson.dumps, messages))
-    head, stored = (dialog.last.head, dialog.transcript.messages) if dialog else ((), ())
-    same = shared_length([message.json for message in stored[: len(sent)]], sent[start:])
-    # What follows the first difference may be anywhere in the client's window.
-    window = max(same, dialog.habits.window - WINDOW_SLACK) if dialog else 0
-    known = {message.json: message for message in (*head, *stored[window:])}
-
-    def read(positions: range) -> list[Message]:
-        return [known.get(sent[at]) or Message.of(messages[at]) for at in positions]
-
-    return [*read(range(start)), *stored[:same], *read(range(start + same, len(sent)))]

@@ -14,6 +14,7 @@ from storysofar.service import Service
 from storysofar.turns.exchange import Caller, Exchange, send, with_hints
 from storysofar.turns.identify import identify
 from storysofar.turns.record import record
+from storysofar.turns.sent import Sent
 from storysofar.turns.turn import Turn, plan_turn
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ class Wishes:
     fold: bool = True
 
 
-def relay(service: Service, caller: Caller, messages: list[Json], fields: Json, wishes: Wishes) -> "Relay":
+def relay(service: Service, caller: Caller, messages: Sent, fields: Json, wishes: Wishes) -> "Relay":
     turn = _plan_or_pass(service, caller, messages, fields, wishes) if wishes.fold else None
     if turn:
         exchange = Exchange.of(caller, turn)
@@ -36,14 +37,14 @@ def relay(service: Service, caller: Caller, messages: list[Json], fields: Json, 
     return Relay(service, exchange)
 
 
-def plan_context(service: Service, caller: Caller, messages: list[Json], fields: Json, wishes: Wishes) -> "Relay":
+def plan_context(service: Service, caller: Caller, messages: Sent, fields: Json, wishes: Wishes) -> "Relay":
     """For a back end that calls the model itself."""
     turn = _plan_or_pass(service, caller, messages, fields, wishes) if wishes.fold else None
     prompt = turn.prompt if turn else [Message.uncounted(message) for message in messages]
     return Relay(service, Exchange(caller, fields, prompt, turn))
 
 
-def _plan_or_pass(service: Service, caller: Caller, messages: list[Json], fields: Json, wishes: Wishes) -> Turn | None:
+def _plan_or_pass(service: Service, caller: Caller, messages: Sent, fields: Json, wishes: Wishes) -> Turn | None:
     try:
         with service.database.tolerating_failure():
             if identity := identify(service, caller.tenant, messages, fields, wishes.dialog_id):

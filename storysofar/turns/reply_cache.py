@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import orjson
 from cachetools import TLRUCache
 
@@ -70,7 +71,7 @@ class ReplyCache:
         if not self._seconds or completion.finish_reason not in ("stop", "tool_calls", "length"):
             return
         reply = CachedReply(completion, dialog, time.time() + self._seconds)
-        self._keep(key, reply, data := orjson.dumps(reply))
+        self._keep(key, reply, data := msgspec.json.encode(reply))
 
         def store(redis: "Redis") -> None:
             pipeline = redis.pipeline(transaction=False)

@@ -6,9 +6,14 @@ from hypothesis import strategies as st
 
 from storysofar.errors import BadInput, TooLarge
 from storysofar.memory.message import Message
-from storysofar.memory.shape import MAX_MESSAGES, check_messages
+from storysofar.memory.shape import MAX_MESSAGES
+from storysofar.turns.sent import Sent
 
 HELLO = {"role": "user", "content": "Hello"}
+
+
+def check_messages(messages):
+    return list(Sent.split(json.dumps({"messages": messages}).encode())[0])
 
 
 def test_unknown_roles_fields_and_parts_pass_untouched():
@@ -18,7 +23,7 @@ def test_unknown_roles_fields_and_parts_pass_untouched():
         {"role": "assistant", "content": None, "tool_calls": [{"custom": {}}, {"function": None}]},
         {"role": "assistant", "content": "", "tool_calls": None},
     ]
-    assert check_messages(messages) is messages
+    assert check_messages(messages) == messages
 
 
 @pytest.mark.parametrize("value", [None, [], "Hello", HELLO])
@@ -39,8 +44,6 @@ def test_messages_are_a_list_that_is_not_empty(value):
         (HELLO | {"tool_call_id": []}, "tool_call_id"),
         (HELLO | {"tool_calls": [None]}, "tool_calls"),
         (HELLO | {"tool_calls": [{"function": "f"}]}, "function"),
-        (HELLO | {"name": "\ud83d"}, "broken Unicode"),
-        (HELLO | {"seed": 2**64}, "64 bits"),
         (HELLO | {"deep": json.loads("[" * 300 + "]" * 300)}, "nested too deeply"),
     ],
 )
@@ -49,8 +52,16 @@ def test_a_fault_is_named_with_its_index(message, cause):
         check_messages([HELLO, message])
 
 
+@pytest.mark.parametrize(
+    "body", [b'{"messages": [{"role": "user", "content": "\\ud83d"}]}', b'{"messages": ["\xff"]}', b"[]"]
+)
+def test_broken_json_is_refused_wherever_it_is(body):
+    with pytest.raises(BadInput, match="valid JSON"):
+        list(Sent.split(body)[0])
+
+
 def test_the_number_of_messages_is_limited():
-    assert len(check_messages([HELLO] * MAX_MESSAGES)) == MAX_MESSAGES
+    assert len(Sent.of([HELLO] * MAX_MESSAGES)) == MAX_MESSAGES
     with pytest.raises(TooLarge):
         check_messages([HELLO] * (MAX_MESSAGES + 1))
 
@@ -68,8 +79,8 @@ VALUES = st.recursive(
 def test_whatever_passes_can_be_hashed_and_stored(extras):
     fields = HELLO | extras
     try:
-        check_messages([fields])
+        (fields,) = check_messages([fields])
     except BadInput as error:
-        assert error.message.startswith("messages[0]: ")
+        assert "messages[0]" in error.message
     else:
         assert Message.of(fields).fields == fields

@@ -7,13 +7,13 @@ from flask import Blueprint, Response, request
 
 from storysofar.errors import BadInput
 from storysofar.memory.message import Json
-from storysofar.memory.shape import check_messages
 from storysofar.provider.client import refusal
 from storysofar.stories.summaries import summarise
 from storysofar.turns.identify import check_id
 from storysofar.turns.proxy import Relay, Wishes, plan_context, relay
+from storysofar.turns.sent import Sent
 from web import schemas
-from web.context import caller, json_body, json_response, service, switch, tenant
+from web.context import caller, json_response, raw_body, service, switch, tenant
 from web.errors import status_line
 from web.limits import holds_a_stream
 from web.openapi import documented
@@ -83,7 +83,7 @@ def summaries() -> Response:
 
     The first call queues a job. Once that is done, the same call returns the summary.
     """
-    id, result = summarise(service(), tenant(), check_messages(json_body().get("messages")))
+    id, result = summarise(service(), tenant(), list(Sent.split(raw_body())[0]))
     done = isinstance(result, str)
     answer = schemas.Summary(summary=result) if isinstance(result, str) else schemas.JobState.of(result)
     response = json_response(answer, 200 if done else 202)
@@ -91,9 +91,8 @@ def summaries() -> Response:
     return response
 
 
-def _request() -> tuple[list[Json], Json, Wishes]:
-    fields = json_body()
-    messages = check_messages(fields.pop("messages", None))
+def _request() -> tuple[Sent, Json, Wishes]:
+    messages, fields = Sent.split(raw_body())
     if fields.get("model") in (None, ""):
         fields["model"] = service().settings.model
     try:
