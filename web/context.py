@@ -13,6 +13,7 @@ from storysofar.errors import BadInput, TooLarge
 from storysofar.memory.message import Json
 from storysofar.service import Service
 from storysofar.turns.exchange import Caller
+from storysofar.turns.sent import parse_json
 
 MOST_BODY_BYTES = 32 * 2**20
 TOO_LARGE = "The body is over the limit of 32 MB."
@@ -53,10 +54,7 @@ def raw_body() -> bytes:
 
 def json_body(optional: bool = False) -> Json:
     data = raw_body()
-    try:
-        body = {} if optional and not data else orjson.loads(data)
-    except orjson.JSONDecodeError as error:
-        raise BadInput(f"The body is not valid JSON in UTF-8: {error}.", "bad_json") from None
+    body = {} if optional and not data else parse_json(data)
     if not isinstance(body, dict):
         raise BadInput("The body must be a JSON object.", "bad_json")
     return body

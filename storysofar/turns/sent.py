@@ -38,8 +38,10 @@ class Sent:
             parts = _split_object(body)
             messages = parts.pop("messages", None)
             fields = {name: orjson.loads(bytes(value)) for name, value in parts.items()}
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            raise _bad_json(error) from None
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            # Parsing it whole names the cause and the place more exactly.
+            parse_json(body)
+            raise BadInput("The body must be a JSON object.", "bad_json") from None
         try:
             return cls(_split_list(messages or b"[]")), fields
         except msgspec.ValidationError:
@@ -54,10 +56,8 @@ class Sent:
     def __getitem__(self, index: int) -> Json:
         """Raises BadInput if the message has no shape that we can store."""
         if index not in self._parsed:
-            try:
-                self._parsed[index] = check_message(index, orjson.loads(bytes(self._raw[index])))
-            except orjson.JSONDecodeError as error:
-                raise _bad_json(f"in messages[{index}], {error}") from None
+            fields = parse_json(bytes(self._raw[index]), f"messages[{index}]")
+            self._parsed[index] = check_message(index, fields)
         return self._parsed[index]
 
     def read(self, dialog: Dialog | None = None, seen: Seen | None = None) -> list[Message]:
@@ -76,5 +76,8 @@ def _held(dialog: Dialog, wanted: int) -> dict[bytes, Message]:
     return {message.json: message for message in (*dialog.last.head, *dialog.transcript.messages[start:])}
 
 
-def _bad_json(cause: object) -> BadInput:
-    return BadInput(f"The body is not a valid JSON object in UTF-8: {cause}.", "bad_json")
+def parse_json(data: bytes, what: str = "The body") -> object:
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        raise BadInput(f"{what} is not valid JSON in UTF-8: {error}.", "bad_json") from None

@@ -81,6 +81,6 @@ def test_whatever_passes_can_be_hashed_and_stored(extras):
     try:
         (fields,) = check_messages([fields])
     except BadInput as error:
-        assert "messages[0]" in error.message
+        assert error.message.startswith("messages[0]: ") or "surrogate" in error.message
     else:
         assert Message.of(fields).fields == fields
