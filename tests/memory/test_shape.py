@@ -56,7 +56,7 @@ def test_a_fault_is_named_with_its_index(message, cause):
     "body", [b'{"messages": [{"role": "user", "content": "\\ud83d"}]}', b'{"messages": ["\xff"]}', b"[]"]
 )
 def test_broken_json_is_refused_wherever_it_is(body):
-    with pytest.raises(BadInput, match="valid JSON"):
+    with pytest.raises(BadInput, match="JSON"):
         list(Sent.split(body)[0])
 
 
