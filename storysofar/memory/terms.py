@@ -51,6 +51,11 @@ def terms_in(message: Message) -> list[str]:
     return terms_of(message.line.partition(": ")[2])
 
 
+def forget_words() -> None:
+    """The cache of stems holds words from every chat, an erased one too."""
+    _stem.cache_clear()
+
+
 @lru_cache(maxsize=16_384)
 def _stem(word: str) -> str:
     # A stemmer may not be shared between threads, and a new one costs next to nothing.

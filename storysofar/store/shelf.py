@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.recall import RecallIndex
+from storysofar.memory.terms import forget_words
 from storysofar.store.database import Database
 from storysofar.store.dialogs import Stamp, read_dialog, stamp_by_id, stamp_by_pk
 
@@ -77,6 +78,7 @@ class Shelf:
         with self._lock:
             self._entries.expire()
             self._entries.pop(pk, None)
+        forget_words()
 
     def _entry(self, pk: int) -> _Entry | None:
         with self._lock:
