@@ -20,14 +20,15 @@ def marks_of(scope: bytes, messages: Sequence[Message], positions: Iterable[int]
 
 
 def probes_for(scope: bytes, size: int, message_at: Callable[[int], Json]) -> list[int]:
-    """A few marks of a request, the most telling first: its newest replies, its start, then ever further back."""
+    """A few marks of a request, the most telling first: its end, its newest replies, its start, then ever further back."""
     depths = [*range(1, NEWEST_PROBES + 1), *(2**power for power in range(3, size.bit_length()))]
     behind = [size - depth for depth in depths if depth < size]
     positions = dict.fromkeys([*behind[:2], 0, *behind[2:], min(1, size - 1)])
     gists = {at: gist_of(message_at(at)) for at in {*positions, *(position - 1 for position in positions if position)}}
     replies = [message_at(at) for at in behind if message_at(at)["role"] == "assistant"]
     whole = [number_of(scope + b"reply" + fingerprint_of(reply)) for reply in replies[:2]]
-    return [*whole, *(number_of(scope + (gists[at - 1] if at else b"") + gists[at]) for at in positions)]
+    newest, *older = (number_of(scope + (gists[at - 1] if at else b"") + gists[at]) for at in positions)
+    return [newest, *whole, *older]
 
 
 def number_of(data: bytes) -> int:

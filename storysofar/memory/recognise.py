@@ -39,7 +39,7 @@ class Match:
     def is_plain(self, before: Habits) -> bool:
         """Whether no other branch could fit better."""
         starts_sliding = self.restored and not before.window
-        return self.certain and self.lost <= 1 and self.unshared <= PLAIN_NEWS and not starts_sliding
+        return self.certain and self.lost <= PLAIN_NEWS and self.unshared <= PLAIN_NEWS and not starts_sliding
 
     @property
     def branches(self) -> bool:

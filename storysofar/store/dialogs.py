@@ -37,6 +37,11 @@ _BY_MARKS = (
     .join(marks)
     .where(dialogs.c.tenant == bindparam("tenant"), marks.c.mark.in_(bindparam("marks", expanding=True)))
 )
+_BRANCHES = (
+    _STAMP.filter_by(family=bindparam("family"), dormant=False, kind=Kind.PROXIED)
+    .order_by(dialogs.c.seen_at.desc())
+    .limit(MOST_BRANCHES)
+)
 _ROW = select(dialogs).where(dialogs.c.pk == bindparam("pk"))
 _UPDATE = update(dialogs).where(dialogs.c.pk == bindparam("which"))
 
@@ -58,8 +63,7 @@ def stamps_by_marks(connection: Connection, tenant: str, probes: list[int]) -> l
 
 
 def stamps_of_branches(connection: Connection, family: int) -> list[Stamp]:
-    query = _STAMP.filter_by(family=family, dormant=False, kind=Kind.PROXIED).order_by(dialogs.c.seen_at.desc())
-    return [Stamp(*row) for row in connection.execute(query.limit(MOST_BRANCHES))]
+    return [Stamp(*row) for row in connection.execute(_BRANCHES, {"family": family})]
 
 
 def read_dialog(connection: Connection, pk: int, known: Dialog | None) -> Dialog | None:
