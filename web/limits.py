@@ -61,5 +61,7 @@ def _limit_rate(app: Flask, service: Service) -> None:
         swallow_errors=True,
         on_breach=refuse,
     )
-    limiter.request_filter(lambda: "tenant" not in g or not gate().required())
+    # Its own filter for exempt requests comes only after 0.1 ms of work, so its hook runs under our condition.
+    check = app.before_request_funcs[None].pop()
+    app.before_request(lambda: check() if "tenant" in g and gate().required() else None)
     app.extensions["storysofar_limiter"] = limiter

@@ -2,10 +2,11 @@
 
 import time
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, Row, bindparam, insert, select, update
+from sqlalchemy import Connection, Executable, Row, bindparam, insert, select, update
 
 from storysofar.memory.dialog import Dialog, Kind, LastRequest, Setback, title_of
 from storysofar.memory.direct import Cached, DirectCache
@@ -32,11 +33,6 @@ class Stamp(NamedTuple):
 _STAMP = select(dialogs.c.pk, dialogs.c.revision, dialogs.c.edition)
 _BY_PK = _STAMP.where(dialogs.c.pk == bindparam("pk"))
 _BY_ID = _STAMP.where(dialogs.c.tenant == bindparam("tenant"), dialogs.c.id == bindparam("id"))
-_BY_MARKS = (
-    _STAMP.add_columns(marks.c.mark)
-    .join(marks)
-    .where(dialogs.c.tenant == bindparam("tenant"), marks.c.mark.in_(bindparam("marks", expanding=True)))
-)
 _BRANCHES = (
     _STAMP.filter_by(family=bindparam("family"), dormant=False, kind=Kind.PROXIED)
     .order_by(dialogs.c.seen_at.desc())
@@ -58,8 +54,18 @@ def stamp_by_id(connection: Connection, tenant: str, id: str) -> Stamp | None:
 
 def stamps_by_marks(connection: Connection, tenant: str, probes: list[int]) -> list[Stamp]:
     """In the order of the probes that found them."""
-    found = {row[3]: Stamp(*row[:3]) for row in connection.execute(_BY_MARKS, {"tenant": tenant, "marks": probes})}
+    query, names = _by_marks(len(probes))
+    rows = connection.execute(query, dict(zip(names, probes, strict=True), tenant=tenant)).all()
+    found = {mark: Stamp(pk, revision, edition) for pk, revision, edition, mark in rows}
     return list(dict.fromkeys(found[probe] for probe in probes if probe in found))
+
+
+@cache
+def _by_marks(count: int) -> tuple[Executable, list[str]]:
+    """A list of any length would have SQLAlchemy write the SQL anew for each request."""
+    names = [f"mark{number}" for number in range(count)]
+    wanted = marks.c.mark.in_([bindparam(name, type_=marks.c.mark.type) for name in names])
+    return _STAMP.add_columns(marks.c.mark).join(marks).where(dialogs.c.tenant == bindparam("tenant"), wanted), names
 
 
 def stamps_of_branches(connection: Connection, family: int) -> list[Stamp]:
