@@ -63,5 +63,10 @@ def _limit_rate(app: Flask, service: Service) -> None:
     )
     # Its own filter for exempt requests comes only after 0.1 ms of work, so its hook runs under our condition.
     check = app.before_request_funcs[None].pop()
-    app.before_request(lambda: check() if "tenant" in g and gate().required() else None)
+
+    @app.before_request
+    def check_if_keyed() -> None:
+        if "tenant" in g and gate().required():
+            check()
+
     app.extensions["storysofar_limiter"] = limiter

@@ -20,7 +20,7 @@ def marks_of(scope: bytes, messages: Sequence[Message], positions: Iterable[int]
 
 
 def probes_for(scope: bytes, size: int, message_at: Callable[[int], Json]) -> list[int]:
-    """A few marks of a request, the most telling first: its end, its newest replies, its start, then ever further back."""
+    """A few marks of a request, the most telling first: its end, its newest replies, its start, then the rest."""
     depths = [*range(1, NEWEST_PROBES + 1), *(2**power for power in range(3, size.bit_length()))]
     behind = [size - depth for depth in depths if depth < size]
     positions = dict.fromkeys([*behind[:2], 0, *behind[2:], min(1, size - 1)])
