@@ -17,6 +17,7 @@ class Cached(NamedTuple):
     start: int
     end: int
     first: str = ""  # a hash of the message with which the window starts
+    version: int = 0  # of the recaps in our own prompt at the time
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class DirectCache:
             return None
         same_start = (cached.start, cached.first) == (request.start, request.first)
         return range(request.start, max(request.start, cached.end) if same_start else request.start)
+
+    def is_repeat(self, request: Cached) -> bool:
+        """Whether our own prompt has had this head and these recaps before."""
+        return any((p.head, p.version) == (request.head, request.version) for p in self.prompts)
 
     def after_request(self, request: Cached) -> "DirectCache":
         others = (prompt for prompt in self.prompts if prompt.head != request.head)

@@ -3,7 +3,16 @@
 from dataclasses import dataclass, replace
 
 from storysofar.memory.direct import Cached, DirectCache, head_hash
-from storysofar.memory.doctor import Circumstances, Miss, Parting, common_tokens, diagnose, has_expired, shortest_unit
+from storysofar.memory.doctor import (
+    LONG_BREAK_SECONDS,
+    Circumstances,
+    Miss,
+    Parting,
+    common_tokens,
+    diagnose,
+    has_expired,
+    shortest_unit,
+)
 from storysofar.memory.habits import SAME_DEPTH
 from storysofar.memory.message import total_tokens
 from storysofar.provider.completion import Usage
@@ -38,7 +47,7 @@ def compare(turn: Turn, usage: Usage | None, at: float) -> Comparison:
     hit = None if not usage or usage.hit is None else usage.hit and max(0, round(ours - miss / rate))
     if hit is not None and has_expired(parting, hit, direct.stored_unit, at - dialog.seen_at):
         parting = Parting(Miss.EXPIRED, parting.shared, parting.shared - hit)
-    direct_hit, direct = _direct_hit(turn, direct, parting, hit)
+    direct_hit, direct = _direct_hit(turn, direct, parting, hit, at - dialog.seen_at)
 
     size = turn.identity.match.habits.size
     direct_tokens = max(0, theirs + round((size - ours) * rate))
@@ -53,20 +62,24 @@ def compare(turn: Turn, usage: Usage | None, at: float) -> Comparison:
     return Comparison(parting.cause, parting.line, lost, direct_tokens, direct_miss, direct)
 
 
-def _direct_hit(turn: Turn, direct: DirectCache, parting: Parting, hit: int | None) -> tuple[int, DirectCache]:
+def _direct_hit(
+    turn: Turn, direct: DirectCache, parting: Parting, hit: int | None, break_seconds: float
+) -> tuple[int, DirectCache]:
     """The hit that the client's own request would have had, in our tokens, and the cache after it."""
     identity, last = turn.identity, turn.identity.dialog.last
     head, transcript, window = head_hash(identity.head), identity.match.transcript, identity.match.habits.window
     # While both prompts end alike, whatever the cache does with our ending it would have done with the client's.
     alike = parting.cause is None or (parting.cause is Miss.NOTE and not direct.disturbed)
-    cold = parting.cause in (Miss.EXPIRED, Miss.FIELDS)
+    cold = parting.cause in (Miss.EXPIRED, Miss.FIELDS) or (hit == 0 and break_seconds > LONG_BREAK_SECONDS)
     # A window can also slide inside a merged message.
     first = identity.history[identity.match.habits.opening :][:1] if window else ()
-    request = Cached(head, window, len(transcript), head_hash(first))
+    request = Cached(head, window, len(transcript), head_hash(first), identity.dialog.version)
     span = direct.served(request)
     if hit is not None and alike and last.sent and hit >= parting.shared / 2:
         direct = replace(direct, surplus=hit - parting.shared + parting.partly)
-    if cold or (hit == 0 and alike):
+    # A changed head hides an expiry, unless the provider has seen that head before and serves none of it.
+    forgotten = parting.cause is Miss.HEAD and not turn.notes and direct.is_repeat(request)
+    if cold or (hit == 0 and (alike or forgotten)):
         served = hit or 0
     elif span is None:
         served = common_tokens(last.head, identity.head) if last.head else 0
