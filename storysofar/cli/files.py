@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from storysofar.cli import options
+
 if TYPE_CHECKING:
     from storysofar.files.chat_files import ChatFile
     from storysofar.files.importing import Estimate, Imported
@@ -54,13 +56,7 @@ def import_(files: tuple[Path, ...], yes: bool, dialog: str | None, merged: bool
 
 @click.command()
 @click.argument("dialog", required=False)
-@click.option(
-    "--output",
-    "-o",
-    type=click.Path(dir_okay=False, allow_dash=True),
-    default="-",
-    help="The file to write. By default, standard output.",
-)
+@options.output
 @key_name
 def export(dialog: str | None, output: str, key_name: str | None) -> None:
     """Export a chat with its recaps. Without DIALOG, list the chats."""

@@ -47,3 +47,12 @@ class PlainErrors(click.Command):
             raise click.ClickException(refusal.message) from None
         except SettingsError as error:
             raise click.ClickException(f"Bad setting (设置有误): {error}") from None
+
+
+output = click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    default="-",
+    help="The file to write. By default, standard output.",
+)

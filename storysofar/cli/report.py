@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from storysofar.cli import options
 from storysofar.cli.files import open_store
 
 if TYPE_CHECKING:
@@ -19,13 +20,7 @@ if TYPE_CHECKING:
 @click.option(
     "--format", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True, help="What to print."
 )
-@click.option(
-    "--output",
-    "-o",
-    type=click.Path(dir_okay=False, allow_dash=True),
-    default="-",
-    help="The file to write. By default, standard output.",
-)
+@options.output
 def report(by: "By", days: int | None, dialog: str | None, key_name: str | None, format: str, output: str) -> None:
     """Show what was spent, and what the same chats would have cost directly."""
     import orjson

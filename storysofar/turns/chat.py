@@ -12,7 +12,6 @@ from storysofar.memory.dialog import Kind
 from storysofar.memory.message import Json, Message, digest, total_tokens
 from storysofar.memory.recognise import Match
 from storysofar.provider.client import refusal
-from storysofar.provider.completion import from_body
 from storysofar.provider.dialect import NO_THINKING, is_deepseek
 from storysofar.service import Service
 from storysofar.store.receipts import Receipt
@@ -91,8 +90,7 @@ def _identity(service: Service, tenant: str, question: Question) -> Identity:
 
 def _read_reply(service: Service, exchange: Exchange) -> None:
     if call := exchange.call:
-        body = call.read() if exchange.error is None else exchange.error
-        exchange.completion = from_body(body) if exchange.error is None else None
+        body = exchange.read()
         if exchange.completion is None:
             raise refusal(call.status, body)
     exchange.ended_at = time.time()

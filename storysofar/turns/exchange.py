@@ -8,7 +8,7 @@ from storysofar.memory.message import Json, Message, digest, total_tokens
 from storysofar.money.spending import check_caps
 from storysofar.provider import dialect
 from storysofar.provider.client import Call
-from storysofar.provider.completion import Completion
+from storysofar.provider.completion import Completion, from_body
 from storysofar.provider.watch import Gone
 from storysofar.service import Service
 from storysofar.store.dialogs import stamp_by_pk
@@ -44,6 +44,15 @@ class Exchange:
     @classmethod
     def of(cls, caller: Caller, turn: Turn) -> "Exchange":
         return cls(caller, turn.fields, turn.prompt, turn)
+
+    def read(self) -> bytes:
+        """The provider's whole body. If it is a completion, that is kept too."""
+        assert self.call
+        if self.error is not None:
+            return self.error
+        body = self.call.read()
+        self.completion = from_body(body)
+        return body
 
 
 def send(service: Service, exchange: Exchange, replan: Callable[[], Turn] | None = None) -> None:

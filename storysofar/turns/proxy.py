@@ -27,21 +27,17 @@ class Wishes:
 
 
 def relay(service: Service, caller: Caller, messages: Sent, fields: Json, wishes: Wishes) -> "Relay":
-    turn = _plan_or_pass(service, caller, messages, fields, wishes) if wishes.fold else None
-    if turn:
-        exchange = Exchange.of(caller, turn)
-        send(service, exchange, replan=partial(plan_turn, service, turn.identity, turn.fields))
-    else:
-        exchange = Exchange(caller, fields, [Message.uncounted(message) for message in messages], None)
-        send(service, exchange)
-    return Relay(service, exchange)
+    answer = plan_context(service, caller, messages, fields, wishes)
+    turn = answer.exchange.turn
+    send(service, answer.exchange, replan=partial(plan_turn, service, turn.identity, turn.fields) if turn else None)
+    return answer
 
 
 def plan_context(service: Service, caller: Caller, messages: Sent, fields: Json, wishes: Wishes) -> "Relay":
-    """For a back end that calls the model itself."""
-    turn = _plan_or_pass(service, caller, messages, fields, wishes) if wishes.fold else None
-    prompt = turn.prompt if turn else [Message.uncounted(message) for message in messages]
-    return Relay(service, Exchange(caller, fields, prompt, turn))
+    """Plans the prompt and calls nobody, which is all that a back end that calls the model itself needs."""
+    if wishes.fold and (turn := _plan_or_pass(service, caller, messages, fields, wishes)):
+        return Relay(service, Exchange.of(caller, turn))
+    return Relay(service, Exchange(caller, fields, [Message.uncounted(message) for message in messages], None))
 
 
 def _plan_or_pass(service: Service, caller: Caller, messages: Sent, fields: Json, wishes: Wishes) -> Turn | None:
@@ -72,12 +68,7 @@ class Relay:
 
     def body(self) -> bytes:
         exchange = self.exchange
-        if exchange.completion:
-            body = completion.as_body(exchange.completion, self._cached_id)
-        else:
-            assert exchange.call
-            body = exchange.call.read() if exchange.error is None else exchange.error
-            exchange.completion = completion.from_body(body) if exchange.error is None else None
+        body = completion.as_body(exchange.completion, self._cached_id) if exchange.completion else exchange.read()
         self.finish()
         return body
 
