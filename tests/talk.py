@@ -20,7 +20,7 @@ def cost_of(usage):
 
 
 def spent(product, tenant=None):
-    return total(report(product.service.chats, tenant, "day"))
+    return total(report(product.service.database, product.settings.currency, tenant, "day"))
 
 
 def key_for(product, name):

@@ -38,6 +38,6 @@ def test_the_meter_and_the_ledger_agree_through_folds_and_a_night():
             chat.turn(*turn)
             if number == 18:
                 chat.night()
-        row, bill = total(report(chat.product.service.chats, None, "day")), chat.meter.bill
+        row, bill = total(report(chat.product.service.database, "USD", None, "day")), chat.meter.bill
     assert bill.summary_calls > 1
     assert (row.hit, row.hit + row.miss, row.output) == (bill.harsh_hits, bill.input, bill.summaries + bill.replies)

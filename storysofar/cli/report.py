@@ -35,13 +35,13 @@ def report(by: "By", days: int | None, dialog: str | None, key_name: str | None,
 
     service, owner = open_store(key_name)
     chat = None if dialog is None else get_dialog(service.chats, owner, dialog)
-    currency, pk = service.settings.currency, chat.pk if chat else None
-    rows = reports.report(service.chats, key_name, by, days, pk)
+    database, currency = service.database, service.settings.currency
+    rows = reports.report(database, currency, key_name, by, days, chat.pk if chat else None)
     if format == "csv":
         return options.write_output(output, as_csv(rows, by, currency))
-    found = None if pk is None else verdict(service.chats, pk)
-    cheaper = cheaper_summariser(service.chats, chat) if chat else None
-    groups = compare_groups(service.chats, key_name, days) if service.settings.unfolded_share and pk is None else []
+    found = verdict(service.chats, chat, currency) if chat else None
+    cheaper = cheaper_summariser(database, service.providers, chat, currency) if chat else None
+    groups = compare_groups(database, currency, key_name, days) if service.settings.unfolded_share and not chat else []
     if format == "json":
         answer: dict[str, object] = {"currency": currency, "by": by, "rows": rows, "total": reports.total(rows)}
         extras = {"verdict": found, "cheaper_summariser": cheaper, "groups": groups}

@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from storysofar.chats.chats import Chats
+from storysofar.store.database import Database
 from storysofar.store.jobs import count_pending
 from storysofar.store.notices import PULSE, read_notice
 from storysofar.store.provider_states import lasting_pause
@@ -15,22 +15,21 @@ from storysofar.store.spending import sum_days
 from storysofar.store.timings import Timing, read_timings
 
 
-def exposition(chats: Chats) -> bytes:
-    return generate_latest(_FromStore(chats))
+def exposition(database: Database, currency: str) -> bytes:
+    return generate_latest(_FromStore(database, currency))
 
 
 class _FromStore(Collector):
-    def __init__(self, chats: Chats) -> None:
-        self._chats = chats
+    def __init__(self, database: Database, currency: str) -> None:
+        self._database, self._currency = database, currency
 
     def collect(self) -> Iterator[Metric]:
-        chats = self._chats
-        with chats.database.snapshot() as connection:
+        with self._database.snapshot() as connection:
             totals = sum_days(connection)
             timings, pending = read_timings(connection), count_pending(connection)
             paused, alive = lasting_pause(connection), read_notice(connection, PULSE)
 
-        yield from _ledger(totals, chats.settings.currency)
+        yield from _ledger(totals, self._currency)
         yield _histogram(Timing.ADDED, "Time from a chat request to its provider call.", timings)
         yield _histogram(Timing.FOLD, "Time that a fold job took, if it succeeded.", timings)
         failures = sum(count for count, _ in timings[Timing.FAILED_FOLD].values())

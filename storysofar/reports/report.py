@@ -3,16 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from storysofar.chats.chats import Chats
 from storysofar.memory.cost.doctor import Miss
 from storysofar.store import spending
+from storysofar.store.database import Database
 from storysofar.store.ledger import DAY, day_of, start_of_last
 from storysofar.store.spending import By as By
 
 
 @dataclass(frozen=True)
 class Row:
-    """Money, by default in the settings' currency, leaves out the `unpriced` calls, and is None if all calls are."""
+    """Money leaves out the `unpriced` calls, and is None if all calls are."""
 
     label: str  # a UTC date, a key, an end user or a dialog id; "" for calls of no chat, or of an erased one
     calls: int
@@ -44,21 +44,18 @@ class TurnRow:
 
 
 def report(
-    chats: Chats,
+    database: Database,
+    currency: str,
     tenant: str | None,
     by: By,
     days: int | None = None,
     dialog: int | None = None,
     user: str | None = None,
-    currency: str | None = None,
 ) -> list[Row]:
     """Days come oldest first; chats and keys, dearest first. A `tenant` of None is all, and `days` includes today."""
-    currency = (currency or chats.settings.currency).lower()
-    with chats.database.read() as connection:
-        rows = [
-            _row(*found)
-            for found in spending.sum_calls(connection, currency, tenant, by, start_of_last(days), dialog, user)
-        ]
+    with database.read() as connection:
+        sums = spending.sum_calls(connection, currency.lower(), tenant, by, start_of_last(days), dialog, user)
+        rows = [_row(*found) for found in sums]
     return sorted(rows, key=lambda row: row.label if by == "day" else (-(row.cost or 0), -row.calls, row.label))
 
 
@@ -70,10 +67,10 @@ def total(rows: list[Row]) -> Row:
     return _row("total", *counts, priced, *map(of_all, ("cost", "direct_cost", "estimated")))
 
 
-def turns(chats: Chats, dialog: int, limit: int) -> list[TurnRow]:
+def turns(database: Database, currency: str, dialog: int, limit: int) -> list[TurnRow]:
     """The newest `limit` requests of the dialog with this `pk`, oldest first."""
-    currency = chats.settings.currency.lower()
-    with chats.database.read() as connection:
+    currency = currency.lower()
+    with database.read() as connection:
         found = spending.last_requests(connection, dialog, limit)
     return [
         TurnRow(

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from storysofar.chats.chats import Chats
 from storysofar.memory.dialog import Dialog
 from storysofar.providers.fields import restricts_hosts
 from storysofar.providers.prices import Tokens
+from storysofar.providers.registry import Providers
+from storysofar.store.database import Database
 from storysofar.store.spending import last_summary_calls
 
 CALLS = 100
@@ -20,12 +21,13 @@ class CheaperSummariser:
     saving: float  # at the least, since it counts each whole prompt as uncached, and a stand-alone one is shorter
 
 
-def cheaper_summariser(chats: Chats, dialog: Dialog, currency: str | None = None) -> CheaperSummariser | None:
+def cheaper_summariser(
+    database: Database, providers: Providers, dialog: Dialog, currency: str
+) -> CheaperSummariser | None:
     """None if none is cheaper, if the settings have chosen one, or if the chat's text may not go elsewhere."""
-    providers, currency = chats.providers, currency or chats.settings.currency
     if providers.has_summariser or restricts_hosts(dialog.last.fields or {}):
         return None
-    with chats.database.read() as connection:
+    with database.read() as connection:
         calls = last_summary_calls(connection, currency.lower(), dialog.pk, CALLS)
     paid, offers = sum(call.cost for call in calls), []
     for provider in providers.by_name.values():

@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from storysofar.chats.chats import Chats
 from storysofar.memory.dialog import Dialog
 from storysofar.reports.report import Row, report, total, turns
 from storysofar.store.activity import last_calls
@@ -33,25 +32,25 @@ class Tokens:
     folds: list[int | None]  # `sent`, at each turn that was the first with a new version
 
 
-def spending(chats: Chats, tenant: str, days: int, currency: str) -> Spending:
+def spending(database: Database, tenant: str, days: int, currency: str) -> Spending:
     """One day would be one point, so a first day is shown call by call."""
-    rows = report(chats, tenant, "day", days, currency=currency)
+    rows = report(database, currency, tenant, "day", days)
     today = int(time.time() // DAY) * DAY
     starts = range(today - (days - 1) * DAY, today + 1, DAY)
     if len(rows) == 1:
-        return _by_call(chats.database, currency, tenant, total(rows), starts.start)
+        return _by_call(database, currency, tenant, total(rows), starts.start)
     by_day, nothing = {row.label: row for row in rows}, total([])
     filled = [by_day.get(day_of(start), nothing) for start in starts]
     cost, direct_cost = [row.cost or 0 for row in filled], [row.direct_cost or 0 for row in filled]
     return Spending(total(rows), True, list(starts), cost, direct_cost, [hit_rate(r.hit, r.miss) for r in filled])
 
 
-def chat_total(chats: Chats, dialog: Dialog, currency: str) -> Row:
-    return total(report(chats, dialog.tenant, "key", dialog=dialog.pk, currency=currency))
+def chat_total(database: Database, dialog: Dialog, currency: str) -> Row:
+    return total(report(database, currency, dialog.tenant, "key", dialog=dialog.pk))
 
 
-def chat_tokens(chats: Chats, dialog: Dialog) -> Tokens:
-    rows = [row for row in turns(chats, dialog.pk, MOST_POINTS) if not row.cached]
+def chat_tokens(database: Database, dialog: Dialog, currency: str) -> Tokens:
+    rows = [row for row in turns(database, currency, dialog.pk, MOST_POINTS) if not row.cached]
     folds = [row.sent if row.version != before.version else None for before, row in pairwise([*rows[:1], *rows])]
     return Tokens(list(range(1, len(rows) + 1)), [r.sent for r in rows], [r.direct_tokens for r in rows], folds)
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from storysofar.chats.chats import Chats
 from storysofar.errors import Conflict
 from storysofar.store import spending
+from storysofar.store.database import Database
 from storysofar.store.ledger import start_of_last
 
 
@@ -24,16 +24,16 @@ class Group:
     mean_rating: float | None = None
 
 
-def compare_groups(chats: Chats, tenant: str | None, days: int | None = None) -> list[Group]:
+def compare_groups(database: Database, currency: str, tenant: str | None, days: int | None = None) -> list[Group]:
     """Calls that belong to no chat, or to an erased one, are in neither group."""
-    with chats.database.read() as connection:
-        found = spending.sum_by_group(connection, chats.settings.currency.lower(), tenant, start_of_last(days))
+    with database.read() as connection:
+        found = spending.sum_by_group(connection, currency.lower(), tenant, start_of_last(days))
     return [_group("folded", found.get(False)), _group("unfolded", found.get(True))]
 
 
-def rate_last_reply(chats: Chats, dialog: int, rating: int) -> None:
+def rate_last_reply(database: Database, dialog: int, rating: int) -> None:
     """A second rating of one reply replaces the first."""
-    with chats.database.write() as connection:
+    with database.write() as connection:
         if not spending.rate_last_call(connection, dialog, rating):
             raise Conflict("This dialog has had no reply through this server, so there is none to rate.", "no_reply")
 

@@ -46,11 +46,10 @@ class Verdict:
     steady_saving: float | None  # None if steady prefix is on, would not pay, or no price is known
 
 
-def verdict(chats: Chats, dialog: int | Dialog, currency: str | None = None) -> Verdict | None:
-    """Takes a dialog or its `pk`. None if no miss is costing the chat anything."""
-    pk = dialog if isinstance(dialog, int) else dialog.pk
+def verdict(chats: Chats, dialog: Dialog, currency: str) -> Verdict | None:
+    """None if no miss is costing the chat anything."""
     with chats.database.read() as connection:
-        requests = read_requests(connection, currency or chats.settings.currency, pk, MOST_REQUESTS)
+        requests = read_requests(connection, currency, dialog.pk, MOST_REQUESTS)
     places: defaultdict[Miss, list[int]] = defaultdict(list)
     for at, request in enumerate(requests):
         if request.cause:
@@ -64,17 +63,14 @@ def verdict(chats: Chats, dialog: int | Dialog, currency: str | None = None) -> 
         return None
     cause = max(current, key=lambda cause: (_cost(current[cause]) or 0, _tokens(current[cause])))
     missed, saving = current[cause], 0.0
-    if {Miss.HEAD, Miss.RULES} & current.keys() and (known := chats.cache.by_pk(pk)) and _may_switch(chats, known):
+    may_switch = not dialog.in_control_group and not chats.keeps_steady(dialog)
+    if {Miss.HEAD, Miss.RULES} & current.keys() and may_switch:
         # Rules are moved once they have been seen to stay, so their first misses are paid for in any case.
         saving = _cost(current.get(Miss.RULES, [])[2:]) or 0
         if Miss.HEAD in current:
-            saving += _steady_saving(known, current[Miss.HEAD], len(requests) - places[Miss.HEAD][0] - 1) or 0
+            saving += _steady_saving(dialog, current[Miss.HEAD], len(requests) - places[Miss.HEAD][0] - 1) or 0
     line = _frequent_line([request.line for request in missed if request.line])
     return Verdict(cause, len(missed), _tokens(missed), _cost(missed), line, REMEDIES[cause], saving or None)
-
-
-def _may_switch(chats: Chats, dialog: Dialog) -> bool:
-    return not dialog.in_control_group and not chats.keeps_steady(dialog)
 
 
 def _goes_on(places: list[int], requests: int) -> bool:

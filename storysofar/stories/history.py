@@ -3,31 +3,33 @@
 from dataclasses import dataclass
 from difflib import unified_diff
 
-from storysofar.chats.chats import Chats
 from storysofar.errors import NotFound
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recap import Recap
+from storysofar.store.database import Database
 from storysofar.store.versions import Version, read_edits, read_versions
 
 
-def list_versions(chats: Chats, dialog: Dialog, before: int | None = None, limit: int | None = None) -> list[Version]:
+def list_versions(
+    database: Database, dialog: Dialog, before: int | None = None, limit: int | None = None
+) -> list[Version]:
     """Newest first."""
     end = dialog.version + 1 if before is None else max(0, min(before, dialog.version + 1))
     numbers = range(0 if limit is None else max(0, end - limit), end)
-    with chats.database.snapshot() as connection:
+    with database.snapshot() as connection:
         return read_versions(connection, dialog.pk, dialog.family, numbers)
 
 
-def get_version(chats: Chats, dialog: Dialog, number: int) -> Version:
-    if not 0 < number <= dialog.version or not (found := list_versions(chats, dialog, number + 1, 1)):
+def get_version(database: Database, dialog: Dialog, number: int) -> Version:
+    if not 0 < number <= dialog.version or not (found := list_versions(database, dialog, number + 1, 1)):
         raise NotFound(f"This dialog has no version {number}.", "no_such_version")
     return found[0]
 
 
-def diff_versions(chats: Chats, dialog: Dialog, old: int, new: int) -> list[str]:
+def diff_versions(database: Database, dialog: Dialog, old: int, new: int) -> list[str]:
     """The lines of a unified diff."""
-    before, after = (get_version(chats, dialog, number).text.splitlines() for number in (old, new))
+    before, after = (get_version(database, dialog, number).text.splitlines() for number in (old, new))
     return list(unified_diff(before, after, f"version {old}", f"version {new}", lineterm=""))
 
 
@@ -46,8 +48,8 @@ def standing(dialog: Dialog, version: Version) -> Standing:
     return Standing(in_use, tuple(recap for recap in version.recaps if recap.id not in ids))
 
 
-def outdated_edits(chats: Chats, dialog: Dialog) -> list[Recap]:
+def outdated_edits(database: Database, dialog: Dialog) -> list[Recap]:
     """The user's edits that went out of use because their messages changed. They are kept in the history."""
     in_use = {part.id for recap in dialog.plan().recaps for part in recap.with_parts()}
-    with chats.database.snapshot() as connection:
+    with database.snapshot() as connection:
         return [edit for edit in read_edits(connection, dialog) if edit.id not in in_use]

@@ -93,11 +93,11 @@ def test_a_cached_reply_is_free_and_saves_only_hits_and_output(product):
 def test_an_unknown_model_has_tokens_and_no_price(product, by):
     app = product(**PRICES)
     app.chat(prose("first"), params={"model": "mystery"})
-    [row] = report(app.service.chats, None, by)
+    [row] = report(app.service.database, "USD", None, by)
     assert row.miss > 60
     assert (row.cost, row.direct_cost, row.saved, row.unpriced) == (None, None, None, 1)
     app.chat(prose("second"), params={"model": MODEL})
-    [row] = report(app.service.chats, None, by)
+    [row] = report(app.service.database, "USD", None, by)
     assert (row.calls, row.unpriced) == (2, 1)
     assert row.cost > 0
 
@@ -112,4 +112,4 @@ def test_an_erased_chat_keeps_its_cost_and_loses_its_name(product):
     app.chat("Hello", "secret")
     before = spent(app)
     app.dialog("DELETE", "secret")
-    assert [(row.label, row.cost) for row in report(app.service.chats, None, "chat")] == [("", before.cost)]
+    assert [(row.label, row.cost) for row in report(app.service.database, "USD", None, "chat")] == [("", before.cost)]

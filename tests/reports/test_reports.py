@@ -43,7 +43,7 @@ def test_every_grouping_adds_up_to_the_same_total(product, database_url):
     app.ok("POST", "/chat", {"dialog_id": "hers", "message": "Hi"}, key_for(app, "ann"))
     whole = spent(app)
     for by in ("chat", "key"):
-        summed = total(report(app.service.chats, None, by))
+        summed = total(report(app.service.database, "USD", None, by))
         assert (summed.calls, summed.hit, summed.cost) == (5, whole.hit, about(whole.cost))
     assert [row["label"] for row in app.ok("GET", "/report?by=chat")["rows"]] == [dear.id, cheap.id]
     one = app.ok("GET", f"/report?dialog={dear.id}")["rows"]
@@ -61,7 +61,12 @@ def test_days_are_whole_utc_days_that_end_with_today(product, by):
     with app.service.database.write() as connection:
         for at in (midnight, midnight - 1, midnight - DAY - 1):
             add_entry(connection, replace(entry, at=at))
-    assert [total(report(app.service.chats, "owner", by, days)).cost for days in (1, 2, 10**30, None)] == [1, 2, 3, 3]
+    assert [total(report(app.service.database, "USD", "owner", by, days)).cost for days in (1, 2, 10**30, None)] == [
+        1,
+        2,
+        3,
+        3,
+    ]
 
 
 def test_a_key_sees_only_its_own_and_the_owner_sees_each_keys_total(product):

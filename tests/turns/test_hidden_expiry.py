@@ -15,10 +15,10 @@ def test_an_expiry_behind_a_changed_head_is_an_expiry_for_the_client_too(
 
     def direct_miss_share(lore):
         """Of this turn's direct input, going by what the ledger adds for it."""
-        before = report(built.service.chats, None, "key")
+        before = report(built.service.database, "USD", None, "key")
         history.append(said("user", prose(len(history))))
         history.append(built.proxy([said("system", lore), *history]).json["choices"][0]["message"])
-        (after,) = report(built.service.chats, None, "key")
+        (after,) = report(built.service.database, "USD", None, "key")
         tokens, cost = after.direct_tokens, after.direct_cost
         tokens, cost = (tokens - before[0].direct_tokens, cost - before[0].direct_cost) if before else (tokens, cost)
         built.settle()

@@ -59,7 +59,7 @@ def versions(id: str) -> Response:
         checked(schemas.VersionsQuery, request.args.to_dict()),
         story.find_dialog(service().chats, tenant(), id),
     )
-    found = history.list_versions(service().chats, dialog, query.before, query.limit) if dialog else []
+    found = history.list_versions(service().database, dialog, query.before, query.limit) if dialog else []
     return json_response(schemas.Versions(versions=[schemas.VersionState.of(version) for version in found]))
 
 
@@ -68,7 +68,7 @@ def versions(id: str) -> Response:
 def diff(id: str) -> Response:
     """Compare two versions."""
     query = checked(schemas.DiffQuery, request.args.to_dict())
-    lines = history.diff_versions(service().chats, dialog_named(id), query.old, query.new)
+    lines = history.diff_versions(service().database, dialog_named(id), query.old, query.new)
     return json_response(schemas.Diff(diff="\n".join(lines)))
 
 
@@ -86,7 +86,7 @@ def rollback(id: str) -> Response:
     number = checked(schemas.VersionNumber, json_body()).version
     chats, dialog = service().chats, dialog_named(id)
     added = story.roll_back(chats, dialog, number)
-    now = history.standing(dialog, history.get_version(chats, dialog, number))
+    now = history.standing(dialog, history.get_version(service().database, dialog, number))
     used, outdated = len(now.in_use), len(now.outdated)
     return json_response(schemas.RolledBack(version=added, recaps_in_use=used, recaps_outdated=outdated))
 

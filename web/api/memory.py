@@ -20,7 +20,7 @@ def recaps(id: str) -> Response:
     """List the recaps in use."""
     dialog = dialog_named(id)
     standing = [schemas.RecapState.of(recap) for recap in dialog.plan().recaps]
-    outdated = [schemas.RecapState.of(recap) for recap in history.outdated_edits(service().chats, dialog)]
+    outdated = [schemas.RecapState.of(recap) for recap in history.outdated_edits(service().database, dialog)]
     return json_response(schemas.Recaps(version=dialog.version, recaps=standing, outdated_edits=outdated))
 
 

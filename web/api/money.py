@@ -33,7 +33,7 @@ def spending() -> Response:
     dialog = None if query.dialog is None else dialog_named(query.dialog).pk
     if (query.by in ("chat", "user") or query.user) and whose is None:
         raise Forbidden("Dialogs and end users are seen only by their own key. Leave out `all_keys`.", "own_chats_only")
-    rows = report(service().chats, whose, query.by, query.days, dialog, query.user)
+    rows = report(service().database, currency, whose, query.by, query.days, dialog, query.user)
     if query.format == "csv":
         download = {"Content-Disposition": f'attachment; filename="storysofar-by-{query.by}.csv"'}
         return Response(as_csv(rows, query.by, currency), content_type="text/csv; charset=utf-8", headers=download)
@@ -45,7 +45,7 @@ def spending() -> Response:
 def groups() -> Response:
     """Compare folded chats with the share that is left unfolded."""
     query = checked(schemas.PeriodQuery, request.args.to_dict())
-    found = compare_groups(service().chats, _whose(query.all_keys), query.days)
+    found = compare_groups(service().database, service().settings.currency, _whose(query.all_keys), query.days)
     return json_response(schemas.Groups(currency=service().settings.currency, groups=found))
 
 
@@ -54,12 +54,11 @@ def groups() -> Response:
 def doctor(id: str) -> Response:
     """Read where each request's prompt parted from the one before, the costliest cause and its remedy."""
     query, dialog = checked(schemas.DoctorQuery, request.args.to_dict()), dialog_named(id)
-    pk = dialog.pk
-    requests = [
-        {**asdict(turn), "at": datetime.fromtimestamp(turn.at, UTC)} for turn in turns(service().chats, pk, query.limit)
-    ]
-    diagnosis = {"currency": service().settings.currency, "verdict": verdict(service().chats, pk), "requests": requests}
-    advice = {"cheaper_summariser": cheaper_summariser(service().chats, dialog)}
+    database, currency = service().database, service().settings.currency
+    rows = turns(database, currency, dialog.pk, query.limit)
+    requests = [{**asdict(turn), "at": datetime.fromtimestamp(turn.at, UTC)} for turn in rows]
+    diagnosis = {"currency": currency, "verdict": verdict(service().chats, dialog, currency), "requests": requests}
+    advice = {"cheaper_summariser": cheaper_summariser(database, service().providers, dialog, currency)}
     return json_response(schemas.Diagnosis.model_validate(diagnosis | advice))
 
 
@@ -68,7 +67,7 @@ def doctor(id: str) -> Response:
 def feedback(id: str) -> Response:
     """Rate the dialog's last reply."""
     rating = checked(schemas.Feedback, json_body()).rating
-    rate_last_reply(service().chats, dialog_named(id).pk, rating)
+    rate_last_reply(service().database, dialog_named(id).pk, rating)
     return json_response(Done(message="Saved."))
 
 
@@ -79,7 +78,8 @@ def metrics() -> Response:
     from storysofar.reports.metrics import exposition
 
     _whose(all_keys=True)
-    return Response(exposition(service().chats), content_type="text/plain; version=0.0.4; charset=utf-8")
+    text = exposition(service().database, service().settings.currency)
+    return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
 
 
 def _whose(all_keys: bool) -> str | None:

@@ -30,8 +30,8 @@ def story(id: str, **outcome: object) -> str:
         work=work,
         makeup=reading.makeup(dialog, service().chats.fold_status(dialog)),
         newest=reading.newest_messages(dialog, TAIL),
-        tokens=trends.chat_tokens(service().chats, dialog),
-        outdated=reading.still_missed(outdated_edits(service().chats, dialog), dialog),
+        tokens=trends.chat_tokens(service().database, dialog, currency()),
+        outdated=reading.still_missed(outdated_edits(service().database, dialog), dialog),
         failing=failing_chats(service().database, tenant(), dialog),
         branches=listing.other_branches(service().database, dialog),
         shared_pins=service().chats.indexes.pins(dialog),
@@ -54,10 +54,10 @@ def cost(id: str) -> str:
     return render(
         "cost.html",
         dialog,
-        total=trends.chat_total(service().chats, dialog, currency()),
-        tokens=trends.chat_tokens(service().chats, dialog),
+        total=trends.chat_total(service().database, dialog, currency()),
+        tokens=trends.chat_tokens(service().database, dialog, currency()),
         verdict=verdict(service().chats, dialog, currency()),
-        cheaper=cheaper_summariser(service().chats, dialog, currency()),
+        cheaper=cheaper_summariser(service().database, service().providers, dialog, currency()),
         steady=service().chats.keeps_steady(dialog),
     )
 

@@ -26,7 +26,7 @@ def show() -> str:
         "overview.html",
         days=days,
         periods=PERIODS,
-        spending=spending(service().chats, tenant(), days, currency()),
+        spending=spending(service().database, tenant(), days, currency()),
         failing=failing_chats(service().database, tenant()),
         chats=recent_chats(service().database, tenant(), 5),
     )

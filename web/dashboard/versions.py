@@ -23,7 +23,7 @@ blueprint = Pages("versions", __name__, url_prefix="/story")
 def index(id: str) -> str:
     dialog = dialog_named(id)
     page = page_of(range(dialog.version, 0, -1), page_number(), PAGE_SIZE)
-    versions = history.list_versions(service().chats, dialog, page.items[0] + 1, PAGE_SIZE) if page.items else []
+    versions = history.list_versions(service().database, dialog, page.items[0] + 1, PAGE_SIZE) if page.items else []
     outdated = versions and versions[0].number == dialog.version and history.standing(dialog, versions[0]).outdated
     return render("versions.html", dialog, page=page, versions=versions, outdated=outdated)
 
@@ -31,15 +31,15 @@ def index(id: str) -> str:
 @blueprint.get("/version/<int:number>/<path:id>")
 def diff(id: str, number: int) -> str:
     dialog, old = dialog_named(id), request.args.get("old", number - 1, type=int)
-    version = history.get_version(service().chats, dialog, number)
-    before = history.get_version(service().chats, dialog, old).text if old else ""
+    version = history.get_version(service().database, dialog, number)
+    before = history.get_version(service().database, dialog, old).text if old else ""
     return render("diff.html", dialog, version=version, old=old, changes=changes(before, version.text))
 
 
 @blueprint.get("/rollback/<int:number>/<path:id>")
 def confirm(id: str, number: int) -> str:
     chats, dialog = service().chats, dialog_named(id)
-    version = history.get_version(chats, dialog, number)
+    version = history.get_version(chats.database, dialog, number)
     effect = effect_of(dialog, version.recaps, chats.fold_status(dialog).policy.budget)
     unfolded = effect.tokens_then - effect.tokens_now
     refolding = likely_cost(chats, [[unfolded]], currency(), dialog) if effect.over_budget else None
@@ -51,7 +51,7 @@ def confirm(id: str, number: int) -> str:
 def roll_back(id: str, number: int) -> Response:
     story.roll_back(service().chats, dialog_named(id), number)
     dialog = dialog_named(id)
-    standing = history.standing(dialog, history.get_version(service().chats, dialog, number))
+    standing = history.standing(dialog, history.get_version(service().database, dialog, number))
     if not standing.outdated:
         return done(_("The story is back at version %(number)s.", number=number), "chats.story", id)
     if standing.in_use:
