@@ -44,7 +44,7 @@ class Run:
     def __init__(self, servers: Cluster, audit: Audit, seed: int) -> None:
         self.servers, self.audit, self.failed = servers, audit, False
         self.keys = {
-            tenant: add_key(servers.service.chats, tenant) for tenant in map("tenant{}".format, range(TENANTS))
+            tenant: add_key(servers.service.database, tenant) for tenant in map("tenant{}".format, range(TENANTS))
         }
         # Every tenant uses the same dialog ids.
         self.chats = [

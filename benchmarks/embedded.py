@@ -9,7 +9,8 @@ from typing import Any
 
 from flask.testing import FlaskClient
 
-from storysofar.folds.run_job import FoldFailed, run_job
+from storysofar.errors import FoldFailed
+from storysofar.folds.run_job import run_job
 from storysofar.service import Service
 from storysofar.settings import Settings
 from storysofar.store import jobs

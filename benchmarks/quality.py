@@ -98,7 +98,7 @@ def requests_of(chat: Json, every_turn: bool) -> Iterator[tuple[list[Json], str 
 def measure(settings: Settings, chats: Sequence[Json], strategy: str, paid_turns: bool) -> Result:
     result, folds = Result(), strategy == "storysofar"
     with embedded(settings) as product:
-        quirks = product.service.providers.default.quirks(settings.model)
+        quirks = product.service.chats.providers.default.quirks(settings.model)
         fields = {"model": settings.model, "temperature": 0} | quirks.no_thinking
         for number, chat in enumerate(chats):
             # So that no run finds another's prompts in the provider's cache.

@@ -6,10 +6,10 @@ import secrets
 import time
 from hashlib import sha256
 
-from storysofar.chats.chats import Chats
 from storysofar.errors import BadInput, Conflict, NotFound, Unauthorized, Unavailable
+from storysofar.settings import Settings
 from storysofar.store import keys
-from storysofar.store.database import StoreError
+from storysofar.store.database import Database, StoreError
 from storysofar.store.timeouts import BRIEF_SECONDS, or_none, waiting
 
 OWNER = "owner"
@@ -23,9 +23,8 @@ _STORE_DOWN = "The store is down, so this key cannot be checked. Try again short
 class Gate:
     """Checks keys for one web process. While the store is down it goes by what it last read."""
 
-    def __init__(self, chats: Chats) -> None:
-        self._chats = chats
-        self._owner_key = chats.settings.access_key
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._database, self._owner_key = database, settings.access_key
         self._required: bool | None = True if self._owner_key else None
         self._required_read_at = -FRESH_SECONDS
         self._tenants: dict[str, tuple[str, float]] = {}
@@ -36,7 +35,7 @@ class Gate:
             try:
                 with waiting(BRIEF_SECONDS):
                     # A slower thread's older answer must not open the gate again.
-                    self._required = key_required(self._chats) or bool(self._required)
+                    self._required = self._database.query(keys.any_key) or bool(self._required)
             except StoreError:
                 if self._required is None:
                     raise Unavailable(_STORE_DOWN, "store_down") from None
@@ -45,11 +44,9 @@ class Gate:
 
     def refresh(self) -> None:
         """So that an idle process, too, knows of a first key or a revoked one before the store goes down."""
-        self._required = self._required or key_required(self._chats) or bool(self._required)
+        self._required = self._required or self._database.query(keys.any_key) or bool(self._required)
         if seen := set(self._tenants):
-            with self._chats.database.read() as connection:
-                active = keys.active_hashes(connection)
-            for hash in seen - active:
+            for hash in seen - self._database.query(keys.active_hashes):
                 self._tenants.pop(hash, None)
 
     def tenant(self, key: str | None) -> str:
@@ -72,8 +69,8 @@ class Gate:
     def _look_up(self, hash: str, last_known: str | None) -> str | None:
         now = time.monotonic()
         try:
-            with waiting(BRIEF_SECONDS), self._chats.database.read() as connection:
-                tenant = keys.tenant_of_key(connection, hash)
+            with waiting(BRIEF_SECONDS):
+                tenant = self._database.query(keys.tenant_of_key, hash)
         except StoreError:
             if last_known is None:
                 raise Unavailable(_STORE_DOWN, "store_down") from None
@@ -90,44 +87,30 @@ def hash_of(key: str) -> str:
     return sha256(key.encode(errors="replace")).hexdigest()
 
 
-def key_required(chats: Chats) -> bool:
-    if chats.settings.access_key:
-        return True
-    with chats.database.read() as connection:
-        return keys.any_key(connection)
+def key_required(settings: Settings, database: Database) -> bool:
+    return bool(settings.access_key) or database.query(keys.any_key)
 
 
-def remember_owner_key(chats: Chats) -> None:
+def remember_owner_key(settings: Settings, database: Database) -> None:
     """So that a start without the setting does not open the chats to everyone."""
-
-    def note() -> None:
-        with chats.database.write() as connection:
-            keys.note_unstored_key(connection, OWNER)
-
-    if chats.settings.access_key:
-        or_none(note)
+    if settings.access_key:
+        or_none(lambda: database.change(keys.note_unstored_key, OWNER))
 
 
-def add_key(chats: Chats, name: str, replace: bool = False) -> str:
+def add_key(database: Database, name: str, replace: bool = False) -> str:
     """Returns the key, which is never shown again. With `replace`, the tenant keeps its chats under a new key."""
     if not _NAME.fullmatch(name):
         raise BadInput(
             "A key's name is up to 64 letters, digits and . _ @ -, starting with a letter or digit.", "bad_name"
         )
     key = f"ssf-{secrets.token_urlsafe(24)}"
-    with chats.database.write() as connection:
+    with database.write() as connection:
         if not replace and keys.has_had_key(connection, name):
             raise Conflict(f"The name {name} has had a key. Pass --replace to give its chats a new one.", "name_taken")
         keys.write_key(connection, name, hash_of(key))
     return key
 
 
-def list_keys(chats: Chats) -> list[keys.Key]:
-    with chats.database.read() as connection:
-        return keys.read_keys(connection)
-
-
-def revoke_key(chats: Chats, name: str) -> None:
-    with chats.database.write() as connection:
-        if not keys.mark_revoked(connection, name):
-            raise NotFound(f"No key is named {name}. See `storysofar key list`.", "no_such_key")
+def revoke_key(database: Database, name: str) -> None:
+    if not database.change(keys.mark_revoked, name):
+        raise NotFound(f"No key is named {name}. See `storysofar key list`.", "no_such_key")

@@ -66,6 +66,10 @@ class Unavailable(Refusal):
     type = "server_error"
 
 
+class FoldFailed(Exception):
+    """Why a job failed. Like a refusal's, its text quotes no chat and no key."""
+
+
 class Fault(StrEnum):
     """What is wrong with a provider or its account, whatever the request."""
 

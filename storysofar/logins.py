@@ -3,43 +3,38 @@
 import secrets
 
 from storysofar.access import Gate, hash_of
-from storysofar.chats.chats import Chats
 from storysofar.errors import Unauthorized
 from storysofar.store import logins
+from storysofar.store.database import Database
+from storysofar.store.ledger import DAY
 
-LOGIN_SECONDS = 30 * 24 * 3600
+LOGIN_SECONDS = 30 * DAY
 
 
-def log_in(chats: Chats, gate: Gate, key: str) -> str:
+def log_in(database: Database, gate: Gate, key: str) -> str:
     """Returns a ticket, which holds the key's hash and not the key."""
     hash = hash_of(key.strip())
     gate.tenant_of_hash(hash)
     ticket = f"{hash}.{secrets.token_urlsafe(24)}"
-    with chats.database.write() as connection:
-        logins.add_login(connection, hash_of(ticket), LOGIN_SECONDS)
+    database.change(logins.add_login, hash_of(ticket), LOGIN_SECONDS)
     return ticket
 
 
-def tenant_of(chats: Chats, gate: Gate, ticket: str | None) -> str:
+def tenant_of(database: Database, gate: Gate, ticket: str | None) -> str:
     """A ticket ends at logout, after 30 days, or with its key."""
     if not gate.required():
         return gate.tenant_of_hash(None)
-    with chats.database.read() as connection:
-        if not (ticket and logins.is_logged_in(connection, hash_of(ticket))):
-            raise Unauthorized("Log in first.", "not_logged_in")
+    if not (ticket and database.query(logins.is_logged_in, hash_of(ticket))):
+        raise Unauthorized("Log in first.", "not_logged_in")
     return gate.tenant_of_hash(ticket.partition(".")[0])
 
 
-def log_out(chats: Chats, ticket: str) -> None:
-    with chats.database.write() as connection:
-        logins.delete_login(connection, hash_of(ticket))
+def log_out(database: Database, ticket: str) -> None:
+    database.change(logins.delete_login, hash_of(ticket))
 
 
-def cookie_secret(chats: Chats) -> str:
+def cookie_secret(database: Database) -> str:
     """One random value for all processes. It signs form tokens and messages, and is not enough for a login."""
-    while True:
-        with chats.database.read() as connection:
-            if secret := logins.read_cookie_secret(connection):
-                return secret
-        with chats.database.write() as connection:
-            logins.offer_cookie_secret(connection, secrets.token_hex(32))
+    while not (secret := database.query(logins.read_cookie_secret)):
+        database.change(logins.offer_cookie_secret, secrets.token_hex(32))
+    return secret

@@ -18,7 +18,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TextIO
 
-from storysofar.errors import Refusal
+from storysofar.errors import FoldFailed, Refusal
 from storysofar.settings import Settings
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
@@ -157,10 +157,8 @@ def _shown(value: object, ours: bool) -> object:
 
 
 def _name(error: BaseException) -> str:
-    kind = type(error)
-    # FoldFailed is known by name, as importing it would load the store into every process that logs.
-    own_words = isinstance(error, Refusal) or (kind.__name__ == "FoldFailed" and kind.__module__.startswith(OURS))
-    return f"{kind.__name__}: {error}" if own_words else kind.__name__
+    name = type(error).__name__
+    return f"{name}: {error}" if isinstance(error, Refusal | FoldFailed) else name
 
 
 def _errors(record: logging.LogRecord) -> list[BaseException]:

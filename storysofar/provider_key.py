@@ -85,8 +85,7 @@ def check_provider(chats: Chats, tenant: str, name: str | None = None) -> bool:
         proven = try_key(provider, chats.settings.model if provider is chats.providers.default else None)
     except Refusal as refusal:
         if fault := _FAULTS.get(refusal.code):
-            with chats.database.write() as connection:
-                set_fault(connection, provider.name, fault)
+            chats.database.change(set_fault, provider.name, fault)
         raise
     with chats.database.write() as connection:
         last = read_faults(connection).get(provider.name)
@@ -114,5 +113,4 @@ def _setting(**values: Any) -> ProviderSetting:
 
 def _save(chats: Chats, name: str, values: dict[str, Any]) -> None:
     chats.settings.save(**values)
-    with chats.database.write() as connection:
-        forget_provider(connection, name)
+    chats.database.change(forget_provider, name)

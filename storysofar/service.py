@@ -11,4 +11,3 @@ class Service:
         self.settings = settings
         self.database = Database(settings)
         self.chats = Chats(settings, self.database)
-        self.providers = self.chats.providers

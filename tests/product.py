@@ -10,7 +10,8 @@ from urllib.parse import quote
 from sqlalchemy import event
 
 from storysofar.demo.completions import simulated_recap
-from storysofar.folds.run_job import FoldFailed, run_job
+from storysofar.errors import FoldFailed
+from storysofar.folds.run_job import run_job
 from storysofar.folds.sweep import sweep
 from storysofar.memory.message import text_of
 from storysofar.settings import Settings

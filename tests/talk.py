@@ -24,7 +24,7 @@ def spent(product, tenant=None):
 
 
 def key_for(product, name):
-    return {"Authorization": f"Bearer {add_key(product.service.chats, name)}"}
+    return {"Authorization": f"Bearer {add_key(product.service.database, name)}"}
 
 
 def watch_bill(provider, rewrite=lambda usage: usage):

@@ -73,9 +73,9 @@ def test_every_documented_endpoint_but_the_health_check_needs_the_key(product):
 
 def test_with_the_store_down_known_keys_still_chat_and_no_other_gets_in(product, cable):
     server = product(database_url=cable.url, access_key="mine")
-    known, unseen, revoked = (add_key(server.service.chats, name) for name in ("known", "unseen", "revoked"))
+    known, unseen, revoked = (add_key(server.service.database, name) for name in ("known", "unseen", "revoked"))
     assert status(server, known) == status(server, revoked) == 200
-    revoke_key(server.service.chats, "revoked")
+    revoke_key(server.service.database, "revoked")
     server.app.extensions["gate"].refresh()
     cable.state = "cut"
 
@@ -90,7 +90,7 @@ def test_with_the_store_down_a_process_does_not_take_keys_to_be_off(product, cab
     server = product(database_url=cable.url)
     if told:
         assert status(server, None) == 200
-    add_key(server.service.chats, "shop")
+    add_key(server.service.database, "shop")
     if told:
         server.app.extensions["gate"].refresh()
     cable.state = "cut"
@@ -110,7 +110,7 @@ def test_no_endpoint_shows_or_changes_another_tenants_dialog(on_each_store):
         "user": "ann",
         "model": "any",
     }
-    job, other = server.announced[0], bearer(add_key(server.service.chats, "other"))
+    job, other = server.announced[0], bearer(add_key(server.service.database, "other"))
     tables = [table for table in models.metadata.sorted_tables if table is not models.notices]
     before = [rows(server, table) for table in tables]
     document = server.ok("GET", "/openapi.json")
@@ -147,7 +147,7 @@ def test_no_endpoint_shows_or_changes_another_tenants_dialog(on_each_store):
 
 def test_the_same_words_from_another_tenant_are_another_chat(on_each_store, provider):
     server = on_each_store(access_key="mine")
-    other, messages = bearer(add_key(server.service.chats, "other")), history("same", 9)
+    other, messages = bearer(add_key(server.service.database, "other")), history("same", 9)
     mine = play(server, messages, temperature=0)
     assert server.proxy(messages, temperature=0).headers["X-Storysofar-Folded"] != "0"
     assert server.proxy(messages, other, temperature=0).headers["X-Storysofar-Dialog"] != mine
@@ -157,6 +157,6 @@ def test_the_same_words_from_another_tenant_are_another_chat(on_each_store, prov
 def test_dialog_ids_and_idempotency_keys_are_each_tenants_own(on_each_store):
     server, once = on_each_store(access_key="mine"), {"Idempotency-Key": "1"}
     server.ok("POST", "/chat", {"dialog_id": "test", "message": "My secret."}, once)
-    other = bearer(add_key(server.service.chats, "other"))
+    other = bearer(add_key(server.service.database, "other"))
     assert "Hello" in server.ok("POST", "/chat", {"dialog_id": "test", "message": "Hello"}, once | other)["reply"]
     assert "secret" not in server.sent

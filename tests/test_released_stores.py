@@ -101,7 +101,7 @@ def write_store():
             for part in ("summaries", "recaps", "pins", "export")
         ]
         answers = {path: product.ok("GET", path) for path in [*paths, "/report?by=chat"]}
-        expected = {"answers": answers, "key": add_key(product.service.chats, "second"), "dialog": id}
+        expected = {"answers": answers, "key": add_key(product.service.database, "second"), "dialog": id}
         (store := STORES / f"{version('storysofar')}.db").unlink(missing_ok=True)
         with product.service.database.read() as connection:
             connection.exec_driver_sql("VACUUM INTO ?", (str(store),))

@@ -21,12 +21,12 @@ def create_app(settings: Settings) -> Flask:
     app.config["MAX_CONTENT_LENGTH"] = MOST_BODY_BYTES + 1
     service = app.extensions["storysofar"] = Service(settings)
     install_error_handlers(app)
-    install_guards(app, Gate(service.chats))
+    install_guards(app, Gate(settings, service.database))
     install_limits(app, service)
     app.url_map.converters["anything"] = Anything
     for interface in (proxy, chat, catalogue, dialogs, messages, memory, money, status):
         app.register_blueprint(interface.blueprint)
     install_dashboard(app)
-    remember_owner_key(service.chats)
+    remember_owner_key(settings, service.database)
     encoding()  # or the first chat would wait for the vocabulary
     return app

@@ -8,7 +8,8 @@ from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
 from storysofar.chats.broker import FOLD_TASK, celery_app
-from storysofar.folds.run_job import FoldFailed, run_job
+from storysofar.errors import FoldFailed
+from storysofar.folds.run_job import run_job
 from storysofar.logs import request_id
 from storysofar.service import Service
 from storysofar.settings import Settings

@@ -7,13 +7,11 @@ import requests
 
 from storysofar.chats.chats import Chats
 from storysofar.errors import OverBudget
-from storysofar.store.ledger import day_of, spent_today, today
+from storysofar.store.ledger import DAY, day_of, spent_today, today
 from storysofar.store.notices import post_notice, post_once
 
 WEBHOOK_SECONDS = 5
 RETRY_SECONDS = 300
-TWO_DAYS = 48 * 3600
-
 log = logging.getLogger(__name__)
 
 
@@ -63,14 +61,14 @@ def _alert(chats: Chats, tenant: str | None, amount: float, threshold: float) ->
     whose = f"The key {tenant} has" if tenant else "All keys together have"
     text = f"{whose} spent {amount:.4g} {settings.currency} today, past the alert at {threshold:g}."
     with chats.database.write(flush=False) as connection:
-        if post_once(connection, f"alert {name}", TWO_DAYS):
+        if post_once(connection, f"alert {name}", 2 * DAY):
             log.warning("%s", text)
         if not settings.alert_webhook or not post_once(connection, f"webhook {name}", RETRY_SECONDS):
             return
     alert = {"text": text, "day": today(), "key": tenant, "spent": amount, "threshold": threshold}
     if _delivered(settings.alert_webhook, alert | {"currency": settings.currency}):
         with chats.database.write(flush=False) as connection:
-            post_notice(connection, f"webhook {name}", "", TWO_DAYS)
+            post_notice(connection, f"webhook {name}", "", 2 * DAY)
 
 
 def _delivered(webhook: str, alert: Mapping[str, object]) -> bool:

@@ -93,12 +93,12 @@ def export(dialog: str | None, output: str, key_name: str | None) -> None:
     if dialog is None:
         rows = [
             (chat.id, f"{datetime.fromtimestamp(chat.seen_at):%Y-%m-%d %H:%M}", f"{chat.length:,}", chat.title)
-            for chat in list_chats(service.chats, tenant)
+            for chat in list_chats(service.database, tenant)
         ]
         headings = ["dialog", "last turn", "messages", "title"]
         click.echo(table(headings, rows, numbers=[2]) if rows else "There are no chats yet.")
     else:
-        options.write_output(output, export_chat(service.chats, get_dialog(service.chats, tenant, dialog)))
+        options.write_output(output, export_chat(service.database, get_dialog(service.chats, tenant, dialog)))
 
 
 def _skipped(found: "Gathering") -> list[str]:

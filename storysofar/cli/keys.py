@@ -29,8 +29,8 @@ def add(name: str, replace: bool) -> None:
     from storysofar import access
 
     with _service() as service:
-        was_open = not access.key_required(service.chats)
-        new = access.add_key(service.chats, name, replace)
+        was_open = not access.key_required(service.settings, service.database)
+        new = access.add_key(service.database, name, replace)
     time.sleep(access.FRESH_SECONDS)
     click.echo(new)
     click.echo("Copy it now: only its hash is stored.", err=True)
@@ -41,11 +41,11 @@ def add(name: str, replace: bool) -> None:
 @key.command("list")
 def list_() -> None:
     """List the keys by name."""
-    from storysofar.access import list_keys
+    from storysofar.store.keys import read_keys
     from storysofar.store.ledger import day_of
 
     with _service() as service:
-        found = list_keys(service.chats)
+        found = service.database.query(read_keys)
     rows = [
         (each.tenant, day_of(each.created_at), f"revoked {day_of(each.revoked_at)}" if each.revoked_at else "active")
         for each in found
@@ -63,7 +63,7 @@ def revoke(name: str) -> None:
     from storysofar import access
 
     with _service() as service:
-        access.revoke_key(service.chats, name)
+        access.revoke_key(service.database, name)
     time.sleep(access.FRESH_SECONDS)
     click.echo(f"Revoked: {name}")
 

@@ -40,7 +40,7 @@ def report(by: "By", days: int | None, dialog: str | None, key_name: str | None,
     if format == "csv":
         return options.write_output(output, as_csv(rows, by, currency))
     found = verdict(service.chats, chat, currency) if chat else None
-    cheaper = cheaper_summariser(database, service.providers, chat, currency) if chat else None
+    cheaper = cheaper_summariser(database, service.chats.providers, chat, currency) if chat else None
     groups = compare_groups(database, currency, key_name, days) if service.settings.unfolded_share and not chat else []
     if format == "json":
         answer: dict[str, object] = {"currency": currency, "by": by, "rows": rows, "total": reports.total(rows)}

@@ -1,6 +1,5 @@
 """Writes a stored chat as a file from which an import makes the same chat."""
 
-from storysofar.chats.chats import Chats
 from storysofar.errors import NotFound
 from storysofar.files.chat_file import OPTIONS, ChatFile, ExportedDialog, ExportedPin, ExportedRecap, write_chat
 from storysofar.memory.dialog import Dialog
@@ -8,18 +7,18 @@ from storysofar.memory.message import unpack
 from storysofar.memory.recap import Placement, place
 from storysofar.memory.transcript import UNDATED, Transcript
 from storysofar.store import library
-from storysofar.store.database import Connection
+from storysofar.store.database import Connection, Database
 
 
-def list_chats(chats: Chats, tenant: str) -> list[library.Listed]:
+def list_chats(database: Database, tenant: str) -> list[library.Listed]:
     """All of them, newest first."""
     among = library.Among(tenant, one_offs=True)
-    with chats.database.read() as connection:
+    with database.read() as connection:
         return library.list_chats(connection, among, library.count_chats(connection, among))
 
 
-def export_chat(chats: Chats, dialog: Dialog) -> bytes:
-    with chats.database.read() as connection:
+def export_chat(database: Database, dialog: Dialog) -> bytes:
+    with database.read() as connection:
         listed = library.read_listed(connection, dialog.pk)
         pins = [
             ExportedPin(pin.text, pin.position, _id_of(connection, pin.source), _id_of(connection, pin.origin))

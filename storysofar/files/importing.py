@@ -8,13 +8,10 @@ from storysofar.chats.naming import LONGEST_NAME
 from storysofar.chats.scope import Scope
 from storysofar.files.chat_file import ChatFile
 from storysofar.files.matching import Incoming, outcome
-from storysofar.folds.summariser import Summariser
+from storysofar.folds.estimate import likely_cost
 from storysofar.memory.dialog import Dialog, Kind
-from storysofar.memory.fold.merge import MERGE_AT
 from storysofar.memory.fold.policy import Cause
-from storysofar.memory.fold.summary_call import CHAPTER_SHARE, SHORTEST_RECAP, VOLUME_SHARE
 from storysofar.memory.recognise.marks import reply_marks
-from storysofar.providers.prices import Tokens
 from storysofar.store import jobs
 from storysofar.store.cards import name_card
 from storysofar.store.database import Connection
@@ -22,9 +19,6 @@ from storysofar.store.dialogs import change_dialog, save_dialog, stamp_by_id, st
 from storysofar.store.marks import write_marks
 from storysofar.store.versions import add_version
 from storysofar.stories.story import LONGEST_TITLE
-
-# About what the stand-alone summariser prompt adds to each call.
-PROMPT_TOKENS = 250
 
 
 @dataclass(frozen=True)
@@ -54,7 +48,8 @@ def estimate(
 ) -> Estimate:
     """Writes nothing, and refuses what the import would refuse."""
     changed, messages, seen = 0, 0, set[int]()
-    sizes: list[list[int]] = []
+    sizes: list[int] = []
+    costs: list[float | None] = []
     for chat in files:
         if (file := Incoming.of(tenant, chat)).mark in seen:
             continue
@@ -62,8 +57,10 @@ def estimate(
         before, after = outcome(chats, file, dialog_id, profile)
         changed += after is not before
         messages += max(0, len(after.transcript) - len(before.transcript))
-        sizes.append([after.transcript.tokens(span.start, span.stop) for span in _spans(chats, before, after)])
-    return Estimate(changed, messages, sum(map(len, sizes)), sum(map(sum, sizes)), likely_cost(chats, sizes, currency))
+        if own := [after.transcript.tokens(span.start, span.stop) for span in _spans(chats, before, after)]:
+            sizes += own
+            costs.append(likely_cost(chats, after, own, currency or chats.settings.currency))
+    return Estimate(changed, messages, len(sizes), sum(sizes), None if None in costs else sum(filter(None, costs)))
 
 
 def import_chats(
@@ -146,21 +143,3 @@ def _reply_marks(dialog: Dialog) -> list[int]:
     salts = {Scope(dialog.tenant, users, memory).salt for memory in (dialog.memory, None)}
     replies = [each for each in dialog.transcript.messages[dialog.habits.opening :] if each.role == "assistant"]
     return [mark for salt in salts for reply in replies for mark in reply_marks(salt, reply)]
-
-
-def likely_cost(
-    chats: Chats, chapters: list[list[int]], currency: str | None = None, dialog: Dialog | None = None
-) -> float | None:
-    """At this hour's price, with nothing cached. Recaps that are merged into volumes are read again."""
-    settings, read, written = chats.settings, 0.0, 0.0
-    for sizes in chapters:
-        recaps = sum(min(settings.recap_tokens, max(SHORTEST_RECAP, size * CHAPTER_SHARE)) for size in sizes)
-        merged = recaps if recaps > settings.budget_tokens * MERGE_AT else 0
-        read += sum(sizes) + PROMPT_TOKENS * len(sizes) + merged
-        written += recaps + merged * VOLUME_SHARE
-    provider, model = chats.providers.chosen_summariser() or (chats.providers.default, None)
-    if dialog:
-        own = Summariser.of(chats, dialog)
-        provider, model = own.provider, own.model
-    cost = provider.price(model or settings.model, time.time(), Tokens(0, int(read), int(written)))
-    return cost.amount(currency or settings.currency)

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from storysofar.chats.chats import Chats
-from storysofar.folds.run_job import FoldFailed, run_job
+from storysofar.errors import FoldFailed
+from storysofar.folds.run_job import run_job
 from storysofar.store import jobs
 from storysofar.store.notices import PULSE, read_notice
 from storysofar.store.provider_states import lasting_pause

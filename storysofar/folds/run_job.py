@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from storysofar.chats.chats import Chats
+from storysofar.errors import FoldFailed
 from storysofar.folds.attempt import Attempt, LeaseLost
 from storysofar.folds.retries import TROUBLES, close_job, record_trouble
 from storysofar.memory.dialog import Kind
@@ -19,10 +20,6 @@ RENEW_SECONDS = jobs.LEASE_SECONDS / 4
 OUTLAST_SECONDS = 60
 
 log = logging.getLogger(__name__)
-
-
-class FoldFailed(Exception):
-    """Its text quotes no chat and no key."""
 
 
 def run_job(chats: Chats, job_id: str, task_id: str | None) -> dict[str, object] | None:

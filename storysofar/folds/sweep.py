@@ -17,13 +17,13 @@ from storysofar.store import jobs, notices, schedule
 from storysofar.store.cards import close_continued
 from storysofar.store.erase import tidy
 from storysofar.store.idempotency import delete_old_answers
+from storysofar.store.ledger import DAY
 from storysofar.store.logins import delete_old_logins
 from storysofar.store.timeouts import LONG_SECONDS, or_none
 
 CHORE_SECONDS = 5
 EXPIRY_SECONDS = 3600
 PULSE_SECONDS = 30
-DAY = 24 * 3600
 
 
 def sweep(chats: Chats) -> list[str]:

@@ -5,7 +5,7 @@ import click
 from storysofar.errors import Forbidden, Unavailable
 from storysofar.launch.child import start_child
 from storysofar.launch.plain_errors import PlainErrors
-from storysofar.store.database import StoreError, describe
+from storysofar.store.database import Database, StoreError, describe
 
 
 @click.group()
@@ -27,11 +27,10 @@ def migrate_store(refuse_foreign: bool) -> None:
 @click.argument("host")
 def require_key(host: str) -> None:
     from storysofar.access import key_required
-    from storysofar.service import Service
 
     settings = start_child()
     try:
-        guarded = key_required(Service(settings).chats)
+        guarded = key_required(settings, Database(settings))
     except StoreError:
         raise Unavailable(
             f"Cannot read the access keys ({describe(settings)}). Check DATABASE_URL and run `storysofar migrate`, "

@@ -31,6 +31,7 @@ StoreError = SQLAlchemyError
 
 Given = ParamSpec("Given")
 Found = TypeVar("Found")
+Statement = Callable[Concatenate[Connection, Given], Found]
 
 
 class InDoubt(SQLAlchemyError):
@@ -54,16 +55,19 @@ class Database:
         """For reads that need not agree with one another."""
         return self._open()
 
-    def try_read(
-        self, query: Callable[Concatenate[Connection, Given], Found], *arguments: Given.args, **options: Given.kwargs
-    ) -> Found | None:
-        """For a read that a chat can do without. None if the store fails or is slow."""
+    def query(self, query: Statement[Given, Found], *arguments: Given.args, **options: Given.kwargs) -> Found:
+        """Runs one of the store's reading functions."""
+        with self._open() as connection:
+            return query(connection, *arguments, **options)
 
-        def read() -> Found:
-            with self._open() as connection:
-                return query(connection, *arguments, **options)
+    def try_read(self, query: Statement[Given, Found], *arguments: Given.args, **options: Given.kwargs) -> Found | None:
+        """For a query that a chat can do without. None if the store fails or is slow."""
+        return or_none(lambda: self.query(query, *arguments, **options))
 
-        return or_none(read)
+    def change(self, change: Statement[Given, Found], *arguments: Given.args, **options: Given.kwargs) -> Found:
+        """Runs one of the store's writing functions as a transaction of its own. It locks no chat."""
+        with self.write() as connection:
+            return change(connection, *arguments, **options)
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:

@@ -7,9 +7,10 @@ import orjson
 from sqlalchemy import Connection, delete, insert, select, update
 
 from storysofar.errors import Conflict
+from storysofar.store.ledger import DAY
 from storysofar.store.models import kept_answers
 
-KEPT_SECONDS = 24 * 3600
+KEPT_SECONDS = DAY
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, or_, select, update
 
 from storysofar.memory.fold.policy import AUTOMATIC, Cause
+from storysofar.store.ledger import DAY
 from storysofar.store.models import dialogs, jobs
 
 LEASE_SECONDS = 10
 SWEEP_BATCH = 200
-KEPT_SECONDS = 7 * 24 * 3600
+KEPT_SECONDS = 7 * DAY
 
 
 class Status(StrEnum):

@@ -11,11 +11,12 @@ from sqlalchemy.exc import DBAPIError
 from storysofar.errors import Conflict, Unavailable
 from storysofar.settings import Settings
 from storysofar.store.database import Database, describe
+from storysofar.store.ledger import DAY
 from storysofar.store.models import PREFIX
 from storysofar.store.timeouts import waiting
 
 MIGRATION_LOCK = 0
-LONGEST_SECONDS = 24 * 3600  # a new index on a large table takes its time
+LONGEST_SECONDS = DAY  # a new index on a large table takes its time
 
 
 def migrate(settings: Settings, refuse_foreign: bool = False) -> None:

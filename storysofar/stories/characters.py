@@ -24,7 +24,7 @@ def share_memory(chats: Chats, tenant: str, card: str, wanted: bool) -> None:
     with chats.database.read() as connection:
         pks = find(connection, tenant, storable(card))
     if pks:
-        set_memory(chats, tenant, pks, cards.SHARED + card if wanted else None)
+        set_memory(chats.database, tenant, pks, cards.SHARED + card if wanted else None)
 
 
 def shares_memory(database: Database, tenant: str, card: str) -> bool:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from storysofar.chats.chats import Chats
-from storysofar.chats.erasing import erase, erase_unstored
+from storysofar.chats.erasing import erase_all, erase_unstored
 from storysofar.chats.ids import check_id, new_dialog
 from storysofar.chats.profiles import load_profile
 from storysofar.errors import BadInput, Conflict, NotFound
@@ -115,15 +115,11 @@ def set_options(chats: Chats, dialog: Dialog, **options: str | int | None) -> No
         change_dialog(connection, current.pk, **options)
 
 
-def erase_dialog(chats: Chats, dialog: Dialog) -> None:
-    erase_by_id(chats, dialog.tenant, dialog.id)
-
-
-def erase_by_id(chats: Chats, tenant: str, id: str) -> None:
+def erase_dialog(chats: Chats, tenant: str, id: str) -> None:
     """A first turn that is under way is not stored, although there is no dialog to be found yet."""
     erase_unstored(chats, tenant, dialog_id=check_id(id))
     dialog = get_dialog(chats, tenant, id)
-    erase(chats, dialog.pk, dialog.family)
+    erase_all(chats, [(dialog.pk, dialog.family)])
 
 
 def clean_text(text: str, what: str) -> str:

@@ -44,7 +44,7 @@ def test_another_sites_page_cannot_spend_money(product, provider, key):
 
 def test_a_key_over_its_rate_is_told_when_to_return_and_others_go_on(product):
     server = product(access_key="mine", rate_limit=2)
-    other = bearer(add_key(server.service.chats, "other"))
+    other = bearer(add_key(server.service.database, "other"))
     assert server.call("GET", SUMMARY).status_code == server.call("POST", "/chat", HELLO).status_code == 200
     refused = server.call("GET", SUMMARY)
     assert code_of(refused) == (429, "rate_limited")

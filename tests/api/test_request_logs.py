@@ -25,7 +25,7 @@ def log(caplog):
 
 def test_logs_carry_the_request_id_and_no_key_or_text_whatever_fails(on_each_store, provider, log):
     server = on_each_store(access_key="SECRET-owner")
-    key = add_key(server.service.chats, "shop")
+    key = add_key(server.service.database, "shop")
 
     def chat(key, label):
         headers = bearer(key) | {"X-Request-Id": label, "X-Storysofar-Dialog": label}

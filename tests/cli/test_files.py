@@ -127,7 +127,7 @@ def test_a_failed_export_leaves_the_file_as_it_was(command):
 
 def test_chats_can_be_imported_for_a_key_that_exists(command, app):
     assert "No key is named guest" in command("import", "--yes", "--key-name", "guest", "chat.json").output
-    key = add_key(app.service.chats, "guest")
+    key = add_key(app.service.database, "guest")
     command("import", "--yes", "--key-name", "guest", "--dialog", "a", "chat.json")
     assert app.ok("GET", "/dialog/a/summary", headers={"Authorization": f"Bearer {key}"})["cached_summary"]
     assert command("export").output == "There are no chats yet.\n"

@@ -48,7 +48,7 @@ def test_wrong_keys_are_refused_and_soon_limited(locked):
 
 def test_a_tenant_sees_and_changes_only_its_own_chats(locked):
     guest = Visitor(locked)
-    guest.log_in(add_key(locked.service.chats, "guest"))
+    guest.log_in(add_key(locked.service.database, "guest"))
     for path in ("/", "/chats?all=1", "/setup", "/import"):
         assert "Turn0" not in guest.read(path)
     for path in routes(locked, "GET"):
@@ -71,16 +71,16 @@ def test_a_login_holds_in_another_process_until_logout(locked, product):
 def test_revoking_or_changing_a_key_ends_its_logins(locked, product, monkeypatch):
     monkeypatch.setattr(access, "FRESH_SECONDS", 0)
     guest, owner = Visitor(locked), Visitor(locked)
-    guest.log_in(add_key(locked.service.chats, "guest"))
+    guest.log_in(add_key(locked.service.database, "guest"))
     owner.log_in(KEY)
     assert guest.get("/chats").status_code == owner.get("/chats").status_code == 200
-    revoke_key(locked.service.chats, "guest")
+    revoke_key(locked.service.database, "guest")
     owner.client.application = product(access_key="another-key-altogether").app
     assert guest.get("/chats").status_code == owner.get("/chats").status_code == 302
 
 
 def test_what_the_database_holds_is_not_enough_for_a_login(locked):
-    guest_key = add_key(locked.service.chats, "guest")
+    guest_key = add_key(locked.service.database, "guest")
     Visitor(locked).log_in(KEY)
     Visitor(locked).log_in(guest_key)
     with locked.service.database.read() as connection:
@@ -153,7 +153,7 @@ def test_a_provider_key_is_saved_only_where_it_would_take_effect(product, provid
 def test_only_the_owner_may_save_a_provider_key_or_see_the_link_to_flower(product, provider):
     app = product(access_key=KEY, supervised=True, api_key=None, flower_url="http://127.0.0.1:5555")
     guest, owner = Visitor(app), Visitor(app)
-    assert "Flower" not in guest.log_in(add_key(app.service.chats, "guest")).text
+    assert "Flower" not in guest.log_in(add_key(app.service.database, "guest")).text
     assert "Flower" in owner.log_in(KEY).text
     assert guest.post("/providers/save", key=provider.key).status_code == 403
     assert owner.post("/providers/save", key="two words").status_code == 400

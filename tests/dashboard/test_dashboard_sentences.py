@@ -114,7 +114,7 @@ def test_setup_says_where_the_key_is_and_each_alarm_has_its_own_remedy(product, 
     app = product(access_key=KEY, supervised=True, api_key=None)
     owner, guest = Visitor(app), Visitor(app)
     owner.log_in(KEY)
-    guest.log_in(add_key(app.service.chats, "guest"))
+    guest.log_in(add_key(app.service.database, "guest"))
     owner.post("/providers/save", key=app.provider.key)
     check(
         *rows,

@@ -17,7 +17,7 @@ def test_a_folder_shows_what_is_skipped_and_is_imported_with_the_chosen_profile(
     assert "cut.jsonl, line 3" in page
     library = visitor.post("/import", folder=folder(FOLDER), profile="roleplay").text
     assert "渡口" in library and "Odo" in library
-    chats = [app.service.chats.cache.by_pk(chat.pk) for chat in list_chats(app.service.chats, "owner")]
+    chats = [app.service.chats.cache.by_pk(chat.pk) for chat in list_chats(app.service.database, "owner")]
     assert [chat.profile for chat in chats] == ["roleplay", "roleplay"]
 
 

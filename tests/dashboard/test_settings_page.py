@@ -47,7 +47,7 @@ def test_only_the_owner_changes_settings_and_only_where_the_worker_would_follow(
     assert Visitor(product()).post("/settings", budget_tokens="900").status_code == 403
     app = product(supervised=True, access_key="the-owners-own-access-key")
     guest = Visitor(app)
-    guest.log_in(add_key(app.service.chats, "guest"))
+    guest.log_in(add_key(app.service.database, "guest"))
     for path in ("/settings", "/providers/save", "/providers/remove", "/providers/check"):
         assert guest.post(path, budget_tokens="900", name="x").status_code == 403
     assert guest.get("/settings").status_code == 403 and not app.settings.key_file.exists()

@@ -38,7 +38,7 @@ def stored(app):
 
 
 def exported(app, imported):
-    return export_chat(app.service.chats, app.service.chats.cache.by_pk(imported.dialog.pk))
+    return export_chat(app.service.database, app.service.chats.cache.by_pk(imported.dialog.pk))
 
 
 def test_an_estimate_writes_nothing_and_counts_the_chapters_that_are_then_written(app):
@@ -140,7 +140,7 @@ def test_chats_that_share_their_opening_and_their_ending_stay_apart(app):
 
 def test_a_tenant_never_meets_the_import_of_another(app):
     assert bring(app, story(61)).dialog.pk != bring(app, story(61), tenant="guest").dialog.pk
-    assert [chat.title for chat in list_chats(app.service.chats, "guest")] == ["Lighthouse"]
+    assert [chat.title for chat in list_chats(app.service.database, "guest")] == ["Lighthouse"]
 
 
 def test_importing_again_takes_up_an_import_that_failed(app):

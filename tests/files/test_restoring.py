@@ -30,7 +30,7 @@ def stored(app, id):
 
 
 def exported(app, id):
-    return export_chat(app.service.chats, stored(app, id))
+    return export_chat(app.service.database, stored(app, id))
 
 
 def bring(app, *files, **options):

@@ -41,7 +41,7 @@ def test_the_home_network_comes_before_those_of_virtual_machines_and_proxies(mon
 
 def test_only_the_owners_key_logs_in_from_a_link(product):
     app = product(access_key="mine")
-    guest = add_key(app.service.chats, "guest")
+    guest = add_key(app.service.database, "guest")
     assert Visitor(app).post("/login", key=guest, scanned="").status_code == 401
     assert Visitor(app).post("/login", key="mine", scanned="").request.path != "/login"
 

@@ -73,8 +73,8 @@ def test_a_chat_and_its_summary_calls_share_the_hints_that_their_host_knows(
     product, provider, kind, model, hints, limit
 ):
     app = product(budget_tokens=800)
-    app.service.providers.default.kind = kind
-    app.service.providers.default.host = f"api.{kind}.com"  # Calls still go to the stand-in.
+    app.service.chats.providers.default.kind = kind
+    app.service.chats.providers.default.host = f"api.{kind}.com"  # Calls still go to the stand-in.
     play(app, 7, model=model)
     first = {name: value for name, value in provider.chat_calls[0].items() if name != "messages"}
     assert first.keys() == {"model", *hints}
@@ -84,7 +84,7 @@ def test_a_chat_and_its_summary_calls_share_the_hints_that_their_host_knows(
 
 def test_two_chats_get_different_hints_and_a_clients_own_hint_wins(product, provider):
     app = product()
-    app.service.providers.default.kind = "openai"
+    app.service.chats.providers.default.kind = "openai"
     play(app, 1, "a"), play(app, 1, "b"), play(app, 1, "c", prompt_cache_key="mine")
     one, other, own = (body["prompt_cache_key"] for body in provider.chat_calls)
     assert one != other and own == "mine"

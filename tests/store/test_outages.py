@@ -4,7 +4,8 @@ import pytest
 from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
-from storysofar.folds.run_job import FoldFailed, run_job
+from storysofar.errors import FoldFailed
+from storysofar.folds.run_job import run_job
 from storysofar.store import models
 from storysofar.store.timeouts import LONG_SECONDS
 from tests.servers import wait_until

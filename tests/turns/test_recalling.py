@@ -157,7 +157,7 @@ def test_chats_share_pins_once_each_until_they_leave_the_memory(product):
     app.chat("Hello again.", "one")
     assert app.sent.count("Marigold") == 1
     chats = app.service.chats
-    set_memory(chats, "owner", [chats.cache.by_id("owner", id).pk for id in ("one", "two")], None)
+    set_memory(chats.database, "owner", [chats.cache.by_id("owner", id).pk for id in ("one", "two")], None)
     assert "Marigold" not in asked(app)
 
 

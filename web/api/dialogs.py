@@ -76,7 +76,7 @@ def diff(id: str) -> Response:
 @documented({200: "A JSON file with the title, the messages and the recaps."})
 def export(id: str) -> Response:
     """Export the chat with its recaps, as `storysofar import` reads it."""
-    return Response(export_chat(service().chats, dialog_named(id)), content_type="application/json")
+    return Response(export_chat(service().database, dialog_named(id)), content_type="application/json")
 
 
 @blueprint.post("/dialog/<path:id>/rollback")
@@ -119,5 +119,5 @@ def set_options(id: str) -> Response:
 @documented({200: schemas.Done})
 def erase(id: str) -> Response:
     """Erase the dialog and all that was made from it, except what another branch still holds."""
-    story.erase_by_id(service().chats, tenant(), id)
+    story.erase_dialog(service().chats, tenant(), id)
     return json_response(schemas.Done(message="The dialog is erased."))

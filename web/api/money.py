@@ -58,7 +58,7 @@ def doctor(id: str) -> Response:
     rows = turns(database, currency, dialog.pk, query.limit)
     requests = [{**asdict(turn), "at": datetime.fromtimestamp(turn.at, UTC)} for turn in rows]
     diagnosis = {"currency": currency, "verdict": verdict(service().chats, dialog, currency), "requests": requests}
-    advice = {"cheaper_summariser": cheaper_summariser(database, service().providers, dialog, currency)}
+    advice = {"cheaper_summariser": cheaper_summariser(database, service().chats.providers, dialog, currency)}
     return json_response(schemas.Diagnosis.model_validate(diagnosis | advice))
 
 

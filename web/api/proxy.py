@@ -112,7 +112,7 @@ def embeddings(provider: str | None = None) -> Response:
 @holds_a_stream
 def models(provider: str | None = None) -> Response:
     """List the provider's models."""
-    return _whole(service().providers.get(provider).models(MODELS_SECONDS, None, request.headers, _query()))
+    return _whole(service().chats.providers.get(provider).models(MODELS_SECONDS, None, request.headers, _query()))
 
 
 @for_each_provider("GET", "/models/<path:model>")
@@ -120,7 +120,7 @@ def models(provider: str | None = None) -> Response:
 @holds_a_stream
 def model(model: str, provider: str | None = None) -> Response:
     """Get the provider's details of one model."""
-    return _whole(service().providers.get(provider).models(MODELS_SECONDS, model, request.headers, _query()))
+    return _whole(service().chats.providers.get(provider).models(MODELS_SECONDS, model, request.headers, _query()))
 
 
 @for_each_provider("POST", "/context")

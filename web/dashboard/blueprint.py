@@ -50,7 +50,7 @@ def _begin() -> None:
 
 def _require_login() -> ResponseReturnValue | None:
     try:
-        admit(logins.tenant_of(service().chats, gate(), session.get("ticket")))
+        admit(logins.tenant_of(service().database, gate(), session.get("ticket")))
     except Unauthorized:
         if request.method == "POST":
             raise Unauthorized("Log in first.", "not_logged_in") from None

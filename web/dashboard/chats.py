@@ -57,7 +57,7 @@ def cost(id: str) -> str:
         total=trends.chat_total(service().database, dialog, currency()),
         tokens=trends.chat_tokens(service().database, dialog, currency()),
         verdict=verdict(service().chats, dialog, currency()),
-        cheaper=cheaper_summariser(service().database, service().providers, dialog, currency()),
+        cheaper=cheaper_summariser(service().database, service().chats.providers, dialog, currency()),
         steady=service().chats.keeps_steady(dialog),
     )
 

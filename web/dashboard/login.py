@@ -46,7 +46,7 @@ def log_in() -> ResponseReturnValue:
 def log_out() -> ResponseReturnValue:
     """It takes no token, so that it works from a tab older than the login. The Origin guard keeps other sites out."""
     if ticket := session.pop("ticket", None):
-        logins.log_out(service().chats, ticket)
+        logins.log_out(service().database, ticket)
     return redirect(url_for("login.form"), 303)
 
 
@@ -60,7 +60,7 @@ def _ticket_for(key: str) -> str:
         # A link logs in by itself, so another tenant could use one to have the user work in the wrong account.
         if "scanned" in request.form and gate().tenant(key) != OWNER:
             raise Unauthorized("Only the owner's key logs in from a link.", "not_logged_in")
-        return logins.log_in(service().chats, gate(), key)
+        return logins.log_in(service().database, gate(), key)
     except Unauthorized:
         wrong_keys.hit(WRONG_KEYS, address)
         raise

@@ -74,7 +74,7 @@ def export(id: str) -> Response:
     dialog = dialog_named(id)
     row = listing.listed(service().database, dialog)
     name = re.sub(r"\W+", "-", f"{row.character or ''} {row.title}" if row else "")[:60].strip("-") or "chat"
-    return send_file(BytesIO(export_chat(service().chats, dialog)), as_attachment=True, download_name=f"{name}.json")
+    return send_file(BytesIO(export_chat(service().database, dialog)), as_attachment=True, download_name=f"{name}.json")
 
 
 @blueprint.get("/erase/<path:id>")
@@ -87,5 +87,5 @@ def erase(id: str) -> Response:
     dialog = dialog_named(id)
     if "sure" not in request.form:
         raise BadInput("Confirm the erasure.", "not_confirmed")
-    story.erase_dialog(service().chats, dialog)
+    story.erase_dialog(service().chats, dialog.tenant, dialog.id)
     return done(_("The chat is erased."), "library.index")

@@ -20,7 +20,7 @@ blueprint = Pages("providers", __name__, url_prefix="/providers")
 @blueprint.post("/save")
 def save() -> ResponseReturnValue:
     kind, base, key = (request.form.get(field) for field in ("kind", "base", "key"))
-    if "new" in request.form and _name() in service().providers.by_name:
+    if "new" in request.form and _name() in service().chats.providers.by_name:
         raise BadInput("There is a provider of that name.", "provider_name_taken")
     if provider_key.save_provider(service().chats, tenant(), _name(), kind, base, key):
         return done(_("The key works, and is saved."), _page())
@@ -32,7 +32,7 @@ def save() -> ResponseReturnValue:
 @blueprint.post("/check")
 def check() -> ResponseReturnValue:
     proven = provider_key.check_provider(service().chats, tenant(), _name())
-    alarms = provider_alarms(service().database, service().providers)
+    alarms = provider_alarms(service().database, service().chats.providers)
     if any(alarm.provider and alarm.provider.name == _name() for alarm in alarms):
         flash(
             _("The provider answers, but only a reply can show that the trouble above is over. Send a message."),

@@ -6,7 +6,7 @@ from flask_babel import gettext as _
 from werkzeug import Response
 
 from storysofar.chats.profiles import load_profile
-from storysofar.files.importing import likely_cost
+from storysofar.folds.estimate import likely_cost
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.recap import Recap
 from storysofar.reports import reading
@@ -62,7 +62,7 @@ def redo(id: str) -> ResponseReturnValue:
         sizes = [
             dialog.transcript.tokens(span.start, span.stop) for span in story.spans_to_fold(chats, dialog, Cause.FULL)
         ]
-        cost = likely_cost(chats, [sizes], currency(), dialog)
+        cost = likely_cost(chats, dialog, sizes, currency())
         return render("redo.html", dialog, profile=profile, tokens=sum(sizes), cost=cost)
     story.set_options(chats, dialog, profile=profile)
     story.request_fold(chats, dialog, Cause.FULL)

@@ -26,7 +26,7 @@ def install_sessions(app: Flask) -> None:
 
 def fetch_secret(app: Flask) -> None:
     """It is in the store, which may be away when the process starts."""
-    app.secret_key = app.secret_key or cookie_secret(app.extensions["storysofar"].chats)
+    app.secret_key = app.secret_key or cookie_secret(app.extensions["storysofar"].database)
 
 
 class _Sessions(SecureCookieSessionInterface):

@@ -39,7 +39,7 @@ def require_owner() -> None:
 @blueprint.get("")
 def show(**outcome: object) -> str:
     require_owner()
-    providers = service().providers
+    providers = service().chats.providers
     return render(
         "settings.html",
         None,
@@ -70,6 +70,6 @@ def save() -> ResponseReturnValue:
 
 
 def _lacks_a_model(values: dict[str, str | None]) -> bool:
-    providers, name = service().providers, values.get("summary_provider")
+    providers, name = service().chats.providers, values.get("summary_provider")
     model = values.get("summary_model", service().settings.summary_model)
     return bool(name and not model and not providers.usual_model(providers.get(name)))

@@ -30,7 +30,7 @@ def show(**problems: object) -> str:
         None,
         key_source=provider_key.key_source(settings),
         can_save=provider_key.can_save_key(settings, tenant()),
-        provider=service().providers.default,
+        provider=service().chats.providers.default,
         kinds=KINDS,
         messages=newest_messages(trial, 6) if trial else [],
         **_state(),
@@ -54,5 +54,5 @@ def try_chat() -> Response:
 
 
 def _state() -> dict[str, object]:
-    troubles = provider_alarms(service().database, service().providers)
+    troubles = provider_alarms(service().database, service().chats.providers)
     return {"arrival": last_arrival(service().database, tenant()), "troubles": troubles}

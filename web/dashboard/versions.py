@@ -4,7 +4,7 @@ from flask import flash, request
 from flask_babel import gettext as _
 from werkzeug import Response
 
-from storysofar.files.importing import likely_cost
+from storysofar.folds.estimate import likely_cost
 from storysofar.reports.changes import changes
 from storysofar.reports.paging import page_of
 from storysofar.reports.rollback import effect_of
@@ -42,7 +42,7 @@ def confirm(id: str, number: int) -> str:
     version = history.get_version(chats.database, dialog, number)
     effect = effect_of(dialog, version.recaps, chats.fold_status(dialog).policy.budget)
     unfolded = effect.tokens_then - effect.tokens_now
-    refolding = likely_cost(chats, [[unfolded]], currency(), dialog) if effect.over_budget else None
+    refolding = likely_cost(chats, dialog, [unfolded], currency()) if effect.over_budget else None
     standing = history.standing(dialog, version)
     return render("rollback.html", dialog, version=version, standing=standing, effect=effect, refolding=refolding)
 

@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 from storysofar.files.chat_file import ChatFile
 from storysofar.memory.transcript import UNDATED
+from storysofar.store.ledger import DAY
 
 # As seconds this is the year 5138, and as milliseconds 1973.
 MILLISECONDS_FROM = 1e11
-# No time zone is further ahead.
-DAY = 24 * 3600
-
 Time = float | str | None
 
 
@@ -43,6 +41,7 @@ def micros_of(moment: object) -> int:
             seconds = datetime.fromisoformat(moment).timestamp()
         elif isinstance(moment, str | int | float):
             seconds = number / 1000 if (number := float(moment)) >= MILLISECONDS_FROM else number
+    # No time zone is more than a day ahead.
     return round(seconds * 1e6) if 0 < seconds < time.time() + DAY else UNDATED
 
 

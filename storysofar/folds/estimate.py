@@ -1,0 +1,28 @@
+"""What writing a chat's recaps is likely to cost, for the user to see before agreeing."""
+
+import time
+
+from storysofar.chats.chats import Chats
+from storysofar.errors import NotFound
+from storysofar.folds.summariser import Summariser
+from storysofar.memory.dialog import Dialog
+from storysofar.memory.fold.merge import MERGE_AT
+from storysofar.memory.fold.summary_call import CHAPTER_SHARE, SHORTEST_RECAP, VOLUME_SHARE
+from storysofar.providers.prices import Tokens
+
+# About what the stand-alone summariser prompt adds to each call.
+PROMPT_TOKENS = 250
+
+
+def likely_cost(chats: Chats, dialog: Dialog, chapters: list[int], currency: str) -> float | None:
+    """Of chapters of these sizes, at this hour's price and with nothing cached. None if the price is unknown."""
+    settings = chats.settings
+    recaps = sum(min(settings.recap_tokens, max(SHORTEST_RECAP, size * CHAPTER_SHARE)) for size in chapters)
+    # Recaps that are merged into volumes are read again.
+    merged = recaps if recaps > settings.budget_tokens * MERGE_AT else 0
+    read, written = sum(chapters) + PROMPT_TOKENS * len(chapters) + merged, recaps + merged * VOLUME_SHARE
+    try:
+        summariser = Summariser.of(chats, dialog)
+    except NotFound:
+        return None
+    return summariser.provider.price(summariser.model, time.time(), Tokens(0, int(read), int(written))).amount(currency)
