@@ -1,16 +1,19 @@
-"""Times listing and searching over 10,000 chats cut from the public sets. It calls no model.
+"""Times listing and searching in a growing store of chats cut from the public sets. It calls no model.
 
-python -m benchmarks.search DATA_FOLDER [--database-url URL]
+python -m benchmarks.search DATA_FOLDER [--database-url URL] [--chats N ...]
 """
 
 import argparse
 import random
+import statistics
 import time
+import timeit
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import psutil
 from sqlalchemy import func, select
 
 from benchmarks.data import data_set
@@ -33,7 +36,9 @@ SEARCHES = (
     "dragon",
     "Hestur",
     "pottery class",
+    '"of the"',
     '"the the dragon"',
+    "dragon 喜欢",
     "喜欢",
     "不知道",
     "林黛玉",
@@ -42,53 +47,53 @@ SEARCHES = (
 )
 
 
-def fill(chats: Chats, folder: Path, count: int) -> None:
+def fill(chats: Chats, folder: Path, numbers: range) -> None:
     """Each chat is a run of messages from one of the sets, and the oldest chat is a very long one."""
     sets = [[m for chat in data_set(folder, name) for m in chat["messages"]] for name in ("crd3", "locomo", "zh4o")]
-    pools, chance = [list(map(Message.of, each)) for each in sets], random.Random(0)
+    pools, chance = [list(map(Message.of, each)) for each in sets], random.Random(numbers.start)
     with chats.database.write() as connection:
-        for number in range(count):
+        for number in numbers:
             pool = pools[number % len(pools)]
             start, length = (chance.randrange(len(pool) - LENGTH), LENGTH) if number else (0, LONGEST)
             blank, transcript = new_dialog(chats.settings, "owner", Kind.KEPT), Transcript.of(pool[start:][:length])
             save_dialog(connection, blank, replace(blank, transcript=transcript, seen_at=number))
 
 
-def first_page(chats: Chats, words: str, server: psutil.Process | None) -> tuple[float, float, int]:
-    """Mean milliseconds on the clock and of CPU, the database server's included, and the chats on the page."""
-
-    def clocks() -> tuple[float, float]:
-        return time.perf_counter(), time.process_time() + (sum(server.cpu_times()[:2]) if server else 0)
-
-    found, before = len(list_dialogs(chats, "owner", {}, words, None, PAGE).dialogs), clocks()
-    for _ in range(TRIES):
-        list_dialogs(chats, "owner", {}, words, None, PAGE)
-    wall, cpu = (1000 * (end - start) / TRIES for start, end in zip(before, clocks(), strict=True))
-    return wall, cpu, found
+def first_page(chats: Chats, words: str) -> str:
+    """The median milliseconds, and the chats on the page."""
+    ask = partial(list_dialogs, chats, "owner", {}, words, None, PAGE)
+    return f"{1000 * statistics.median(timeit.repeat(ask, number=1, repeat=TRIES)):.0f} ({len(ask().dialogs)})"
 
 
-def database_server(chats: Chats) -> psutil.Process | None:
-    if chats.database.embedded:
-        return None
+def megabytes(chats: Chats) -> float:
+    if chats.database.file:
+        chats.database.empty_log()
+        return chats.database.file.size() / 1e6
     with chats.database.read() as connection:
-        return psutil.Process(connection.scalar(select(func.pg_backend_pid())))
+        connection.exec_driver_sql("VACUUM ANALYZE")  # as autovacuum would have by now
+        return float(connection.scalar(select(func.pg_database_size(func.current_database()))) or 0) / 1e6
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--database-url", help="an empty database on this machine; by default a new SQLite file")
-    parser.add_argument("--chats", type=int, default=10_000)
+    parser.add_argument("--chats", type=int, nargs="+", default=[1_000, 10_000])
     options = parser.parse_args()
     with TemporaryDirectory() as home:
         migrate(settings := Settings(home=home, database_url=options.database_url, redis_url=None))
-        fill(chats := Service(settings).chats, options.folder, options.chats)
-        started = time.process_time()
-        index_quiet_chats(chats, seconds=3600)
-        print(f"Indexing took {time.process_time() - started:.0f} s of CPU.\n")
-        print("| Search | ms | ms of CPU | Chats on the page |\n| --- | --- | --- | --- |")
-        for words in SEARCHES:
-            print("| `{}` | {:.0f} | {:.0f} | {} |".format(words, *first_page(chats, words, database_server(chats))))
+        chats, columns = Service(settings).chats, []
+        for before, count in pairwise([0, *options.chats]):
+            fill(chats, options.folder, range(before, count))
+            size, started = megabytes(chats), time.perf_counter()
+            index_quiet_chats(chats, seconds=3600)
+            seconds, grown = time.perf_counter() - started, megabytes(chats) - size
+            print(
+                f"Indexing {count - before:,} more chats took {seconds:.0f} s, and added {grown:.0f} MB to {size:.0f}."
+            )
+            columns.append([f"{count:,} chats", "---", *(first_page(chats, words) for words in SEARCHES)])
+        for row in zip(["Search", "---", *(f"`{words}`" for words in SEARCHES)], *columns, strict=True):
+            print("|", " | ".join(row), "|")
         chats.database.close()
 
 

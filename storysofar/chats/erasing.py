@@ -13,6 +13,7 @@ from storysofar.memory.dialog import Dialog
 from storysofar.store import notices
 from storysofar.store.database import Connection
 from storysofar.store.erase import erase_rows, forget_last_prompt, was_seen_since
+from storysofar.store.postings import merge_postings
 from storysofar.store.timeouts import LONG_SECONDS, or_none
 
 # An erasure is acted on again for this long, for a request may have been about to cache what it had read.
@@ -77,6 +78,7 @@ def rewrite_if_owed(chats: Chats) -> None:
     with chats.database.read() as connection:
         owed = notices.read_notice(connection, _REWRITE)
     if owed:
+        merge_postings(chats.database)
         chats.database.rewrite_file()
         if chats.database.empty_log():
             with chats.database.write(flush=False) as connection:

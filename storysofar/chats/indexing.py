@@ -1,9 +1,10 @@
-"""The worker's share of searching: it indexes the pages that have changed, once their chats are quiet."""
+"""The worker's share of searching: it indexes the chats that have changed, once they are quiet."""
 
 import time
 
 from storysofar.chats.chats import Chats
-from storysofar.store.search_index import pages_to_index, terms_on, write_terms
+from storysofar.store.database import Database
+from storysofar.store.search_index import chats_to_index, new_entries, next_step, take_step
 
 QUIET_SECONDS = 30
 ROUND_SECONDS = 3
@@ -13,15 +14,21 @@ BATCH = 100
 def index_quiet_chats(chats: Chats, seconds: float = ROUND_SECONDS) -> None:
     """What is left after `seconds` waits for the next round."""
     deadline = time.monotonic() + seconds
-    while True:
+    while time.monotonic() < deadline:
         with chats.database.read() as connection:
-            pages = pages_to_index(connection, time.time() - QUIET_SECONDS, BATCH)
-        for page in pages:
-            with chats.database.read() as connection:
-                shards = terms_on(connection, page)
-            with chats.database.write(page.family, flush=False) as connection:
-                write_terms(connection, page, shards)
-            if time.monotonic() > deadline:
-                return
-        if len(pages) < BATCH:
+            pks = chats_to_index(connection, time.time() - QUIET_SECONDS, BATCH)
+        for pk in pks:
+            while time.monotonic() < deadline and _index_further(chats.database, pk):
+                pass
+        if len(pks) < BATCH:
             return
+
+
+def _index_further(database: Database, pk: int) -> bool:
+    """Returns whether more of the chat is left."""
+    with database.read() as connection:
+        if (step := next_step(connection, pk)) is None:
+            return False
+        rows = new_entries(connection, step)
+    with database.write(step.family, flush=False) as connection:
+        return take_step(connection, step, rows)

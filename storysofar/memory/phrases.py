@@ -4,26 +4,25 @@ import re
 import unicodedata
 from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 from storysofar.memory.message import Json, text_of
 
 LONGEST_TERM = 16
+# A pair of neighbours is a term too, with so many letters of the second.
+PAIRED_LETTERS = 3
+MOST_TERMS = 12
 EXCERPT_BEFORE, EXCERPT_LENGTH = 30, 120
 
-# Latin, Greek, Cyrillic and Armenian are found by the starts of their words. Other scripts have no spaces, or glue
-# particles to a word's front, so they are found anywhere: alphabets by runs of four, ideographs and emoji by pairs.
-# Any other character is a term by itself.
+# A text is a row of units: words in Latin, Greek, Cyrillic or Armenian letters, numbers, and single other characters.
+# A word or number is found by its start. Other scripts have no spaces, or glue particles to a word's front, so they are
+# found anywhere.
 _LETTER = "a-z\u00df-\u00f6\u00f8-\u02af\u0370-\u0588"
-_ALPHABETS = "\u0590-\u1fff"
-_SIGNS = "\u2190-\u2fff\u3005-\u3007\u3040-\U0010ffff"
-_TERMS = (
-    re.compile(f"([{_LETTER}]{{1,{LONGEST_TERM}}})[{_LETTER}]*"),
-    re.compile(f"([0-9]{{1,{LONGEST_TERM}}})[0-9]*"),
-    re.compile(f"(?=([{_ALPHABETS}]{{1,4}}))"),
-    re.compile(f"(?=([{_SIGNS}]{{1,2}}))"),
-    re.compile(rf"[^\s\0{_LETTER}0-9{_ALPHABETS}{_SIGNS}]"),
-)
+_UNIT = re.compile(rf"[{_LETTER}]+|[0-9]+|[^\s\0]")
+_OPEN_END = re.compile(f"[{_LETTER}0-9]$")
+# In Hebrew, Arabic, Thai and the Indian alphabets, two letters tell too little.
+_FOUR_LETTERS = re.compile("(?=([\u0590-\u1fff]{4}))")
 _ACCENTS = re.compile("[\u0300-\u036f\ufe0f]+")
 _QUOTED_OR_WORD = re.compile(r'["“]([^"“”]+)["”]|(\S+)')
 
@@ -33,8 +32,7 @@ class Phrase:
     """A word of a search, or several in quotes."""
 
     pattern: re.Pattern[str]
-    terms: tuple[str, ...]  # a text that holds the phrase has a term that starts with each; the longest come first
-    is_one_term: bool  # so that the index alone can tell
+    terms: tuple[str, ...]  # a text that holds the phrase has them all
 
     @classmethod
     def of(cls, words: str) -> Self:
@@ -42,8 +40,12 @@ class Phrase:
         kind = next((kind for kind in (_LETTER, "0-9") if re.match(f"[{kind}]", first)), None)
         # Looking behind only after the first character lets the engine skip ahead to it.
         start = re.escape(first[0]) + (f"(?<![{kind}].)" if kind else "") + re.escape(first[1:])
-        terms = sorted(terms_of(words), key=lambda term: (-len(term), term))
-        return cls(re.compile(r"\s+".join([start, *map(re.escape, rest)])), tuple(terms), words in terms)
+        units = _UNIT.findall(words)
+        # A short last word may go on in the text, whose pair then has more of it.
+        paired = units[:-1] if len(units[-1]) < PAIRED_LETTERS and _OPEN_END.search(words) else units
+        terms = {*(unit[:LONGEST_TERM] for unit in units), *_pairs(paired), *_FOUR_LETTERS.findall(words)}
+        longest = sorted(terms, key=lambda term: (-len(term), term))[:MOST_TERMS]
+        return cls(re.compile(r"\s+".join([start, *map(re.escape, rest)])), tuple(longest))
 
     def is_in(self, plain_text: str) -> bool:
         return self.pattern.search(plain_text) is not None
@@ -76,4 +78,10 @@ def searched_text(message: Json) -> str:
 
 
 def terms_of(plain_text: str) -> set[str]:
-    return {term for pattern in _TERMS for term in pattern.findall(plain_text)}
+    units = _UNIT.findall(plain_text)
+    starts = (unit[: end + 1] for unit in set(units) for end in range(min(len(unit), LONGEST_TERM)))
+    return {*starts, *_pairs(units), *_FOUR_LETTERS.findall(plain_text)}
+
+
+def _pairs(units: list[str]) -> set[str]:
+    return {f"{one} {other[:PAIRED_LETTERS]}" for one, other in pairwise(units)}

@@ -8,7 +8,6 @@ from storysofar.store import library
 from storysofar.store.database import Database
 from storysofar.store.dialogs import storable
 from storysofar.store.library import Among, Character, Listed
-from storysofar.store.search import read_excerpts
 
 PAGE_SIZE = 25
 MOST_FOUND = 100
@@ -28,8 +27,8 @@ def find_chats(database: Database, among: Among, search: str = "", number: int =
     with database.snapshot() as connection:
         if words := storable(search).strip():
             matches = library.search_chats(connection, among, words, MOST_FOUND + 1)
-            page = page_of(matches[:MOST_FOUND], number, PAGE_SIZE)
-            excerpts = read_excerpts(connection, words, [chat.pk for chat in page.items])
+            page = page_of(list(matches)[:MOST_FOUND], number, PAGE_SIZE)
+            excerpts = {chat.pk: quote.excerpt() for chat in page.items if (quote := matches[chat])}
             return Found(page, excerpts, len(matches) > MOST_FOUND)
         rows = page_of(range(library.count_chats(connection, among)), number, PAGE_SIZE)
         listed = library.list_chats(connection, among, PAGE_SIZE, (rows.number - 1) * PAGE_SIZE)

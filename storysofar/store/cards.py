@@ -35,6 +35,8 @@ class Opening(NamedTuple):
     story: list[Message]
 
 
+# So that search indexes the new name.
+_CHANGED = {"options_stamp": dialogs.c.options_stamp + 1}
 _heirs = dialogs.alias()
 _TAKEN_UP = exists().where(
     pins.c.source == dialogs.c.pk,
@@ -89,11 +91,11 @@ def name_card(connection: Connection, tenant: str, pk: int, card: str, name: str
     """A name that the card's other chats have wins, as the user may have chosen it."""
     given = select(dialogs.c.character).filter_by(tenant=tenant, card=card).limit(1)
     character = connection.scalar(given) or name if card else None
-    connection.execute(update(dialogs).filter_by(pk=pk, card=None).values(card=card, character=character))
+    connection.execute(update(dialogs).filter_by(pk=pk, card=None).values(card=card, character=character, **_CHANGED))
 
 
 def rename_character(connection: Connection, tenant: str, card: str, name: str) -> None:
-    connection.execute(update(dialogs).filter_by(tenant=tenant, card=card).values(character=name))
+    connection.execute(update(dialogs).filter_by(tenant=tenant, card=card).values(character=name, **_CHANGED))
 
 
 def chats_in_no_memory(connection: Connection, tenant: str, card: str) -> list[int]:

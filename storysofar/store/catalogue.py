@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from storysofar.memory.dialog import Kind
 from storysofar.store.models import dialogs
-from storysofar.store.search import Place, newest_first, search
+from storysofar.store.search import Place, Quote, newest_first, search
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,16 @@ _ROWS = select(*(dialogs.c[name] for name in DialogRow.__dataclass_fields__))
 
 def read_dialogs(
     connection: Connection, tenant: str, having: Mapping[str, str], words: str, after: Place | None, limit: int
-) -> list[DialogRow]:
-    """Newest first. `having` gives the values that some columns must have."""
-    wanted = [dialogs.c.tenant == tenant, dialogs.c.kind != Kind.SUMMARY]
-    wanted += [dialogs.c[name] == value for name, value in having.items()]
-    if words:
-        found = islice(search(connection, words, *wanted, after=after), limit)
-        wanted = [dialogs.c.pk.in_([place.pk for place in found])]
-    return [DialogRow(*row) for row in connection.execute(newest_first(_ROWS.where(*wanted), after).limit(limit))]
+) -> tuple[list[DialogRow], dict[int, Quote | None]]:
+    """Newest first, and what a search found in each. `having` gives the values that some columns must have."""
+    wanted = [dialogs.c.kind != Kind.SUMMARY, *(dialogs.c[name] == value for name, value in having.items())]
+    if not words:
+        rows = connection.execute(newest_first(_ROWS.where(dialogs.c.tenant == tenant, *wanted), after).limit(limit))
+        return [DialogRow(*row) for row in rows], {}
+    found = dict(islice(search(connection, tenant, words, *wanted, after=after), limit))
+    return [
+        DialogRow(*row) for row in connection.execute(newest_first(_ROWS.where(dialogs.c.pk.in_(found)), None))
+    ], found
 
 
 def read_users(connection: Connection, tenant: str, after: str, limit: int) -> list[UserRow]:

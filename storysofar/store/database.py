@@ -16,7 +16,7 @@ from sqlalchemy.exc import TimeoutError as StoreTimeout
 
 from storysofar.settings import Settings, SettingsError
 from storysofar.store.models import dialogs
-from storysofar.store.sqlite import StoreFile, set_pragmas, set_wait_limit
+from storysofar.store.sqlite import StoreFile, prepare_connection, set_wait_limit
 from storysofar.store.timeouts import PROBE_SECONDS, Stall, insisting, or_none, wait_limit
 
 # A process that freezes, or whose machine is lost, keeps a chat locked for no longer than this.
@@ -221,7 +221,7 @@ def _engine(url: URL) -> Engine:
         connect_args={} if embedded else POSTGRES_OPTIONS,
     )
     if embedded:
-        event.listen(engine, "connect", set_pragmas)
+        event.listen(engine, "connect", prepare_connection)
         event.listen(engine, "checkout", set_wait_limit)
     else:
         from storysofar.store.postgres import refuse_if_closed

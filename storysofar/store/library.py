@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from storysofar.memory.dialog import Kind
 from storysofar.store.cards import NO_CARD
 from storysofar.store.models import dialogs, pins
-from storysofar.store.search import newest_first, search
+from storysofar.store.search import Quote, newest_first, search
 
 # A question and its answer, such as a client's request for a title.
 ONE_OFF_LENGTH = 2
@@ -59,9 +59,9 @@ def list_chats(connection: Connection, among: Among, limit: int, offset: int = 0
     return [Listed(*row) for row in connection.execute(_LISTED.where(*among.conditions()).offset(offset).limit(limit))]
 
 
-def search_chats(connection: Connection, among: Among, words: str, limit: int) -> list[Listed]:
-    pks = [place.pk for place in islice(search(connection, words, *among.conditions()), limit)]
-    return [Listed(*row) for row in connection.execute(_LISTED.where(dialogs.c.pk.in_(pks)))]
+def search_chats(connection: Connection, among: Among, words: str, limit: int) -> dict[Listed, Quote | None]:
+    found = dict(islice(search(connection, among.tenant, words, *among.conditions()), limit))
+    return {Listed(*row): found[row.pk] for row in connection.execute(_LISTED.where(dialogs.c.pk.in_(found)))}
 
 
 def read_listed(connection: Connection, pk: int) -> Listed | None:

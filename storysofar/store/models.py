@@ -3,13 +3,13 @@
 from typing import Any
 
 from sqlalchemy import (
+    ARRAY,
     JSON,
     BigInteger,
     Boolean,
     Column,
     Double,
     ForeignKey,
-    ForeignKeyConstraint,
     Index,
     Integer,
     LargeBinary,
@@ -25,6 +25,10 @@ PREFIX = "storysofar_"
 VERSION_TABLE = f"{PREFIX}alembic_version"
 # The chats whose card is still to be found. A lone question and its answer are not yet a chat.
 UNNAMED = "card IS NULL AND length > 2 AND NOT dormant"
+# The chats that have changed since their search entries were written. A dormant one is never searched.
+UNINDEXED = "indexed_stamp != story_stamp + options_stamp AND NOT dormant"
+# The inverted index over `entries`. Each engine has its own kind, so only the migrations define it.
+POSTINGS = f"{PREFIX}postings"
 
 metadata = MetaData(
     naming_convention={
@@ -90,6 +94,7 @@ dialogs = Table(
     Column("card", Text),  # the same for chats with one card; empty if it has none, and NULL until that is known
     Column("character", Text),
     Column("continued_at", Double),  # when the user chose to continue it in their next new chat
+    _required("indexed_stamp", Integer, server_default="0"),
     UniqueConstraint("tenant", "id"),
     Index(None, "tenant", "end_user", "seen_at"),
     # It holds all that a turn reads to see whether its memory has changed.
@@ -102,6 +107,7 @@ dialogs = Table(
     Index(None, "tenant", "seen_at"),
     Index(None, "tenant", "card", "character", "created_at"),
     _partial_index("dialogs", "created_at", UNNAMED),
+    _partial_index("dialogs", "indexed_stamp", UNINDEXED),
     _partial_index("dialogs", "continued_at", "continued_at IS NOT NULL"),
     _partial_index("dialogs", "idle_at", "idle_at IS NOT NULL"),
     _partial_index("dialogs", "tidy_at", "tidy_at IS NOT NULL"),
@@ -127,21 +133,16 @@ pages = Table(
     Column("number", Integer, primary_key=True),
     _required("hashes", LargeBinary),
     Column("times", LargeBinary),
-    _required("indexed_hashes", LargeBinary, server_default=""),  # what `hashes` was when its terms were written
-    _partial_index("pages", "dialog", "indexed_hashes != hashes"),
 )
 
-# The search index: each page's distinct terms, dealt into shards.
-terms = Table(
-    f"{PREFIX}terms",
+# What search knows of a few of a chat's messages.
+entries = Table(
+    f"{PREFIX}entries",
     metadata,
-    Column("shard", Integer, primary_key=True),
-    Column("dialog", Number, primary_key=True),
-    Column("page", Integer, primary_key=True),
-    _required("text", Text),
-    ForeignKeyConstraint(["dialog", "page"], [pages.c.dialog, pages.c.number], ondelete="CASCADE"),
-    Index(None, "dialog", "page"),
-    sqlite_with_rowid=False,  # so that a shard's rows lie together
+    Column("id", Number, primary_key=True),
+    _of_dialog(index=True),
+    _required("messages", LargeBinary),  # their keys
+    _required("terms", LargeBinary().with_variant(ARRAY(Integer), "postgresql")),  # hashes
 )
 
 # A mark points at the chat that wrote it last, so a stock phrase costs one row and one candidate.

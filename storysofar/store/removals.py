@@ -10,7 +10,7 @@ from storysofar.memory.recap import Recap
 from storysofar.store.dialogs import change_dialog, storable
 from storysofar.store.idempotency import withdraw_answer
 from storysofar.store.models import dialogs, versions
-from storysofar.store.search_index import delete_outdated_terms
+from storysofar.store.search_index import drop_outdated_entries
 from storysofar.store.versions import read_versions
 
 
@@ -18,7 +18,7 @@ def delete_traces(connection: Connection, before: Dialog, after: Dialog, message
     """Under the family's lock, once `after` is saved. Tidying then deletes the rows that nothing refers to."""
     old, new = (storable(title_of(each.transcript)) for each in (before, after))
     connection.execute(update(dialogs).filter_by(pk=after.pk, title=old).values(title=new or after.id))
-    delete_outdated_terms(connection, after.pk)
+    drop_outdated_entries(connection, after.pk)
     withdraw_answer(connection, after.pk, message_id)
     gone = set(unpack(before.transcript.fingerprints)).difference(unpack(after.transcript.fingerprints))
     for version in read_versions(connection, after.pk, after.family):

@@ -1,24 +1,36 @@
-"""Walks through chats, newest first, and finds those whose name and story hold a search's words."""
+"""Finds the chats whose names and story hold a search's words, newest first.
 
+Common words are soon found by walking back from the newest chat, and rare ones by listing their matches. A search does
+both in turn, with twice the effort each time, so it costs about as much as the cheaper of the two.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any, NamedTuple, Self
+from functools import cache, partial
+from itertools import count, takewhile
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, select
+from sqlalchemy import Boolean, ColumnElement, Connection, Row, Select, and_, literal_column, select
 
 from storysofar.memory.message import unpack
 from storysofar.memory.phrases import Phrase, phrases_of, plain
-from storysofar.store.models import dialogs, pages
-from storysofar.store.search_index import IS_BEHIND, pages_with, read_texts
+from storysofar.store.models import UNINDEXED, dialogs, entries
+from storysofar.store.postings import entries_with, insist_on_postings
+from storysofar.store.search_index import IS_BEHIND, NAMES, plain_names, read_entries, read_story, read_texts
 
-FIRST_BATCH = 200
-# Each of these costs a sweep of the index. Further phrases are looked for only in the chats that are left.
-SWEPT_PHRASES = 3
-NAMES = (dialogs.c.title, dialogs.c.character)
+BATCH = 50
+# So many matches can be listed in about the time that it takes to try one chat.
+MATCHES_A_CHAT = 20
+PKS_A_STATEMENT = 5000
 
-_PAGES = select(pages.c.number, pages.c.hashes, pages.c.indexed_hashes).where(
-    pages.c.dialog == bindparam("dialog"), pages.c.number.in_(bindparam("likely", expanding=True)) | IS_BEHIND
+Chat = Row[*tuple[Any, ...]]
+
+_CHATS = select(
+    dialogs.c.seen_at,
+    dialogs.c.pk,
+    dialogs.c.family,
+    literal_column(f"({UNINDEXED})", Boolean).label("is_behind"),
+    *NAMES,
 )
 
 
@@ -27,6 +39,16 @@ class Place(NamedTuple):
 
     seen_at: float
     pk: int
+
+
+class Quote(NamedTuple):
+    """A message that holds one of the phrases."""
+
+    phrase: Phrase
+    text: str
+
+    def excerpt(self) -> str:
+        return self.phrase.excerpt(self.text)
 
 
 def newest_first(query: Select[*tuple[Any, ...]], after: Place | None) -> Select[*tuple[Any, ...]]:
@@ -39,61 +61,74 @@ def newest_first(query: Select[*tuple[Any, ...]], after: Place | None) -> Select
 
 
 def search(
-    connection: Connection, words: str, *conditions: ColumnElement[bool], after: Place | None = None
-) -> Iterator[Place]:
-    """Among the dialogs that meet the conditions. It works only as far as it is read, so take a page and stop.
+    connection: Connection, tenant: str, words: str, *conditions: ColumnElement[bool], after: Place | None = None
+) -> Iterator[tuple[int, Quote | None]]:
+    """Each dialog that meets the conditions and is found, with a quote unless its names hold all the words.
 
-    Give it a snapshot, or a page that the worker indexes meanwhile may be missed.
+    It works only as far as it is read, so take a page and stop. Give it a snapshot, or a chat that the worker indexes
+    meanwhile may be missed.
     """
-    behind = set(connection.scalars(select(pages.c.dialog).where(IS_BEHIND)))
-    phrases, readers = phrases_of(words), list[_Reader]()
-    query, batch = select(dialogs.c.seen_at, dialogs.c.pk, dialogs.c.family, *NAMES).where(*conditions), FIRST_BATCH
-    while rows := connection.execute(newest_first(query, after).limit(batch)).all():
-        # The newest chats often fill the page, so the whole index is swept only once they have not.
-        if batch <= 4 * FIRST_BATCH:
-            among = [row.pk for row in rows] if batch == FIRST_BATCH else None
-            readers = [_Reader.of(connection, phrase, among) for phrase in phrases[:SWEPT_PHRASES]]
-        for seen_at, pk, family, *names in rows:
-            name = plain("\n".join(filter(None, names)))
-            wanted = [reader for reader in readers if not reader.phrase.is_in(name)]
-            if pk not in behind:
-                if any(pk not in reader.likely for reader in wanted):
-                    continue
-                wanted = [reader for reader in wanted if not reader.phrase.is_one_term]
-            further = (_Reader.of(connection, each, [pk]) for each in phrases[SWEPT_PHRASES:] if not each.is_in(name))
-            if all(reader.first_text(pk, family) for reader in chain(wanted, further)):
-                yield Place(seen_at, pk)
-        after, batch = Place(*rows[-1][:2]), 4 * batch
+    insist_on_postings(connection)
+    phrases, wanted = phrases_of(words), and_(dialogs.c.tenant == tenant, *conditions)
+    for chats in _batches(connection, tenant, phrases, wanted, after):
+        likely = cache(partial(_likely_messages, connection, tenant, chats))
+        for chat in chats:
+            names = plain_names((chat.title, chat.character))
+            lacking = [phrase for phrase in phrases if not phrase.is_in(names)]
+            if chat.is_behind or all(chat.pk in likely(phrase) for phrase in lacking):
+                tries = (_quote(connection, chat, phrase, likely(phrase).get(chat.pk, ())) for phrase in lacking)
+                if len(quotes := list(takewhile(bool, tries))) == len(lacking):
+                    yield chat.pk, next(iter(quotes), None)
 
 
-def read_excerpts(connection: Connection, words: str, pks: Sequence[int]) -> dict[int, str]:
-    """For each chat that was found by a message, the words around the match."""
-    readers = [_Reader.of(connection, phrase, pks) for phrase in phrases_of(words)[:SWEPT_PHRASES]]
-    excerpts = {}
-    for pk, family in connection.execute(select(dialogs.c.pk, dialogs.c.family).where(dialogs.c.pk.in_(pks))).all():
-        found = (reader.phrase.excerpt(text) for reader in readers if (text := reader.first_text(pk, family)))
-        if excerpt := next(found, None):
-            excerpts[pk] = excerpt
-    return excerpts
+def _batches(
+    connection: Connection, tenant: str, phrases: Sequence[Phrase], wanted: ColumnElement[bool], after: Place | None
+) -> Iterator[Sequence[Chat]]:
+    """Newest first, leaving out only chats that cannot match."""
+    for walked in count(1):
+        yield (chats := connection.execute(newest_first(_CHATS.where(wanted), after).limit(BATCH)).all())
+        if len(chats) < BATCH:
+            return
+        after = Place(*chats[-1][:2])
+        if walked.bit_count() == 1:
+            lists = (_matches(connection, tenant, phrase, walked * BATCH * MATCHES_A_CHAT) for phrase in phrases)
+            if whole := [pks for pks in lists if pks is not None]:
+                rest = _listed(connection, list(set.intersection(*whole)), wanted, after)
+                yield from (rest[start : start + BATCH] for start in range(0, len(rest), BATCH))
+                return
 
 
-@dataclass(frozen=True)
-class _Reader:
-    """Looks for one phrase in the messages that the index cannot rule out."""
+def _matches(connection: Connection, tenant: str, phrase: Phrase, most: int) -> set[int] | None:
+    """The dialogs whose entries may hold the phrase. None if there are too many entries."""
+    pks = connection.scalars(entries_with(connection, tenant, phrase.terms).limit(most)).all()
+    return set(pks) if len(pks) < most else None
 
-    connection: Connection
-    phrase: Phrase
-    likely: Mapping[int, list[int]]  # page numbers, by dialog
 
-    @classmethod
-    def of(cls, connection: Connection, phrase: Phrase, among: Sequence[int] | None = None) -> Self:
-        return cls(connection, phrase, pages_with(connection, phrase, among))
+def _listed(connection: Connection, pks: Sequence[int], wanted: ColumnElement[bool], after: Place) -> list[Chat]:
+    """These chats, and those that the index is behind with."""
+    # As a condition, `wanted` would tempt the planner to walk all of the tenant's chats.
+    query = _CHATS.add_columns(and_(wanted, ~dialogs.c.dormant).label("is_wanted"))
+    chats = set(connection.execute(query.where(IS_BEHIND)))
+    for start in range(0, len(pks), PKS_A_STATEMENT):
+        chats.update(connection.execute(query.where(dialogs.c.pk.in_(pks[start : start + PKS_A_STATEMENT]))))
+    return sorted((chat for chat in chats if chat.is_wanted and chat[:2] < after), key=lambda c: c[:2], reverse=True)
 
-    def first_text(self, dialog: int, family: int) -> str | None:
-        likely = self.likely.get(dialog, [])
-        for number, hashes, indexed in self.connection.execute(_PAGES, {"dialog": dialog, "likely": likely}).all():
-            ruled_out = set(() if number in likely else unpack(indexed))
-            for text in read_texts(self.connection, family, [key for key in unpack(hashes) if key not in ruled_out]):
-                if self.phrase.is_in(plain(text)):
-                    return text
-        return None
+
+def _likely_messages(
+    connection: Connection, tenant: str, chats: Sequence[Chat], phrase: Phrase
+) -> Mapping[int, Sequence[bytes]]:
+    """By dialog, the keys in the entries that have all of the phrase's terms."""
+    likely = defaultdict(list)
+    query = entries_with(connection, tenant, phrase.terms, [chat.pk for chat in chats])
+    for pk, keys in connection.execute(query.add_columns(entries.c.messages)):
+        likely[pk].append(keys)
+    return likely
+
+
+def _quote(connection: Connection, chat: Chat, phrase: Phrase, likely: Sequence[bytes]) -> Quote | None:
+    keys = unpack(b"".join(likely))
+    if chat.is_behind:
+        ruled_out = set().union(*read_entries(connection, chat.pk).values()).difference(keys)
+        keys = [key for key in read_story(connection, chat.pk) if key not in ruled_out]
+    texts = read_texts(connection, chat.family, keys)
+    return next((Quote(phrase, text) for text in texts if phrase.is_in(plain(text))), None)

@@ -1,89 +1,116 @@
-"""The terms of each page of each transcript, by which a search skips the pages that cannot match.
+"""Keeps each chat's search entries. An entry holds the terms of a few of its messages, or of its names.
 
-The worker writes them. A page notes which messages it held at the time, and a search reads any others itself.
+The worker writes them. Until it has caught up with a chat, a search reads the messages that no entry holds.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Connection, bindparam, delete, func, insert, intersect, select, true, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, text, update
 
 from storysofar.memory.message import unpack
-from storysofar.memory.phrases import Phrase, plain, searched_text, terms_of
-from storysofar.store.models import dialogs, messages, pages, terms
+from storysofar.memory.phrases import plain, searched_text, terms_of
+from storysofar.store.models import UNINDEXED, dialogs, entries, messages
+from storysofar.store.postings import stored_terms
+from storysofar.store.transcripts import read_order
 
-# A page's terms are dealt into rows by their first character, so that a look-up reads few of them.
-SHARDS = 32
-MOST_TERMS = 4
+ENTRY_MESSAGES = 32
+STEP_ENTRIES = 4
+NAMES = (dialogs.c.title, dialogs.c.character)
+IS_BEHIND = text(UNINDEXED)
 
-IS_BEHIND = pages.c.indexed_hashes != pages.c.hashes
+_CHAT = select(dialogs.c.tenant, dialogs.c.family, dialogs.c.story_stamp + dialogs.c.options_stamp, *NAMES).where(
+    dialogs.c.pk == bindparam("pk"), IS_BEHIND
+)
+_ENTRIES = select(entries.c.id, entries.c.messages).where(entries.c.dialog == bindparam("dialog"))
 _TEXTS = select(messages.c.key, messages.c.json).where(
     messages.c.family == bindparam("family"), messages.c.key.in_(bindparam("keys", expanding=True))
 )
 
 
-class Page(NamedTuple):
+class Step(NamedTuple):
+    """The next change to one chat's entries. The entry with no messages is that of its names, and comes last."""
+
     dialog: int
+    tenant: str
     family: int
-    number: int
-    hashes: bytes
+    stamp: int
+    names: str
+    dropped: list[int]
+    added: list[list[bytes]]
 
 
-def pages_to_index(connection: Connection, quiet_since: float, limit: int) -> list[Page]:
-    """A chat that is going on would only change its last page again, and a dormant one is never searched."""
-    family = select(dialogs.c.family).where(
-        dialogs.c.pk == pages.c.dialog, dialogs.c.seen_at <= quiet_since, ~dialogs.c.dormant
+def chats_to_index(connection: Connection, quiet_since: float, limit: int) -> list[int]:
+    """A chat that is going on would only change again."""
+    return list(
+        connection.scalars(select(dialogs.c.pk).where(IS_BEHIND, dialogs.c.seen_at <= quiet_since).limit(limit))
     )
-    query = select(pages.c.dialog, family.scalar_subquery(), pages.c.number, pages.c.hashes)
-    return [Page(*row) for row in connection.execute(query.where(IS_BEHIND, family.exists()).limit(limit))]
 
 
-def terms_on(connection: Connection, page: Page) -> dict[int, str]:
-    """By shard, each with a space before it."""
-    shards = defaultdict(list)
-    for term in terms_of("\n".join(map(plain, read_texts(connection, page.family, unpack(page.hashes))))):
-        shards[_shard(term)].append(term)
-    return {shard: " " + " ".join(found) for shard, found in shards.items()}
+def next_step(connection: Connection, pk: int) -> Step | None:
+    if (row := connection.execute(_CHAT, {"pk": pk}).first()) is None:
+        return None
+    tenant, family, stamp, *names = row
+    story, stored = read_story(connection, pk), read_entries(connection, pk)
+    kept = {id: keys for id, keys in stored.items() if keys <= story.keys()}
+    pending = story.keys() - set().union(*kept.values())
+    # As in a binary counter, new messages swallow each entry that is no larger, so each is indexed only a few times.
+    for id, keys in sorted(kept.items(), key=lambda entry: len(entry[1])):
+        if len(keys) <= min(len(pending), ENTRY_MESSAGES - 1):
+            pending |= kept.pop(id)
+    added = [*_batched([key for key in story if key in pending]), []][:STEP_ENTRIES]
+    return Step(pk, tenant, family, stamp, plain_names(names), sorted(stored.keys() - kept.keys()), added)
 
 
-def write_terms(connection: Connection, page: Page, shards: dict[int, str]) -> None:
-    """Under the family's lock. It writes nothing if the page has changed or gone since it was read."""
-    unchanged = update(pages).filter_by(dialog=page.dialog, number=page.number, hashes=page.hashes)
-    if connection.execute(unchanged.values(indexed_hashes=page.hashes)).rowcount:
-        connection.execute(delete(terms).filter_by(dialog=page.dialog, page=page.number))
-        if rows := [{"dialog": page.dialog, "page": page.number, "shard": n, "text": t} for n, t in shards.items()]:
-            connection.execute(insert(terms), rows)
+def new_entries(connection: Connection, step: Step) -> list[dict[str, object]]:
+    """This is most of the work, and needs no lock."""
+    rows: list[dict[str, object]] = []
+    for keys in step.added:
+        words = plain("\n".join(read_texts(connection, step.family, keys))) if keys else step.names
+        terms = stored_terms(connection, step.tenant, step.dialog, terms_of(words))
+        rows.append({"dialog": step.dialog, "messages": b"".join(keys), "terms": terms})
+    return rows
 
 
-def delete_outdated_terms(connection: Connection, dialog: int) -> None:
-    """So that a removed message's words go with it, and do not wait for the worker."""
-    behind = connection.scalars(
-        update(pages).where(pages.c.dialog == dialog, IS_BEHIND).values(indexed_hashes=b"").returning(pages.c.number)
-    )
-    connection.execute(delete(terms).where(terms.c.dialog == dialog, terms.c.page.in_(behind.all())))
+def take_step(connection: Connection, step: Step, rows: list[dict[str, object]]) -> bool:
+    """Under the family's lock. Returns whether more is to be done. A chat that has changed meanwhile waits."""
+    if next_step(connection, step.dialog) != step:
+        return False
+    if step.dropped:
+        connection.execute(delete(entries).where(entries.c.id.in_(step.dropped)))
+    connection.execute(insert(entries), rows)
+    if is_last := not step.added[-1]:
+        connection.execute(update(dialogs).filter_by(pk=step.dialog).values(indexed_stamp=step.stamp))
+    return not is_last
 
 
-def pages_with(connection: Connection, phrase: Phrase, among: Sequence[int] | None = None) -> dict[int, list[int]]:
-    """By dialog, the numbers of the pages whose terms do not rule the phrase out."""
-    position = func.instr if connection.dialect.name == "sqlite" else func.strpos
-    rows = select(terms.c.dialog, terms.c.page).where(true() if among is None else terms.c.dialog.in_(among))
-    each = [
-        rows.where(terms.c.shard == _shard(term), position(terms.c.text, f" {term}") > 0)
-        for term in phrase.terms[:MOST_TERMS]
-    ]
-    found = defaultdict(list)
-    for dialog, page in connection.execute(intersect(*each)).all():
-        found[dialog].append(page)
-    return dict(found)
+def drop_outdated_entries(connection: Connection, pk: int) -> None:
+    """For a chat that has just changed, so that a removed message's terms go with it and do not wait for the worker."""
+    if step := next_step(connection, pk):
+        connection.execute(delete(entries).where(entries.c.id.in_(step.dropped)))
+
+
+def read_story(connection: Connection, pk: int) -> dict[bytes, None]:
+    """The keys of its distinct messages, in order."""
+    return dict.fromkeys(unpack(read_order(connection, pk)[0]))
+
+
+def read_entries(connection: Connection, pk: int) -> dict[int, set[bytes]]:
+    """The keys of each one's messages, by its id."""
+    return {id: set(unpack(keys)) for id, keys in connection.execute(_ENTRIES, {"dialog": pk})}
 
 
 def read_texts(connection: Connection, family: int, keys: Sequence[bytes]) -> Iterator[str]:
-    """In the order of the keys, which are at most a page's."""
-    found: dict[bytes, bytes] = dict(connection.execute(_TEXTS, {"family": family, "keys": keys}).all()) if keys else {}
-    return (searched_text(orjson.loads(found[key])) for key in keys if key in found)
+    """In the order of the keys. It reads only a little further than it is asked."""
+    for some in _batched(keys):
+        found: dict[bytes, bytes] = dict(connection.execute(_TEXTS, {"family": family, "keys": some}).all())
+        yield from (searched_text(orjson.loads(found[key])) for key in some if key in found)
 
 
-def _shard(term: str) -> int:
-    return ord(term[0]) % SHARDS
+def plain_names(names: Sequence[str | None]) -> str:
+    return plain("\n".join(filter(None, names)))
+
+
+def _batched(keys: Sequence[bytes]) -> list[list[bytes]]:
+    return [list(keys[start : start + ENTRY_MESSAGES]) for start in range(0, len(keys), ENTRY_MESSAGES)]

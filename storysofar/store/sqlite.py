@@ -17,6 +17,7 @@ PRAGMAS = (
     "synchronous = FULL",  # an acknowledged turn survives a power cut
     "foreign_keys = ON",
     "secure_delete = ON",  # erased text is overwritten
+    "trusted_schema = ON",  # some builds would else refuse the search index's triggers
     f"journal_size_limit = {LOG_BYTES}",
     # Before SQLite 3.51.3, a checkpoint that runs beside another process's commit can corrupt the file
     # (sqlite.org/wal.html#walresetbug). So `Database` makes the checkpoints, while it holds the lock on writing.
@@ -39,9 +40,15 @@ class StoreFile:
         return shutil.disk_usage(self._file.parent).free < LEAST_FREE_BYTES
 
 
-def set_pragmas(connection: sqlite3.Connection, _record: object) -> None:
+def prepare_connection(connection: sqlite3.Connection, _record: object) -> None:
     for pragma in PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
+    connection.create_function("spell_terms", 1, spell_terms, deterministic=True)
+
+
+def spell_terms(hashes: bytes) -> str:
+    """A search entry's terms as words for FTS5. The triggers that keep its index call this, so it must never change."""
+    return hashes.hex(" ", 4)
 
 
 def set_wait_limit(connection: sqlite3.Connection, record: ConnectionPoolEntry, _proxy: object) -> None:

@@ -14,7 +14,7 @@ from storysofar.memory.dialog import Dialog
 from storysofar.store import catalogue
 from storysofar.store.catalogue import DialogRow, UserRow
 from storysofar.store.dialogs import save_dialog, storable
-from storysofar.store.search import Place, read_excerpts
+from storysofar.store.search import Place
 from storysofar.stories.story import changing, set_options
 
 _CURSOR = struct.Struct(">dq")
@@ -31,9 +31,11 @@ def list_dialogs(
 ) -> DialogPage:
     given = {name: storable(value) for name, value in having.items() if value is not None}
     with chats.database.snapshot() as connection:
-        rows = catalogue.read_dialogs(connection, tenant, given, words, _place(after) if after else None, limit + 1)
-        page = rows[:limit]
-        excerpts = read_excerpts(connection, words, [row.pk for row in page]) if words else {}
+        rows, quotes = catalogue.read_dialogs(
+            connection, tenant, given, words, _place(after) if after else None, limit + 1
+        )
+    page = rows[:limit]
+    excerpts = {row.pk: quote.excerpt() for row in page if (quote := quotes.get(row.pk))}
     return DialogPage(page, excerpts, _CURSOR.pack(page[-1].seen_at, page[-1].pk).hex() if rows[limit:] else None)
 
 

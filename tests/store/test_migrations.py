@@ -9,7 +9,7 @@ from storysofar.errors import Conflict, Unavailable
 from storysofar.settings import Settings
 from storysofar.store.database import Database
 from storysofar.store.migrate import alembic_config, migrate
-from storysofar.store.models import VERSION_TABLE, metadata
+from storysofar.store.models import POSTINGS, VERSION_TABLE, metadata
 from tests.servers import free_port
 
 MIGRATE_ON_CUE = """
@@ -40,7 +40,8 @@ def test_the_migrations_make_the_models_tables_and_keep_rows_when_run_again(sett
     connection.exec_driver_sql("INSERT INTO storysofar_secrets VALUES ('name', 'kept')")
     migrate(settings)
     command.check(alembic_config(connection))
-    assert set(inspect(connection).get_table_names()) == {*metadata.tables, VERSION_TABLE}
+    tables = {name for name in inspect(connection).get_table_names() if not name.startswith(POSTINGS)}
+    assert tables == {*metadata.tables, VERSION_TABLE}
     assert connection.exec_driver_sql("SELECT value FROM storysofar_secrets").scalar() == "kept"
 
 
