@@ -22,8 +22,10 @@ def _load_app(settings: Settings) -> Any:
     # Imported late, so that gunicorn's master stays small and no connection is shared between processes.
     from storysofar.upkeep import start_upkeep
     from web.app import create_app
+    from web.dashboard import compile_pages
 
     app = create_app(settings)
+    compile_pages(app)
     start_upkeep(app.extensions["storysofar"], app.extensions["gate"].refresh)
     gc.freeze()  # or each full collection would hold a request up while it walks every imported module
     gc.set_threshold(YOUNG_OBJECTS)

@@ -1,11 +1,12 @@
 """One chat message, and the two hashes by which it is known."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import Any, Self
 
 import orjson
+from msgspec import Struct
+from msgspec.structs import replace
 
 from storysofar.memory.memo import memoised
 from storysofar.memory.tokens import count_tokens
@@ -26,8 +27,9 @@ _DATA = frozenset({"data", "file_data", "file_id", "url", "image_url", "signatur
 _LABELS = frozenset({"type", "id", "detail", "format", "media_type", "cache_control"})
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
+class Message(Struct, frozen=True, gc=False):
+    """Not a dataclass, since a long chat is read as thousands of these, and a struct is built many times faster."""
+
     json: bytes  # exactly as the client sent it, unknown fields included
     role: str
     tokens: int

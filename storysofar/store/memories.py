@@ -46,7 +46,7 @@ _PINS = (
     .where(_IS_OTHER, pins.c.source.is_(None))
     .order_by(pins.c.created_at, pins.c.id)
 )
-_QUOTED = select(*(messages.c[name] for name in Message.__slots__)).where(
+_QUOTED = select(*(messages.c[name] for name in Message.__struct_fields__)).where(
     messages.c.family.in_(bindparam("families", expanding=True)), messages.c.key.in_(bindparam("keys", expanding=True))
 )
 

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping
 from itertools import starmap
 
-from sqlalchemy import Connection, bindparam, delete, select
+from msgspec.structs import asdict
+from sqlalchemy import Connection, Integer, bindparam, delete, literal_column, select
 
 from storysofar.memory.message import HASH_SIZE, Message, unpack
 from storysofar.memory.transcript import Transcript, shared_words
 from storysofar.store.database import upsert
-from storysofar.store.driver import change
+from storysofar.store.driver import change, look_up
 from storysofar.store.models import dialogs, held_messages, messages, pages
 from storysofar.store.state import Held, read_held, write_held
 
@@ -18,8 +19,15 @@ BATCH = 500
 PASSING, ASLEEP = "passing", "asleep"
 
 _ORDER = select(pages.c.hashes, pages.c.times).where(pages.c.dialog == bindparam("dialog")).order_by(pages.c.number)
-_FAMILY = select(*(messages.c[name] for name in Message.__slots__)).where(messages.c.family == bindparam("family"))
-_SOME = _FAMILY.where(messages.c.key.in_(bindparam("keys", expanding=True)))
+_MESSAGES = select(*(messages.c[name] for name in Message.__struct_fields__))
+_OF_FAMILY = messages.c.family == bindparam("family")
+_SOME = _MESSAGES.where(_OF_FAMILY, messages.c.key.in_(bindparam("keys", expanding=True)))
+_ROWID = literal_column("rowid", Integer)
+_ALL = {
+    "postgresql": _MESSAGES.where(_OF_FAMILY),
+    # In the order of their keys, which are hashes, SQLite would read each page of the file again for each of its rows.
+    "sqlite": _MESSAGES.where(_ROWID.in_(select(_ROWID).where(_OF_FAMILY).correlate(None))),
+}
 
 
 def read_order(connection: Connection, dialog: int) -> tuple[bytes, bytes]:
@@ -51,13 +59,16 @@ def write_order(connection: Connection, dialog: int, before: Transcript, after: 
 def read_messages(connection: Connection, family: int, keys: Collection[bytes]) -> Mapping[bytes, Message]:
     if not keys:
         return {}
-    query, extra = (_FAMILY, {}) if len(keys) > BATCH else (_SOME, {"keys": list(keys)})
-    rows = connection.execute(query, {"family": family, **extra}).all()
+    rows: Iterable[Iterable[object]]
+    if len(keys) > BATCH:
+        rows = look_up(connection, _ALL[connection.dialect.name], {"family": family})
+    else:
+        rows = connection.execute(_SOME, {"family": family, "keys": list(keys)})
     return {message.key: message for message in starmap(Message, rows)}
 
 
 def write_messages(connection: Connection, family: int, new: Iterable[Message]) -> None:
-    rows = [{"family": family, **{name: getattr(message, name) for name in Message.__slots__}} for message in new]
+    rows = [{"family": family, **asdict(message)} for message in new]
     change(connection, upsert(connection, messages), rows)
 
 

@@ -2,11 +2,12 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import Cause
@@ -97,17 +98,24 @@ def delete_unused_recaps(connection: Connection, family: int) -> None:
     connection.execute(delete(recaps).where(recaps.c.family == family, recaps.c.id.not_in(held)))
 
 
-def _read_recaps(connection: Connection, family: int, ids: Iterable[str]) -> dict[str, Recap]:
-    """These recaps and all their parts."""
-    if not (ids := list(ids)):
+def _read_recaps(connection: Connection, family: int, ids: Collection[str]) -> dict[str, Recap]:
+    """These recaps and all their parts. Volumes hold nearly all of a family's recaps, so one query reads them all."""
+    if not ids:
         return {}
-    rows = connection.execute(select(recaps).where(recaps.c.family == family, recaps.c.id.in_(ids))).all()
-    found = _read_recaps(connection, family, {part for row in rows for part in row.parts})
-    for row in rows:
-        parts = tuple(found[part] for part in row.parts)
-        recap = Recap(row.id, row.text, row.tokens, row.span, row.witnessed, parts, row.edited)
-        found[row.id] = replace(recap, span=b"".join(part.span for part in parts)) if parts else recap
+    rows = {row.id: row for row in connection.execute(select(recaps).filter_by(family=family))}
+    found: dict[str, Recap] = {}
+    for id in ids:
+        _build(rows, id, found)
     return found
+
+
+def _build(rows: Mapping[str, Row[*tuple[Any, ...]]], id: str, found: dict[str, Recap]) -> Recap:
+    if id not in found:
+        row = rows[id]
+        parts = tuple(_build(rows, part, found) for part in row.parts)
+        span = b"".join(part.span for part in parts) or row.span
+        found[id] = Recap(id, row.text, row.tokens, span, row.witnessed, parts, row.edited)
+    return found[id]
 
 
 def _row(family: int, recap: Recap) -> dict[str, object]:

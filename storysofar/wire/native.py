@@ -4,9 +4,8 @@ Words, attachments and tool calls stand where the chat protocol has them, so the
 What only its own protocol understands stands under NATIVE, and is written back only in that protocol.
 """
 
-from dataclasses import replace
-
 import orjson
+from msgspec.structs import replace
 
 from storysofar.memory.message import Json, Message
 from storysofar.memory.tokens import count_tokens

@@ -24,7 +24,7 @@ from web.dashboard import (
 )
 from web.dashboard.errors import stray_request
 from web.dashboard.formats import FILTERS, currency
-from web.dashboard.language import install_languages
+from web.dashboard.language import LANGUAGES, install_languages, translations
 from web.dashboard.sessions import install_sessions
 
 # Some Windows registries call these plain text, and browsers would then refuse them.
@@ -46,3 +46,11 @@ def install_dashboard(app: Flask) -> None:
     about_a_chat = chats, reader, recaps, pins, versions, options
     for page in (*about_the_server, library, importing, *about_a_chat):
         app.register_blueprint(page.blueprint)
+
+
+def compile_pages(app: Flask) -> None:
+    """Or the first view of a page would wait for its templates and its language."""
+    for name in app.jinja_env.list_templates():
+        app.jinja_env.get_template(name)
+    for language in LANGUAGES:
+        translations(language)

@@ -16,7 +16,7 @@ LANGUAGES = ("en", "zh")
 
 class _Catalogues(Domain):  # type: ignore[misc]
     def get_translations(self) -> NullTranslations:
-        return _translations(language())
+        return translations(language())
 
 
 def install_languages(app: Flask) -> None:
@@ -38,7 +38,7 @@ def remember_choice() -> None:
 
 
 @cache
-def _translations(language: str) -> NullTranslations:
+def translations(language: str) -> NullTranslations:
     if language == "en":
         return NullTranslations()
     compiled = BytesIO()

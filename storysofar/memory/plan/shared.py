@@ -1,7 +1,8 @@
 """What a prompt holds of the other chats in its memory."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import Pin, background
