@@ -2,7 +2,7 @@ import pytest
 
 from storysofar.chats.profiles import load_profile, profile_names
 from storysofar.errors import BadInput
-from storysofar.memory.fold.profile import Wording, chapter_request, language_of, summariser_prompt, volume_request
+from storysofar.memory.fold.profile import Wording, language_of
 from storysofar.memory.tokens import count_tokens
 from storysofar.settings import Settings
 from tests.product import prose, said, text_in
@@ -25,21 +25,22 @@ def save(settings, name, data):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_requests_are_short_and_complete(settings, name, language, length):
     profile = load_profile(settings, name)
-    first, later = [chapter_request(profile, language, 800, after_recaps) for after_recaps in (False, True)]
-    volume = volume_request(profile, language, 800)
+    wordings = profile.first_chapter, profile.chapter, profile.volume
+    first, later, volume = (profile.request(wording, language, 800) for wording in wordings)
     for request in (first, later, volume):
         assert count_tokens(request) < 130
         assert language_of(request) == language
         assert all(part in request for part in ("<recap></recap>", length, getattr(profile.keep, language)))
     assert ["<story_so_far>" in request for request in (first, later, volume)] == [False, True, True]
-    assert "<chat_log>" in summariser_prompt(profile, language)
+    assert "<chat_log>" in profile.filled(profile.summariser, language)
 
 
 def test_a_profile_saved_by_notepad_is_found_in_any_case(settings):
     save(settings, "profiles/Legal.TXT", "\ufeffKeep {{char}}'s\r\nclauses {0}.\r\n")
     save(settings, "profiles/._Legal.txt", b"\x00\xff")
     assert profile_names(settings) == sorted([*BUILT_IN, "legal"])
-    assert "Keep {{char}}'s\nclauses {0}. " in volume_request(load_profile(settings, "LEGAL"), "en", 100)
+    profile = load_profile(settings, "LEGAL")
+    assert "Keep {{char}}'s\nclauses {0}. " in profile.request(profile.volume, "en", 100)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,8 @@ def test_a_chinese_file_leaves_the_built_in_english(settings):
 def test_a_prompt_can_be_replaced(settings):
     save(settings, "prompts/chapter.txt", "{length} words in <recap>. {keep}")
     save(settings, "profiles/general.txt", "Keep all.")
-    assert chapter_request(load_profile(settings, "general"), "en", 100, True) == "70 words in <recap>. Keep all."
+    profile = load_profile(settings, "general")
+    assert profile.request(profile.chapter, "en", 100) == "70 words in <recap>. Keep all."
 
 
 @pytest.mark.parametrize("name", ["", "poetry", "../notes", "general.zh", "*", "a\0"])

@@ -100,11 +100,11 @@ def _cause(last: Sequence[Message], sent: Sequence[Message], known: Circumstance
         return Miss(note)
     if known.window_moved:
         return Miss.WINDOW
-    if not (last[0].is_aside or sent[0].is_aside) and {last[0].key.hex(), sent[0].key.hex()} & known.asides.keys():
+    ours = last[0].is_aside or sent[0].is_aside
+    if not ours and {last[0].key.hex(), sent[0].key.hex()} & known.asides.keys():
         # Long rules would miss the cache with or without a note before them.
         rules = total_tokens(message for message in last if known.asides.get(message.key.hex()) == Miss.RULES)
         return Miss.RULES if 2 * rules > total_tokens(last) else Miss.NOTE
-    ours = last[0].is_aside or sent[0].is_aside
     if known.client_parted_at is None or (ours and known.client_parted_at < len(sent)):
         return Miss.FOLD
     if known.client_parted_at <= known.reach:

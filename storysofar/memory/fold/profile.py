@@ -29,7 +29,17 @@ class Profile:
     first_chapter: Wording
     chapter: Wording
     volume: Wording
-    summariser: Wording
+    summariser: Wording  # the system prompt of a stand-alone call, which has a `<chat_log>` and the usual request
+
+    def filled(self, wording: Wording, language: Language) -> str:
+        # Not str.format: a user's text may hold other braces, such as {{char}}.
+        text, keep = (wording.zh, self.keep.zh) if language == "zh" else (wording.en, self.keep.en)
+        return text.replace("{keep}", keep)
+
+    def request(self, wording: Wording, language: Language, tokens: int) -> str:
+        """The user message that closes a summary call."""
+        length = max(10, int(round(tokens * _LENGTH_PER_TOKEN[language], -1)))
+        return self.filled(wording, language).replace("{length}", str(length))
 
 
 def language_of(text: str) -> Language:
@@ -40,28 +50,3 @@ def language_of(text: str) -> Language:
         return "en"
     # A Chinese word has about one and a half characters.
     return "zh" if han >= 1.5 * len(_OTHER_WORD.findall(text)) else "en"
-
-
-def chapter_request(profile: Profile, language: Language, tokens: int, after_recaps: bool) -> str:
-    """The user message that closes a summary call."""
-    return _request(profile.chapter if after_recaps else profile.first_chapter, profile, language, tokens)
-
-
-def volume_request(profile: Profile, language: Language, tokens: int) -> str:
-    return _request(profile.volume, profile, language, tokens)
-
-
-def summariser_prompt(profile: Profile, language: Language) -> str:
-    """The system prompt of a stand-alone call, whose messages come as a `<chat_log>` and then the usual request."""
-    return _filled(profile.summariser, profile, language)
-
-
-def _request(wording: Wording, profile: Profile, language: Language, tokens: int) -> str:
-    length = max(10, int(round(tokens * _LENGTH_PER_TOKEN[language], -1)))
-    return _filled(wording, profile, language).replace("{length}", str(length))
-
-
-def _filled(wording: Wording, profile: Profile, language: Language) -> str:
-    # Not str.format: a user's text may hold other braces, such as {{char}}.
-    text, keep = (wording.zh, profile.keep.zh) if language == "zh" else (wording.en, profile.keep.en)
-    return text.replace("{keep}", keep)

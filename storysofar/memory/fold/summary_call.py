@@ -4,14 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from storysofar.memory.fold.profile import (
-    Language,
-    Profile,
-    chapter_request,
-    language_of,
-    summariser_prompt,
-    volume_request,
-)
+from storysofar.memory.fold.profile import Language, Profile, language_of
 from storysofar.memory.fold.relevance import is_about, is_repetitive
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.noise import without_noise
@@ -90,17 +83,14 @@ class SummaryPrompts:
         lines = [without_noise(message.line) for message in source]
         log = framed("chat_log", "\n\n".join(lines))
         text = "\n".join(line.removeprefix(f"{message.role}: ") for message, line in zip(source, lines, strict=True))
-        alone = f"{log}\n\n{chapter_request(self.profile, language, wanted, after_recaps=False)}"
-        prompts = [Prompt(self._stand_alone(language, alone), aligned=False)]
+        alone = f"{log}\n\n{self.profile.request(self.profile.first_chapter, language, wanted)}"
+        prompts = [self._stand_alone(language, alone)]
         if self.head is not None and (earlier := self._also_seen(plan, span)) is not None:
             after_recaps = bool(self.pins) or any(placement.end <= span.start for placement in plan.placements)
-            request = Message.said("user", chapter_request(self.profile, language, wanted, after_recaps))
-            messages = [
-                *self.head,
-                *plan.messages(self.pins, self.opening, end=span.stop, without=self._hidden),
-                request,
-            ]
-            prompts.insert(0, Prompt(messages, aligned=True, witnessed=earlier))
+            wording = self.profile.chapter if after_recaps else self.profile.first_chapter
+            request = Message.said("user", self.profile.request(wording, language, wanted))
+            history = plan.messages(self.pins, self.opening, end=span.stop, without=self._hidden)
+            prompts.insert(0, Prompt([*self.head, *history, request], aligned=True, witnessed=earlier))
         fingerprints = b"".join(message.fingerprint for message in source)
         ends = ends_of_huge(source)
         rest = "\n".join(line for message, line in zip(source, lines, strict=True) if ends and not is_huge(message))
@@ -111,17 +101,17 @@ class SummaryPrompts:
         language = language_of(" ".join(part.text[:200] for part in parts))
         tokens = sum(count_tokens(part.text) for part in parts)
         wanted = self._wanted(tokens, VOLUME_SHARE)
-        request = volume_request(self.profile, language, wanted)
+        request = self.profile.request(self.profile.volume, language, wanted)
         alone = "\n".join([*(part.block for part in parts), request])
-        prompt, text = Prompt(self._stand_alone(language, alone), False), "\n\n".join(part.text for part in parts)
-        return RecapRequest([prompt], text, tokens, wanted, parts=tuple(parts))
+        text = "\n\n".join(part.text for part in parts)
+        return RecapRequest([self._stand_alone(language, alone)], text, tokens, wanted, parts=tuple(parts))
 
     def _wanted(self, source_tokens: int, share: float) -> int:
         return min(self.longest, source_tokens // 2, max(SHORTEST_RECAP, int(source_tokens * share)))
 
-    def _stand_alone(self, language: Language, text: str) -> list[Message]:
-        system = summariser_prompt(self.profile, language)
-        return [Message.said("system", system), Message.said("user", text)]
+    def _stand_alone(self, language: Language, text: str) -> Prompt:
+        system = self.profile.filled(self.profile.summariser, language)
+        return Prompt([Message.said("system", system), Message.said("user", text)], aligned=False)
 
     @property
     def _hidden(self) -> frozenset[int]:

@@ -61,12 +61,9 @@ def _movable(trailer: list[Message], words: set[int], seen: Collection[int]) -> 
     movable, room = [], STAYING_TOKENS
     for index, line in reversed(list(enumerate(lines))):
         room -= count_tokens(line.text) if room >= 0 else 0
-        role, ends_message = (
-            trailer[line.message].role,
-            index + 1 == len(lines) or lines[index + 1].message != line.message,
-        )
+        role, is_last = trailer[line.message].role, index + 1 == len(lines)
         # The prompt must end in the same role, and two of the model's lines must not become neighbours.
-        holds_apart = ends_message and (index + 1 == len(lines) or (line.message and role == "user"))
+        holds_apart = is_last or (lines[index + 1].message != line.message and line.message and role == "user")
         frames_change = _TAG.fullmatch(line.text) and not all(is_steady[max(0, index - 1) : index + 2])
         if is_steady[index] and room < 0 and role != "assistant" and not (holds_apart or frames_change):
             movable.append(line)
