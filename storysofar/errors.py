@@ -7,10 +7,9 @@ class Refusal(Exception):
     status = 400
     type = "invalid_request_error"
 
-    def __init__(self, message: str, code: str) -> None:
+    def __init__(self, message: str, code: str, status: int | None = None) -> None:
         super().__init__(message)
-        self.message = message
-        self.code = code
+        self.message, self.code, self.status = message, code, status or self.status
         self.headers: dict[str, str] = {}
 
     def as_json(self) -> dict[str, dict[str, str]]:
@@ -99,5 +98,5 @@ class ProviderError(Refusal):
     sent = False  # the call broke after its request had left, so it may be billed
 
     def __init__(self, message: str, code: str, status: int = 502, fault: Fault | None = None) -> None:
-        super().__init__(message, code)
-        self.status, self.fault = status, fault
+        super().__init__(message, code, status)
+        self.fault = fault

@@ -10,7 +10,7 @@ from web.addresses import Anything
 from web.api import catalogue, chat, dialogs, memory, messages, money, proxy, status
 from web.context import MOST_BODY_BYTES
 from web.dashboard import install_dashboard
-from web.errors import install_error_handlers
+from web.errors import as_refusal, error_response
 from web.guards import install_guards
 from web.limits import install_limits
 
@@ -20,12 +20,12 @@ def create_app(settings: Settings) -> Flask:
     # One byte more, so that a body sent in chunks is seen to be too long rather than cut off.
     app.config["MAX_CONTENT_LENGTH"] = MOST_BODY_BYTES + 1
     service = app.extensions["storysofar"] = Service(settings)
-    install_error_handlers(app)
+    app.register_error_handler(Exception, lambda error: error_response(as_refusal(error)))
     install_guards(app, Gate(settings, service.database))
     install_limits(app, service)
     app.url_map.converters["anything"] = Anything
     for interface in (proxy, chat, catalogue, dialogs, messages, memory, money, status):
-        app.register_blueprint(interface.blueprint)
+        app.register_blueprint(interface.api)
     install_dashboard(app)
     remember_owner_key(settings, service.database)
     encoding()  # or the first chat would wait for the vocabulary

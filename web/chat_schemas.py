@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from storysofar.memory.transcript import Transcript
-from storysofar.store.catalogue import DialogRow, UserRow
+from storysofar.store.catalogue import DialogRow
 from web.schemas import Body, DialogId, MemoryName, Name, Query, Words, passable
 
 MOST_PER_PAGE = 1000
@@ -197,11 +197,13 @@ class MessageState(Body):
     tool_call_id: str | None
 
     @classmethod
-    def of(cls, transcript: Transcript, at: int) -> "MessageState":
+    def at(cls, transcript: Transcript, at: int) -> "MessageState":
+        """Unchecked, as a proxied message may hold anything."""
         fields, time = transcript.messages[at].fields, transcript.time(at)
         given = {name: fields.get(name) for name in ("content", "name", "tool_calls", "tool_call_id")}
-        role, created_at = fields.get("role", transcript.messages[at].role), None if time is None else _moment(time)
-        return cls.model_construct(id=str(transcript.micros(at)), role=role, created_at=created_at, **given)
+        given["created_at"] = None if time is None else datetime.fromtimestamp(time, UTC)
+        role = fields.get("role", transcript.messages[at].role)
+        return cls.model_construct(id=str(transcript.micros(at)), role=role, **given)
 
 
 class MessagePage(Body):
@@ -254,17 +256,9 @@ class DialogState(Body):
     """In a search, the words around a match in its messages."""
 
     @classmethod
-    def of(cls, row: DialogRow, excerpt: str | None) -> Self:
-        same = ("id", "title", "memory", "provider", "profile", "budget_tokens", "version")
-        return cls(
-            **{name: getattr(row, name) for name in same},
-            kept=row.kind == "kept",
-            user=row.end_user,
-            messages=row.length,
-            created_at=_moment(row.created_at),
-            updated_at=_moment(row.seen_at),
-            excerpt=excerpt,
-        )
+    def of(cls, source: DialogRow, **others: object) -> Self:
+        renamed = {"user": source.end_user, "messages": source.length, "updated_at": source.seen_at}
+        return super().of(source, kept=source.kind == "kept", **renamed, **others)
 
 
 class DialogPage(Body):
@@ -278,10 +272,6 @@ class UserState(Body):
     dialogs: int
     updated_at: datetime
 
-    @classmethod
-    def of(cls, row: UserRow) -> Self:
-        return cls(user=row.name, dialogs=row.dialogs, updated_at=_moment(row.seen_at))
-
 
 class UserPage(Body):
     users: list[UserState]
@@ -292,7 +282,3 @@ class UserPage(Body):
 class Erased(Body):
     erased: int
     """The number of chats. It is 0 for an unknown user, so the call can be repeated."""
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

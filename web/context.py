@@ -2,6 +2,7 @@
 
 import socket
 from codecs import BOM_UTF8
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ from storysofar.wire.decoding import parse_json
 
 MOST_BODY_BYTES = 32 * 2**20
 TOO_LARGE = "The body is over the limit of 32 MB."
-
+EVENT_STREAM = "text/event-stream; charset=utf-8"
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -31,11 +32,11 @@ def tenant() -> str:
     return str(g.tenant)
 
 
-def caller() -> Caller:
+def caller(provider: str | None = None) -> Caller:
     environ = request.environ
     sock = environ.get("gunicorn.socket")
     gone = partial(_has_closed, sock) if sock else environ.get("waitress.client_disconnected")
-    return Caller(g.tenant, gone, switch("X-Storysofar-Cache"), g.started)
+    return Caller(g.tenant, gone, switch("X-Storysofar-Cache"), g.started, provider)
 
 
 def switch(header: str) -> bool | None:
@@ -72,6 +73,11 @@ def checked(model: type[Model], fields: object) -> Model:
 def json_response(value: Any, status: int = 200) -> Response:
     content = value.model_dump(mode="json") if isinstance(value, BaseModel) else value
     return Response(orjson.dumps(content), status, content_type="application/json")
+
+
+def event_stream(events: Iterable[bytes]) -> Response:
+    """A reverse proxy must neither keep it nor hold it back."""
+    return Response(events, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}, content_type=EVENT_STREAM)
 
 
 def _has_closed(sock: socket.socket) -> bool:

@@ -4,7 +4,7 @@ import logging
 import re
 from http import HTTPStatus
 
-from flask import Flask, Response, request
+from flask import Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from storysofar.errors import NotFound, Refusal, TooLarge, Unavailable
@@ -18,10 +18,6 @@ _MESSAGES_PATH = re.compile(r"(/p/[^/]+)?/v1/messages")
 log = logging.getLogger(__name__)
 
 
-def install_error_handlers(app: Flask) -> None:
-    app.register_error_handler(Exception, lambda error: error_response(as_refusal(error)))
-
-
 def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
@@ -31,9 +27,7 @@ def as_refusal(error: Exception) -> Refusal:
         log.warning("The store failed (%s).", error)
         return Unavailable("The store cannot be reached. Try again shortly.", "store_down")
     log.error("A request failed.", exc_info=error)
-    refusal = Unavailable("Something went wrong on our side. The log has it under this request's id.", "internal")
-    refusal.status = 500
-    return refusal
+    return Unavailable("Something went wrong on our side. The log has it under this request's id.", "internal", 500)
 
 
 def error_response(refusal: Refusal) -> Response:
@@ -57,7 +51,6 @@ def _from_flask(error: HTTPException) -> Refusal:
         hint = "No such address. A chat client's base URL ends in /v1."
         return NotFound(f"{hint} /openapi.json describes what is served: {', '.join(served())}.", "not_found")
     status = HTTPStatus(error.code or 400)
-    refusal = Refusal(str(error.description), status.name.lower())
-    refusal.status = status.value
+    refusal = Refusal(str(error.description), status.name.lower(), status.value)
     refusal.headers = {name: value for name, value in error.get_headers() if name == "Allow"}
     return refusal

@@ -1,18 +1,20 @@
-"""The OpenAPI document, made from the views and their schemas."""
+"""The API's routes. A view's signature says what it takes and gives, and the OpenAPI document is made from that."""
 
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import wraps
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import NamedTuple, get_type_hints
 
-from flask import Flask
+from flask import Blueprint, Flask, Response, request
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 from werkzeug.routing import Rule
 
 from storysofar.memory.message import Json
+from web.context import checked, json_body, json_response
 from web.guards import View
 from web.schemas import Error
 
@@ -39,20 +41,43 @@ class Route(NamedTuple):
     operation: Operation
 
 
-def documented(
-    answers: Mapping[int, Schema | str],
-    body: Schema | None = None,
-    query: Schema | None = None,
-    headers: Mapping[str, str] | None = None,
-    events: Schema | None = None,
-) -> Callable[[View], View]:
-    """The view's docstring is its description."""
+class Api(Blueprint):
+    def serves(
+        self,
+        method: str,
+        *rules: str,
+        status: int = 200,
+        answers: Mapping[int, Schema | str] | None = None,
+        body: Schema | None = None,
+        headers: Mapping[str, str] | None = None,
+        events: Schema | None = None,
+    ) -> Callable[[View], View]:
+        """A view gets its `body` and `query` checked against their annotations, and may return a schema.
 
-    def mark(view: View) -> View:
-        vars(view)["operation"] = Operation(answers, body, query, headers or {}, events)
-        return view
+        One that reads its own body, or makes its own response, describes them here. Its docstring is its description.
+        """
 
-    return mark
+        def add(view: View) -> View:
+            hints = get_type_hints(view)
+            given, query = hints.get("body"), hints.get("query")
+            optional = bool(given and not any(field.is_required() for field in given.model_fields.values()))
+
+            @wraps(view)
+            def serve(**arguments: object) -> Response:
+                if query:
+                    arguments["query"] = checked(query, request.args.to_dict())
+                if given:
+                    arguments["body"] = checked(given, json_body(optional))
+                answer = view(**arguments)
+                return answer if isinstance(answer, Response) else json_response(answer, status)
+
+            operation = Operation(answers or {status: hints["return"]}, body or given, query, headers or {}, events)
+            vars(serve)["operation"] = operation
+            for rule in rules:
+                self.add_url_rule(rule, view_func=serve, methods=[method])
+            return view
+
+        return add
 
 
 def documented_routes(app: Flask) -> Iterator[Route]:

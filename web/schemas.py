@@ -1,6 +1,6 @@
 """The API's bodies. They check requests, and the OpenAPI document is made from them."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 import orjson
@@ -10,7 +10,6 @@ from storysofar.chats.ids import LONGEST_ID, check_memory
 from storysofar.memory.plan.prompt import Pin
 from storysofar.memory.recap import Recap
 from storysofar.settings import LEAST_BUDGET
-from storysofar.store.jobs import Job
 from storysofar.store.versions import Version
 
 
@@ -55,6 +54,12 @@ MemoryName = Annotated[str, AfterValidator(check_memory)]
 class Body(BaseModel):
     model_config = ConfigDict(strict=True, use_attribute_docstrings=True)
 
+    @classmethod
+    def of(cls, source: Any, **others: object) -> Self:
+        """An answer from `others`, and else from the attributes of the same names. Times may be Unix seconds."""
+        same = {name: getattr(source, name) for name in cls.model_fields if name not in others}
+        return cls.model_validate(same | others, strict=False)
+
 
 class Messages(Body, extra="allow"):
     messages: list[dict[str, Any]]
@@ -96,10 +101,6 @@ class JobState(Body):
     version: int | None
     error: str | None
 
-    @classmethod
-    def of(cls, job: Job) -> Self:
-        return cls(id=job.id, status=str(job.status), task_id=job.task_id, version=job.version, error=job.error)
-
 
 class RecapState(Body):
     id: str
@@ -111,9 +112,8 @@ class RecapState(Body):
     """What a volume was written from. Empty for a chapter."""
 
     @classmethod
-    def of(cls, recap: Recap) -> "RecapState":
-        figures = {"messages_covered": recap.covered, "tokens": recap.tokens}
-        return cls(id=recap.id, text=recap.text, edited=recap.edited, parts=list(map(cls.of, recap.parts)), **figures)
+    def of(cls, source: Recap, **others: object) -> Self:
+        return super().of(source, messages_covered=source.covered, parts=list(map(cls.of, source.parts)))
 
 
 class Recaps(Body):
@@ -134,16 +134,9 @@ class VersionState(Body):
     task_id: str | None
 
     @classmethod
-    def of(cls, version: Version) -> Self:
-        return cls(
-            version=version.number,
-            created_at=datetime.fromtimestamp(version.created_at, UTC),
-            cause=version.cause,
-            text=version.text,
-            messages_covered=sum(recap.covered for recap in version.recaps),
-            tokens=sum(recap.tokens for recap in version.recaps),
-            task_id=version.task_id,
-        )
+    def of(cls, source: Version, **others: object) -> Self:
+        covered, tokens = sum(recap.covered for recap in source.recaps), sum(recap.tokens for recap in source.recaps)
+        return super().of(source, version=source.number, messages_covered=covered, tokens=tokens)
 
 
 class Versions(Body):
@@ -192,8 +185,8 @@ class PinState(Body):
     """It is another dialog's story so far."""
 
     @classmethod
-    def of(cls, pin: Pin) -> Self:
-        return cls(id=pin.id, text=pin.text, carried=pin.source is not None)
+    def of(cls, source: Pin, **others: object) -> Self:
+        return super().of(source, carried=source.source is not None)
 
 
 class Pins(Body):

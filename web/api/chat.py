@@ -2,58 +2,53 @@
 
 from collections.abc import Iterator
 
-import orjson
-from flask import Blueprint, Response, request
+from flask import Response, request
 
 from storysofar.errors import BadInput
 from storysofar.memory.message import Json
 from storysofar.stories.story import find_dialog
 from storysofar.turns.chat import Answer, Events, Opened, answer_of, chat
 from storysofar.turns.question import Question
+from storysofar.wire.events import event
 from web import chat_schemas as schemas
 from web.addresses import reachable_id
 from web.api.proxy import CACHE_HEADER, named_memory
-from web.context import caller, checked, json_body, json_response, service, tenant
+from web.context import caller, event_stream, json_response, service, tenant
 from web.errors import as_refusal
 from web.limits import holds_a_stream
-from web.openapi import documented
+from web.openapi import Api
 
 LONGEST_KEY = 255
 HEADERS = {"Idempotency-Key": "A retry with the same key, within a day, gets the first answer and adds no turn."}
 
-blueprint = Blueprint("chat", __name__)
+api = Api("chat", __name__)
 
 
-@blueprint.post("/chat")
-@documented({200: schemas.ChatAnswer}, schemas.ChatRequest, headers=HEADERS | CACHE_HEADER, events=schemas.Delta)
+@api.serves("POST", "/chat", answers={200: schemas.ChatAnswer}, headers=HEADERS | CACHE_HEADER, events=schemas.Delta)
 @holds_a_stream
-def chat_turn() -> Response:
+def chat_turn(body: schemas.ChatRequest) -> Response:
     """Send one message. The server holds the history.
 
     The turn is stored whole before the answer or a stream's last event, or else not at all.
     """
-    body = checked(schemas.ChatRequest, json_body())
     reachable_id(body.dialog_id)
     given: Json = {"memory": named_memory()} | body.model_dump(exclude={"stream"}, exclude_none=True)
     opened, events = _ask(Question(**given), body.stream)
     if body.stream:
-        response = Response(_as_stream(events), content_type="text/event-stream; charset=utf-8")
-        response.headers.extend({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+        response = event_stream(_as_stream(events))
         response.call_on_close(events.close)
     else:
         response = json_response(_as_json(answer_of(events)))
     return _with_left_out(response, opened)
 
 
-@blueprint.post("/api/chat")
-@documented({200: schemas.ApiChatAnswer}, schemas.ApiChatRequest, headers=HEADERS)
+@api.serves("POST", "/api/chat", answers={200: schemas.ApiChatAnswer}, headers=HEADERS)
 @holds_a_stream
-def api_chat_turn() -> Response:
+def api_chat_turn(body: schemas.ApiChatRequest) -> Response:
     """Send one message, and get the summary with the reply.
 
     It has the same dialogs as `/chat`.
     """
-    body = checked(schemas.ApiChatRequest, json_body())
     id = reachable_id(body.user_id or schemas.ANONYMOUS)
     opened, events = _ask(Question(id, body.message, default_user=None if id == schemas.ANONYMOUS else id))
     answer, dialog = answer_of(events), find_dialog(service().chats, tenant(), id)
@@ -74,14 +69,10 @@ def _ask(question: Question, stream: bool = False) -> tuple[Opened, Events]:
 
 def _as_stream(events: Events) -> Iterator[bytes]:
     try:
-        for event in events:
-            yield _event(_as_json(event) if isinstance(event, Answer) else {"delta": event})
+        for piece in events:
+            yield event(_as_json(piece) if isinstance(piece, Answer) else {"delta": piece})
     except Exception as error:
-        yield _event(as_refusal(error).as_json())
-
-
-def _event(data: Json) -> bytes:
-    return b"data: " + orjson.dumps(data) + b"\n\n"
+        yield event(as_refusal(error).as_json())
 
 
 def _as_json(answer: Answer) -> Json:

@@ -1,9 +1,6 @@
 """The bill, the cache doctor, feedback and metrics."""
 
-from dataclasses import asdict
-from datetime import UTC, datetime
-
-from flask import Blueprint, Response, request
+from flask import Response
 
 from storysofar.access import OWNER
 from storysofar.errors import Forbidden
@@ -14,21 +11,20 @@ from storysofar.reports.trial import compare_groups, rate_last_reply
 from storysofar.reports.verdict import verdict
 from web import money_schemas as schemas
 from web.api.dialogs import dialog_named
-from web.context import checked, json_body, json_response, service, tenant
-from web.openapi import documented
+from web.context import service, tenant
+from web.openapi import Api
 from web.schemas import Done
 
-blueprint = Blueprint("money", __name__)
+api = Api("money", __name__)
 
 
-@blueprint.get("/report")
-@documented({200: schemas.Report}, query=schemas.ReportQuery)
-def spending() -> Response:
+@api.serves("GET", "/report", answers={200: schemas.Report})
+def spending(query: schemas.ReportQuery) -> schemas.Report | Response:
     """Read what was spent and saved, as JSON or CSV.
 
     A key sees its own calls. The owner's report by key covers every key.
     """
-    query, currency = checked(schemas.ReportQuery, request.args.to_dict()), service().settings.currency
+    currency = service().settings.currency
     whose = None if query.by == "key" and tenant() == OWNER and not query.user else _whose(query.all_keys)
     dialog = None if query.dialog is None else dialog_named(query.dialog).pk
     if (query.by in ("chat", "user") or query.user) and whose is None:
@@ -37,42 +33,36 @@ def spending() -> Response:
     if query.format == "csv":
         download = {"Content-Disposition": f'attachment; filename="storysofar-by-{query.by}.csv"'}
         return Response(as_csv(rows, query.by, currency), content_type="text/csv; charset=utf-8", headers=download)
-    return json_response(schemas.Report(currency=currency, by=query.by, rows=rows, total=total(rows)))
+    return schemas.Report(currency=currency, by=query.by, rows=rows, total=total(rows))
 
 
-@blueprint.get("/report/groups")
-@documented({200: schemas.Groups}, query=schemas.PeriodQuery)
-def groups() -> Response:
+@api.serves("GET", "/report/groups")
+def groups(query: schemas.PeriodQuery) -> schemas.Groups:
     """Compare folded chats with the share that is left unfolded."""
-    query = checked(schemas.PeriodQuery, request.args.to_dict())
     found = compare_groups(service().database, service().settings.currency, _whose(query.all_keys), query.days)
-    return json_response(schemas.Groups(currency=service().settings.currency, groups=found))
+    return schemas.Groups(currency=service().settings.currency, groups=found)
 
 
-@blueprint.get("/dialog/<path:id>/doctor")
-@documented({200: schemas.Diagnosis}, query=schemas.DoctorQuery)
-def doctor(id: str) -> Response:
+@api.serves("GET", "/dialog/<path:id>/doctor")
+def doctor(id: str, query: schemas.DoctorQuery) -> schemas.Diagnosis:
     """Read where each request's prompt parted from the one before, the costliest cause and its remedy."""
-    query, dialog = checked(schemas.DoctorQuery, request.args.to_dict()), dialog_named(id)
-    database, currency = service().database, service().settings.currency
-    rows = turns(database, currency, dialog.pk, query.limit)
-    requests = [{**asdict(turn), "at": datetime.fromtimestamp(turn.at, UTC)} for turn in rows]
-    diagnosis = {"currency": currency, "verdict": verdict(service().chats, dialog, currency), "requests": requests}
-    advice = {"cheaper_summariser": cheaper_summariser(database, service().chats.providers, dialog, currency)}
-    return json_response(schemas.Diagnosis.model_validate(diagnosis | advice))
+    dialog, chats, currency = dialog_named(id), service().chats, service().settings.currency
+    return schemas.Diagnosis(
+        currency=currency,
+        verdict=verdict(chats, dialog, currency),
+        cheaper_summariser=cheaper_summariser(chats.database, chats.providers, dialog, currency),
+        requests=list(map(schemas.DiagnosedRequest.of, turns(chats.database, currency, dialog.pk, query.limit))),
+    )
 
 
-@blueprint.post("/dialog/<path:id>/feedback")
-@documented({200: Done}, schemas.Feedback)
-def feedback(id: str) -> Response:
+@api.serves("POST", "/dialog/<path:id>/feedback")
+def feedback(id: str, body: schemas.Feedback) -> Done:
     """Rate the dialog's last reply."""
-    rating = checked(schemas.Feedback, json_body()).rating
-    rate_last_reply(service().database, dialog_named(id).pk, rating)
-    return json_response(Done(message="Saved."))
+    rate_last_reply(service().database, dialog_named(id).pk, body.rating)
+    return Done(message="Saved.")
 
 
-@blueprint.get("/metrics")
-@documented({200: "Prometheus's text format."})
+@api.serves("GET", "/metrics", answers={200: "Prometheus's text format."})
 def metrics() -> Response:
     """Read the whole service's metrics. Only the owner may."""
     from storysofar.reports.metrics import exposition

@@ -1,11 +1,9 @@
 """The providers' own protocols, and the two endpoints that take chat messages without calling the model."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from urllib.parse import quote, unquote
 
 import orjson
-from flask import Blueprint, Response, request
+from flask import Response, request
 
 from storysofar.chats.ids import check_memory
 from storysofar.errors import BadInput
@@ -15,7 +13,7 @@ from storysofar.providers.provider import passed_on
 from storysofar.providers.refusals import refusal
 from storysofar.stories.summaries import summarise
 from storysofar.turns.embeddings import embed
-from storysofar.turns.exchange import Caller, Exchange
+from storysofar.turns.exchange import Exchange
 from storysofar.turns.proxy import ProxyOptions, Relay, count_prompt, plan_context, relay
 from storysofar.wire.chat import CHAT
 from storysofar.wire.decoding import members, parse_json
@@ -26,11 +24,10 @@ from storysofar.wire.request import Request
 from storysofar.wire.responses import RESPONSES
 from web import schemas
 from web.addresses import reachable_id
-from web.context import caller, json_response, raw_body, service, switch, tenant
+from web.context import EVENT_STREAM, caller, event_stream, json_response, raw_body, service, switch, tenant
 from web.errors import status_line
-from web.guards import View
 from web.limits import holds_a_stream
-from web.openapi import documented
+from web.openapi import Api
 
 MODELS_SECONDS = 30
 DIALOG_HEADER = "X-Storysofar-Dialog"
@@ -41,43 +38,37 @@ HEADERS = {
     DIALOG_HEADER: "Names the chat, percent-encoded. Without it, the chat is recognised by its content.",
     "X-Storysofar-Fold": "`off` passes this request through as it came, and stores none of its text.",
 }
+OF_CHAT = HEADERS | CACHE_HEADER
 # Clients time their retries by these. The provider's other headers may name the operator's account.
 PASSED_BACK = ("retry-after", "x-should-retry", "request-id", "anthropic-ratelimit-")
-EVENT_STREAM = "text/event-stream; charset=utf-8"
 ANSWER = {200: "The provider's answer."}
 STREAMED = {200: "The provider's answer, streamed if asked."}
 
-blueprint = Blueprint("proxy", __name__)
+api = Api("proxy", __name__)
 
 
-def for_each_provider(method: str, path: str) -> Callable[[View], View]:
-    def route(view: View) -> View:
-        for base in ("/v1", "/p/<provider>/v1"):
-            blueprint.add_url_rule(base + path, view_func=view, methods=[method])  # type: ignore[arg-type]
-        return view
-
-    return route
+def _at(path: str) -> tuple[str, str]:
+    """The address for the default provider, and that for a named one."""
+    return f"/v1{path}", f"/p/<provider>/v1{path}"
 
 
-@blueprint.post("/chat/completions")
-@for_each_provider("POST", "/chat/completions")
-@documented(STREAMED, schemas.Messages, headers=HEADERS | CACHE_HEADER)
+@api.serves(
+    "POST", "/chat/completions", *_at("/chat/completions"), answers=STREAMED, body=schemas.Messages, headers=OF_CHAT
+)
 @holds_a_stream
 def chat_completions(provider: str | None = None) -> Response:
     """Chat through the proxy, with old messages folded."""
     return _relayed(CHAT, provider)
 
 
-@for_each_provider("POST", "/messages")
-@documented(STREAMED, schemas.Messages, headers=HEADERS | CACHE_HEADER)
+@api.serves("POST", *_at("/messages"), answers=STREAMED, body=schemas.Messages, headers=OF_CHAT)
 @holds_a_stream
 def messages(provider: str | None = None) -> Response:
     """Chat in Anthropic's Messages protocol, with old messages folded."""
     return _relayed(MESSAGES, provider)
 
 
-@for_each_provider("POST", "/responses")
-@documented(STREAMED, schemas.Input, headers=HEADERS | CACHE_HEADER)
+@api.serves("POST", *_at("/responses"), answers=STREAMED, body=schemas.Input, headers=OF_CHAT)
 @holds_a_stream
 def responses(provider: str | None = None) -> Response:
     """Chat in OpenAI's Responses protocol, with old messages folded.
@@ -87,77 +78,68 @@ def responses(provider: str | None = None) -> Response:
     return _relayed(RESPONSES, provider)
 
 
-@for_each_provider("POST", "/messages/count_tokens")
-@documented(ANSWER, schemas.Messages, headers=HEADERS)
+@api.serves("POST", *_at("/messages/count_tokens"), answers=ANSWER, body=schemas.Messages, headers=HEADERS)
 @holds_a_stream
 def count_tokens(provider: str | None = None) -> Response:
     """Have the provider count the prompt that these messages would become. Nothing is stored."""
-    return _whole(count_prompt(service().chats, _caller(provider), *_request(MESSAGES)))
+    return _whole(count_prompt(service().chats, caller(provider), *_request(MESSAGES)))
 
 
-@for_each_provider("POST", "/embeddings")
-@documented(ANSWER, schemas.Input)
+@api.serves("POST", *_at("/embeddings"), answers=ANSWER, body=schemas.Input)
 @holds_a_stream
 def embeddings(provider: str | None = None) -> Response:
     """Pass a request for embeddings through. It is entered in the ledger."""
     body = raw_body()
     model = _checked({"model": parse_json(bytes(members(body).get("model", b"null")))})["model"]
-    answer = embed(service().chats, _caller(provider), model, body, passed_on(request.headers), _query())
+    answer = embed(service().chats, caller(provider), model, body, passed_on(request.headers), _query())
     return Response(answer, content_type="application/json")
 
 
-@blueprint.get("/models")
-@for_each_provider("GET", "/models")
-@documented(ANSWER)
+@api.serves("GET", "/models", *_at("/models"), answers=ANSWER)
 @holds_a_stream
 def models(provider: str | None = None) -> Response:
     """List the provider's models."""
     return _whole(service().chats.providers.get(provider).models(MODELS_SECONDS, None, request.headers, _query()))
 
 
-@for_each_provider("GET", "/models/<path:model>")
-@documented(ANSWER)
+@api.serves("GET", *_at("/models/<path:model>"), answers=ANSWER)
 @holds_a_stream
 def model(model: str, provider: str | None = None) -> Response:
     """Get the provider's details of one model."""
     return _whole(service().chats.providers.get(provider).models(MODELS_SECONDS, model, request.headers, _query()))
 
 
-@for_each_provider("POST", "/context")
-@documented({200: schemas.Context}, schemas.Messages, headers=HEADERS)
+@api.serves("POST", *_at("/context"), answers={200: schemas.Context}, body=schemas.Messages, headers=HEADERS)
 def context(provider: str | None = None) -> Response:
     """Plan a prompt for a back end that calls the model itself.
 
     Folds are queued as usual.
     """
-    answer = plan_context(service().chats, _caller(provider), *_request(CHAT))
+    answer = plan_context(service().chats, caller(provider), *_request(CHAT))
     saved = turn.tokens_saved if (turn := answer.exchange.turn) else 0
     messages = orjson.Fragment(answer.planned_messages())
     answer.finish()
     return _with_account(json_response({"messages": messages, "tokens_saved": saved}), answer)
 
 
-@blueprint.post("/v1/summaries")
-@documented({200: schemas.Summary, 202: schemas.JobState}, schemas.Messages)
+@api.serves("POST", "/v1/summaries", answers={200: schemas.Summary, 202: schemas.JobState}, body=schemas.Messages)
 def summaries() -> Response:
     """Summarise a list of messages.
 
     The first call queues a job. Once that is done, the same call returns the summary.
     """
     id, result = summarise(service().chats, tenant(), list(CHAT.read_request(raw_body()).messages or ()))
-    done = isinstance(result, str)
     answer = schemas.Summary(summary=result) if isinstance(result, str) else schemas.JobState.of(result)
-    response = json_response(answer, 200 if done else 202)
+    response = json_response(answer, 200 if isinstance(result, str) else 202)
     response.headers[DIALOG_HEADER] = id
     return response
 
 
 def _relayed(protocol: Protocol, provider: str | None) -> Response:
-    answer = relay(service().chats, _caller(provider), *_request(protocol))
+    answer = relay(service().chats, caller(provider), *_request(protocol))
     exchange = answer.exchange
     if exchange.streams:
-        response = Response(answer.stream(), content_type=EVENT_STREAM)
-        response.headers.extend({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+        response = event_stream(answer.stream())
     else:
         response = _answer_or_error(exchange)
         answer.finish()
@@ -167,13 +149,13 @@ def _relayed(protocol: Protocol, provider: str | None) -> Response:
     return _with_account(response, answer)
 
 
-def _caller(provider: str | None) -> Caller:
-    return replace(caller(), provider=provider) if provider else caller()
-
-
 def named_memory() -> str | None:
-    name = request.headers.get(MEMORY_HEADER)
-    return check_memory(unquote(name.encode("latin-1"))) if name else None
+    return check_memory(name) if (name := _named_in(MEMORY_HEADER)) else None
+
+
+def _named_in(header: str) -> str:
+    """WSGI hands a header's bytes over as Latin-1."""
+    return unquote(request.headers.get(header, "").encode("latin-1"))
 
 
 def _request(protocol: Protocol) -> tuple[Request, ProxyOptions]:
@@ -181,14 +163,8 @@ def _request(protocol: Protocol) -> tuple[Request, ProxyOptions]:
     if read.fields.get("model") in (None, ""):
         read.fields["model"] = service().settings.model
     _checked(read.fields)
-    # WSGI hands a header's bytes over as Latin-1.
-    id = request.headers.get(DIALOG_HEADER)
-    options = ProxyOptions(
-        reachable_id(unquote(id.encode("latin-1"))) if id else None,
-        switch("X-Storysofar-Fold") is not False,
-        named_memory(),
-    )
-    return read, options
+    id = reachable_id(name) if (name := _named_in(DIALOG_HEADER)) else None
+    return read, ProxyOptions(id, switch("X-Storysofar-Fold") is not False, named_memory())
 
 
 def _checked(fields: Json) -> Json:
@@ -223,16 +199,12 @@ def _answer_or_error(exchange: Exchange) -> Response:
 def _with_account(response: Response, answer: Relay) -> Response:
     """Says what was done to the prompt, and has the turn recorded once the response is sent."""
     response.call_on_close(answer.close)
-    if answer.exchange.cached:
+    if (exchange := answer.exchange).cached:
         response.headers.add("X-Storysofar-Cache", "hit")
-    if turn := answer.exchange.turn:
+    if turn := exchange.turn:
         restored = 0 if turn.identity.dialog.in_control_group else turn.identity.match.restored
-        counts = (turn.folded, restored, turn.recalled, turn.left_out)
+        counts = (0, 0, 0, restored) if exchange.as_it_came else (turn.folded, restored, turn.recalled, turn.left_out)
         response.headers.add(DIALOG_HEADER, quote(turn.identity.dialog.id))
-        for name, count in zip(
-            ("Folded", "Restored", "Recalled", "Left-Out"),
-            (0, 0, 0, restored) if answer.exchange.as_it_came else counts,
-            strict=True,
-        ):
+        for name, count in zip(("Folded", "Restored", "Recalled", "Left-Out"), counts, strict=True):
             response.headers.add(f"X-Storysofar-{name}", count)
     return response

@@ -1,18 +1,17 @@
 """The server's own state and description."""
 
-from flask import Blueprint, Response, current_app
+from flask import Response, current_app
 
 from storysofar.reports.health import health
 from web import schemas
 from web.context import json_response, service
 from web.guards import checks_access_itself
-from web.openapi import documented, openapi_document
+from web.openapi import Api, openapi_document
 
-blueprint = Blueprint("status", __name__)
+api = Api("status", __name__)
 
 
-@blueprint.get("/healthz")
-@documented({200: schemas.HealthState})
+@api.serves("GET", "/healthz", answers={200: schemas.HealthState})
 @checks_access_itself
 def healthz() -> Response:
     """Check the server. It needs no key.
@@ -22,6 +21,6 @@ def healthz() -> Response:
     return json_response({name: value for name, value in vars(health(service().chats)).items() if value is not None})
 
 
-@blueprint.get("/openapi.json")
+@api.get("/openapi.json")
 def openapi() -> Response:
     return json_response(openapi_document(current_app))
