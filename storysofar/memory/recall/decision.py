@@ -12,8 +12,9 @@ from storysofar.memory.recall.ranking import Ranking, Source
 from storysofar.memory.recall.terms import terms_of
 from storysofar.memory.transcript import Transcript
 
-# The matches from which a turn has a claim, and a full one. A term that only one passage has counts 1.
-MATCHES = {Intent.REMARK: (1.0, 3.3), Intent.QUESTION: (0.3, 1.0), Intent.REMINDER: (0.0, 0.3)}
+SLIGHT, FAIR, STRONG = 0.3, 1.0, 3.3  # matches, of which a term that only one passage has makes 1
+# The match from which a turn has a claim, and from which a full one.
+MATCHES = {Intent.REMINDER: (0.0, SLIGHT), Intent.QUESTION: (SLIGHT, FAIR), Intent.REMARK: (FAIR, STRONG)}
 # A doubtful match is not worth missing the cache on a turn of this many tokens. A shorter turn takes more chances.
 LONG_TURN = 300
 # In bytes, the text just before a turn. A remark that repeats its words is going on with the scene, not looking back.
