@@ -10,6 +10,7 @@ from storysofar.memory.message import Message
 from storysofar.memory.recall.index import Places, Rows
 from storysofar.memory.recall.passages import name_of, words_of
 from storysofar.memory.tags import framed
+from storysofar.memory.tokens import count_tokens
 
 GAP = "[…]"
 # What our own words take.
@@ -94,7 +95,8 @@ def _excerpt(text: str, quotes: Sequence[Quote]) -> str:
     parts, done = [], 0
     for quote in quotes:
         between = text[done : quote.start]
-        parts += [f" {GAP} " if between.strip() or len(between) > 8 else between, text[quote.start : quote.end]]
+        is_gap = between.strip() or count_tokens(between) > GAP_TOKENS
+        parts += [f" {GAP} " if is_gap else between, text[quote.start : quote.end]]
         done = quote.end
     return "".join([*parts, f" {GAP}" if text[done:].strip() else ""]).strip()
 

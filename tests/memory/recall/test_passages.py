@@ -83,3 +83,23 @@ def test_a_tool_call_is_found_by_its_arguments():
     call = {"id": "1", "function": {"name": "book", "arguments": '{"city": "Tromsø"}'}}
     message = Message.of({"role": "assistant", "content": None, "tool_calls": [call]})
     assert '"Tromsø"' in note([message, *chat(*talk(30))], "Did you book Tromsø?")
+
+
+def test_a_long_paragraph_is_cut_between_sentences_even_well_off_its_middle():
+    short, long = f"{'Rain falls, ' * 11}and stops. ", f"{'The wind blows, ' * 21}and drops."
+    assert [passage.start for passage in passages_in(short + long, True)] == [0, len(short)]
+
+
+def test_indented_code_comes_back_as_it_was_and_a_blank_page_does_not():
+    code = "for gull in gulls:\n    if gull.hungry:\n        for fish in net:\n            gull.eat(fish)"
+    assert code in note(around(code), "What does the gull eat?")
+    assert f"{KEY} […] It rusts." in note(around(KEY + " \n\t" * 200 + "It rusts."), WHERE)
+
+
+def test_a_row_is_a_status_bar_by_how_it_starts_whatever_its_cells_hold():
+    rows = [f"[Day {day} | key in pocket{'!?,;'[day % 4]} | Harbour]" for day in range(8)]
+    sign = "[The key is at the mill]"
+    replies = [f"The sun sets.\n{sign if day == 3 else 'It rains.'}\n{row}" for day, row in enumerate(rows)]
+    recalled = note(chat(*(text for reply in replies for text in ("Go on.", reply))), WHERE)
+    assert sign in recalled
+    assert "pocket" not in recalled
