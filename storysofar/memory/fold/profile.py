@@ -8,6 +8,8 @@ Language = Literal["en", "zh"]
 
 # Models count words and characters, not tokens. These err on the short side.
 _LENGTH_PER_TOKEN = {"en": 0.7, "zh": 1.3}
+# Only the start of each text is read for its language, so that a pasted log does not outweigh the talk around it.
+SAMPLE_LENGTH = 200
 
 _HAN = re.compile("[\u3400-\u9fff]+")
 _KANA = re.compile("[\u3041-\u30fa]+")
@@ -42,8 +44,9 @@ class Profile:
         return self.filled(wording, language).replace("{length}", str(length))
 
 
-def language_of(text: str) -> Language:
+def language_of(*texts: str) -> Language:
     """The language to ask in. The English prompts ask for the chat's own, so they serve all but Chinese."""
+    text = " ".join(text[:SAMPLE_LENGTH] for text in texts)
     han = sum(map(len, _HAN.findall(text)))
     # Japanese shares the characters, but is never written without kana.
     if not han or sum(map(len, _KANA.findall(text))) * 4 > han:

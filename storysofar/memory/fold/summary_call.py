@@ -17,7 +17,6 @@ from storysofar.memory.tokens import count_tokens
 CHAPTER_SHARE = 1 / 12
 VOLUME_SHARE = 1 / 3
 SHORTEST_RECAP = 80
-SAMPLE_MESSAGES = 40
 # A recap depends on each instruction that its writer saw. Past this many, it is written without them.
 MOST_WITNESSED = 32
 
@@ -77,7 +76,7 @@ class SummaryPrompts:
 
     def chapter(self, plan: Plan, span: range) -> RecapRequest:
         source = plan.transcript.spoken(span.start, span.stop)
-        language = language_of(" ".join(message.text[:200] for message in source[-SAMPLE_MESSAGES:]))
+        language = language_of(*(message.text for message in source))
         tokens = total_tokens(source)
         wanted = self._wanted(tokens, CHAPTER_SHARE)
         lines = [without_noise(message.line) for message in source]
@@ -98,7 +97,7 @@ class SummaryPrompts:
 
     def volume(self, parts: Sequence[Recap]) -> RecapRequest:
         """Always stand-alone: its parts are seldom a cached prefix, and so the model's thinking can be off."""
-        language = language_of(" ".join(part.text[:200] for part in parts))
+        language = language_of(*(part.text for part in parts))
         tokens = sum(count_tokens(part.text) for part in parts)
         wanted = self._wanted(tokens, VOLUME_SHARE)
         request = self.profile.request(self.profile.volume, language, wanted)

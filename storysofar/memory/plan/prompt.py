@@ -175,5 +175,5 @@ def background(blocks: Sequence[Pin | Recap]) -> list[Message]:
     """Neighbouring blocks share one message, which then only grows at its end."""
     if not blocks:
         return []
-    text = "\n".join([_BACKGROUND[language_of(blocks[0].text[:200])], *(block.block for block in blocks)])
+    text = "\n".join([_BACKGROUND[language_of(blocks[0].text)], *(block.block for block in blocks)])
     return [Message.aside(text, INTRO_TOKENS + sum(block.tokens for block in blocks))]
