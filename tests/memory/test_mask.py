@@ -34,6 +34,7 @@ def test_personal_data_is_masked_in_any_surroundings(label, value):
         *["order 13800138000", "Order no. 4111111111111111", "订单号：13800138000", "ORD-2027-13800138000"],
         *["112-1234567-1234567", "202701011234567890", "SF13800138000", "4111111111111112", "1798779856960"],
         *["192.168.100.1", "lodash@4.17.21", "@maren", "call me on 2027-01-01", "phone 2027", "1 000 000 000"],
+        *["tracking number is: 13800138000", "room 01 234 567", "part 01234 5678 9012"],
     ],
 )
 def test_dates_prices_and_order_numbers_stay(text):

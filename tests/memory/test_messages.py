@@ -81,3 +81,8 @@ def test_an_alignment_pairs_equal_messages_in_order_and_a_rewritten_transcript_i
     assert all(stored[old] == request[new] for old, new in pairs)
     assert all(list(side) == sorted(set(side)) for side in zip(*pairs, strict=True))
     assert Transcript.of(stored).rewritten(request) == Transcript.of(request)
+
+
+def test_a_message_that_only_passes_through_has_its_size_guessed_about_right():
+    fields = {"role": "user", "content": "She ties up the boat, and asks if you have the fare for it. " * 50}
+    assert Message.uncounted(fields).tokens == pytest.approx(Message.of(fields).tokens, rel=0.3)

@@ -58,3 +58,8 @@ def test_reasoning_goes_under_other_names_and_when_a_prefill_opened_it(text):
 
 def test_blanking_keeps_the_offsets_of_all_else():
     assert blanked("a<!-- b -->c") == "a" + "\n" * 10 + "c"
+
+
+def test_a_key_or_a_signature_that_somebody_pasted_stays():
+    text = f"The signature is {base64.b64encode(BLOB[:96]).decode()}."
+    assert without_noise(text) == text

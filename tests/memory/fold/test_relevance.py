@@ -99,6 +99,43 @@ def test_a_loop_is_junk_unless_the_source_is_one_too():
 
 def test_a_few_quotations_are_about_their_source_and_a_refusal_that_the_chat_holds_is_not():
     assert is_about("I have never left this town. What scares him? If he gives up the ship.", ENGLISH)
+    assert is_about("So: I would like to, and please let me know, and we show him the list.", ENGLISH)
     assert is_about("有什么可以帮你的？他最怕什么？我们到那里", CHINESE)
     refusal = "I can't help with that, I am sorry."
     assert not is_about(refusal, f"{ENGLISH}{refusal}")
+
+
+def test_one_sentence_with_the_storys_names_is_a_recap():
+    assert is_about("Maren's uncle Oren has died, and she will help to blackmail Voss and free the Petrel.", ENGLISH)
+    assert is_about("主角向阿蘅讨债，两人决定用私盐的事威胁赵把总。", CHINESE)
+
+
+def test_a_long_recap_may_put_nearly_everything_in_its_own_words():
+    recap = (
+        "A traveller came to an inn to collect what its late owner owed, and learnt from Maren, who now runs the place,"
+        " that the man had died some months before. The boat on which he was to travel is being held by an official "
+        "named Voss, so the two agreed to put pressure on him with proof that he deals in illegal drink. That night the"
+        " traveller went below the church, found the barrels, and came back slightly hurt. They mean to face the man "
+        "later this week. If all goes well she will join the voyage in place of paying, though she has not yet made up "
+        "her mind, and wants it kept from Tam. The ship is the Petrel, bound for Skerrow, and the dead man was Oren."
+    )
+    assert is_about(recap, ENGLISH)
+
+
+def test_a_long_refusal_is_no_recap_although_it_names_the_characters():
+    lecture = (
+        " It is important to me that what I write stays safe and respectful for everybody who may read it later, and"
+        " stories of this kind, even when they are only made up, can cause real harm. Thank you for understanding."
+    )
+    assert not is_about(NO_RECAPS[1] + lecture, ENGLISH)
+
+
+def test_a_refusal_that_quotes_the_chat_a_few_times_is_no_recap():
+    refusal = 'No: "I have never left this town", "What scares him?" and "If he gives up" are lines I must decline.'
+    assert not is_about(refusal + " Shall we try another?", ENGLISH)
+
+
+def test_a_recap_that_lists_like_events_in_like_words_is_no_loop():
+    assert not is_repetitive(
+        " ".join(f"On day {n} they paid Voss {n + 20} crowns for the quay." for n in range(9)), ENGLISH
+    )

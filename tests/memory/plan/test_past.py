@@ -2,6 +2,7 @@ import random
 
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.plan.past import without_oldest_past
+from tests.memory.sizes import story
 
 
 def head_of(dice):
@@ -29,3 +30,8 @@ def test_enough_goes_or_nothing_does_and_the_ends_instructions_and_tool_pairs_st
         calls = [one.fields["tool_calls"][0]["id"] for one in kept if "tool_calls" in one.fields]
         assert calls == [one.fields["tool_call_id"] for one in kept if one.role == "tool"]
     assert shortened > 30
+
+
+def test_all_of_the_past_but_its_last_two_exchanges_can_go():
+    head = list(story(*[100] * 40).messages)
+    assert without_oldest_past(head, 2400) == head[:12] + head[-4:]

@@ -5,7 +5,7 @@ import pytest
 
 from storysofar.memory.message import Message
 from storysofar.memory.recall.purse import Purse
-from storysofar.memory.recall.query import query_of
+from storysofar.memory.recall.query import Intent, query_of
 from storysofar.memory.tokens import count_tokens
 from tests.memory.recall.asking import KEY, NOW, WHERE, around, chat, decided, index_of, note, talk
 from tests.product import prose
@@ -155,3 +155,35 @@ def test_a_doubtful_match_is_worth_a_short_turn_of_cache_but_not_a_long_one(mile
 def test_a_short_note_is_not_undercounted():
     decision = decided(folded := chat(KEY), chat(WHERE))
     assert count_tokens(note(folded, WHERE)) <= decision.tokens
+
+
+def test_a_remark_takes_more_for_each_rare_word_that_it_shares_with_an_old_passage():
+    folded, words = around("A heron, a kettle, an anvil, a lute.", "Hm."), ["heron", "kettle", "anvil"]
+    low = Purse(len(folded) + 1, lacking=9000)
+    tails = (chat("Go on.", LONG_REPLY, f"I see: {', '.join(words[:count])}.") for count in (2, 3))
+    two, three = (decided(folded, tail, most=1500, purse=low).purse.room for tail in tails)
+    assert 0 < two < 0.7 * three
+
+
+def test_a_question_in_passing_leaves_a_paragraph_a_remark():
+    assert (
+        query_of("I pull my hood up and walk on through the rain. Where is that inn again?", NOW).intent
+        is Intent.REMARK
+    )
+
+
+def test_a_long_task_and_a_long_step_are_both_searched_for():
+    task, step = (" ".join(f"{name}{number}" for number in range(200)) for name in ("task", "step"))
+    assert {"task24", "step24"} <= set(query_of(task, NOW, step).terms)
+
+
+def test_the_cache_is_not_missed_for_a_note_that_would_be_mostly_our_own_words():
+    folded = around(KEY, "Hm.")
+    notes = (decided(folded, chat(WHERE), purse=Purse(len(folded) + 1, lacking)) for lacking in range(2500, 3000, 20))
+    assert 70 < min(decision.tokens for decision in notes if decision.quotes) < 100
+
+
+def test_a_note_that_is_full_of_gaps_keeps_to_its_allowance():
+    """In Chinese, where the space after a gap's mark is a token of its own."""
+    lines = (f"{'泥' if mile % 8 else '猫'}{mile}" for mile in range(900))
+    assert 340 < count_tokens(note(chat("\n".join(lines)), "还记得猫吗", most=400)) <= 400

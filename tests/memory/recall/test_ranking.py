@@ -144,3 +144,16 @@ def test_where_no_passage_is_meant_the_best_scores_about_what_chance_predicts():
     index = index_of(chat(*old))
     rankings = [Ranking([Source(index)], query_of(text, NOW)) for text in new]
     assert 0.7 < sum(ranking.best for ranking in rankings) / sum(ranking.chance for ranking in rankings) < 1.4
+
+
+@pytest.mark.parametrize(
+    ("by_user", "by_model", "others", "is_name"),
+    [(12, 0, 30, True), (28, 2, 30, True), (25, 5, 30, False), (12, 0, 900, True), (12, 0, 1800, False)],
+)
+def test_a_word_is_taken_for_a_name_if_one_side_keeps_saying_it_and_the_other_hardly_ever(
+    by_user, by_model, others, is_name
+):
+    calls = [*["Hi, Ines.", "Hi."] * by_user, *["Hi.", "Hi, Ines."] * by_model, "Mud.\n" * others, "Hm."]
+    facts = apart("Rain.", "My dog is a pug.")
+    facts[1] = Message.said("assistant", "My dog is a collie.")
+    assert ("collie" in ranked([*chat(*calls), *facts], "What is Ines's dog?")[0]) == is_name

@@ -1,0 +1,32 @@
+from storysofar.memory.message import Message, total_tokens
+from storysofar.memory.plan.prompt import Layout
+from storysofar.memory.plan.rules import raised
+from storysofar.memory.recognise.lines import line_of
+from tests.memory.sizes import story
+from tests.product import prose
+
+RULES = [prose(f"Rule {number}:", 20) for number in range(60)]  # of about 25 tokens each
+
+
+def moved_and_staying(lines, changing=()):
+    trailer = Message.said("system", "\n".join(lines))
+    seen = {line_of(line).hash for line in lines if line not in changing}
+    result = raised(story(20), Layout({1: [trailer]}), seen, frozenset())
+    return result.rules, result.layout.notes[1]
+
+
+def test_long_rules_move_up_but_their_last_few_paragraphs_stay_where_the_model_heeds_them():
+    [moved], staying = moved_and_staying(RULES)
+    assert f"{moved.text}\n{staying[0].text}" == "\n".join(RULES)
+    assert 200 < total_tokens(staying) < 450
+
+
+def test_short_rules_stay_whole():
+    assert not moved_and_staying(RULES[:18])[0]
+
+
+def test_tags_stay_around_a_line_that_changes_and_move_with_one_that_does_not():
+    lines = ["<style>", "Be brief.", "</style>", "<dice>", "You rolled 4.", "</dice>", *RULES]
+    [moved], [staying] = moved_and_staying(lines, changing=["You rolled 4."])
+    assert moved.text.startswith("<style>\nBe brief.\n</style>\n")
+    assert staying.text.startswith("<dice>\nYou rolled 4.\n</dice>\n")
