@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy import event, func, select
 
 from storysofar.chats import segments as segments_module
+from storysofar.memory.tokens import count_tokens
 from storysofar.store.models import segments
 from storysofar.stories.memories import set_memory
 from tests.product import prose, said, text_in
@@ -262,3 +263,22 @@ def test_the_ends_of_a_huge_result_do_not_pass_a_refusal_off_as_its_recap(produc
         messages.append(said("tool", result, tool_call_id=reply["tool_calls"][0]["id"]))
         app.settle()
     assert (recap in app.sent, log in app.sent) == (is_kept, not is_kept)
+
+
+def gulls(count):
+    return "\n".join(prose("A gull" if line % 4 == 0 else f"Mile {line}", 10) for line in range(count))
+
+
+def recalled_tokens(sent):
+    return count_tokens(sent.partition("<recalled>")[2].partition("</recalled>")[0])
+
+
+def test_recall_leaves_a_margin_in_a_small_context(product):
+    at_home(product(), gulls(200), "old")
+    assert 650 < recalled_tokens(Player(product(context_tokens=2000), HOME).say("Do you remember the gull?")) < 1200
+
+
+def test_recall_does_not_undo_a_young_chats_first_fold(product):
+    player, folded = Player(product(budget_tokens=1200, keep_tokens=0)), gulls(100)
+    sent = player.say("Hello.", folded, "Go on.", "And then?", "And now?", "Do you remember the gull?")
+    assert 0.15 < recalled_tokens(sent) / count_tokens(folded) < 0.4
