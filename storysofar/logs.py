@@ -52,6 +52,11 @@ def tolerate_any_console() -> None:
             stream.reconfigure(errors="replace")
 
 
+def printable(text: str) -> str:
+    """A dialog id, a title or a file's name is the user's text, and must not forge a line or steer the terminal."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
+
+
 def _log_crash(error: BaseException | None) -> None:
     if isinstance(error, Exception):
         logging.getLogger(__name__).critical("Stopped by an unexpected error.", exc_info=error)
@@ -105,8 +110,7 @@ class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         level = f"{record.levelname} " if record.levelno > logging.INFO else ""
         line = f"{self.formatTime(record, '%H:%M:%S')} {self._label}{level}{_message(record)}"
-        # A dialog id comes from the client, and must not forge a line or steer the terminal.
-        lines = [line if line.isprintable() else "".join(each if each.isprintable() else " " for each in line)]
+        lines = [printable(line)]
         for error in _errors(record):
             lines += [f"  {_name(error)}", *(f"    {frame}" for frame in _frames(error))]
         return "\n".join(lines)

@@ -79,6 +79,12 @@ Count = Annotated[int, BeforeValidator(lambda value: 0 if str(value).lower() == 
 Money = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
+Key = Annotated[
+    SecretStr | None, AfterValidator(lambda key: SecretStr(clean_key(key.get_secret_value())) if key else None)
+]
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+
 class SettingsError(Exception):
     """One line that names each bad setting. `field` is the first of them, if it can be saved."""
 
@@ -98,12 +104,7 @@ class Rates(BaseModel, frozen=True, extra="forbid"):
 class ProviderSetting(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     kind: KindName
     base: Url | None = None  # the kind gives the usual one
-    key: SecretStr | None = None
-
-    @field_validator("key")
-    @classmethod
-    def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
-        return SecretStr(clean_key(key.get_secret_value())) if key else None
+    key: Key = None
 
     @model_validator(mode="after")
     def _has_base(self) -> Self:
@@ -124,7 +125,7 @@ class Settings(BaseSettings):
         validate_by_name=True,
     )
 
-    api_key: SecretStr | None = Field(None, validation_alias=KEY_NAME)
+    api_key: Key = Field(None, validation_alias=KEY_NAME)
     """The provider's key. It is never in the database, a task, a log or a response."""
     api_base: Url = Field("https://api.deepseek.com", validation_alias="DEEPSEEK_API_BASE")
     """Any OpenAI-compatible base URL, with or without `/v1`."""
@@ -136,9 +137,9 @@ class Settings(BaseSettings):
     """A PostgreSQL or SQLite URL. Without one, the store is a SQLite file in the data folder."""
     redis_url: SecretStr | None = Field(None, validation_alias="REDIS_URL")
     """The Redis server. Without one, the broker is a folder in the data folder."""
-    home: Path = Field(default_factory=lambda: user_data_path("storysofar", appauthor=False))
+    home: Folder = Field(default_factory=lambda: user_data_path("storysofar", appauthor=False))
     """The data folder, readable by its owner alone. By default it is in the user's own data folder."""
-    access_key: SecretStr | None = None
+    access_key: Key = None
     """The owner's key. Once a key has existed, every request needs one."""
 
     budget_tokens: int = Field(16000, ge=LEAST_BUDGET)
@@ -172,7 +173,7 @@ class Settings(BaseSettings):
     """Another model to write the recaps. It cannot use the chat's cached prompt."""
     summary_api_base: Url | None = None
     """Another provider to write the recaps. It never gets the chat provider's key."""
-    summary_api_key: SecretStr | None = None
+    summary_api_key: Key = None
     """The key for summary calls."""
     chat_seconds: int = Field(900, gt=0)
     """The total deadline of a chat call to the provider."""
@@ -185,7 +186,7 @@ class Settings(BaseSettings):
     """A UTF-8 file with one word or phrase a line. A recap that holds one is not used."""
     moderation_api_base: Url | None = None
     """An OpenAI-compatible base URL whose `/moderations` checks each recap before it is used."""
-    moderation_api_key: SecretStr | None = None
+    moderation_api_key: Key = None
     """The key for the moderation endpoint."""
     retention_days: Count = 0
     """Erase chats that have been quiet for this many days. 0 keeps them for ever."""
@@ -234,22 +235,12 @@ class Settings(BaseSettings):
     def model_post_init(self, context: Any) -> None:
         self._given = {field for field in self.model_fields_set if getattr(self, field) is not None}
 
-    @field_validator("api_key", "access_key", "summary_api_key", "moderation_api_key")
-    @classmethod
-    def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
-        return key and SecretStr(clean_key(key.get_secret_value()))
-
     @field_validator("providers")
     @classmethod
     def _leaves_the_default(cls, providers: dict[str, ProviderSetting]) -> dict[str, ProviderSetting]:
         if DEFAULT_PROVIDER in providers:
             raise ValueError(f"the name {DEFAULT_PROVIDER} belongs to the provider that DEEPSEEK_API_BASE sets")
         return providers
-
-    @field_validator("home")
-    @classmethod
-    def _absolute(cls, home: Path) -> Path:
-        return home.expanduser().resolve()
 
     @cached_property
     def base_folder(self) -> Path:

@@ -1,29 +1,21 @@
 """The rate limit for each key, and the cap on open provider calls."""
 
-import logging
 import math
 import threading
 import time
 from collections.abc import Callable
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flask import Flask, Response, current_app, g
 from limits import RateLimitItemPerMinute
-from limits.errors import StorageError
 from limits.storage import MemoryStorage, RedisStorage
 from limits.strategies import FixedWindowRateLimiter
 
 from storysofar.errors import Busy, RateLimited
 from storysofar.service import Service
+from storysofar.store.redis import OptionalRedis
 from web.guards import gate
-
-if TYPE_CHECKING:
-    from redis import Redis
-
-REDIS_REST_SECONDS = 2
-
-log = logging.getLogger(__name__)
 
 
 def install_limits(app: Flask, service: Service) -> None:
@@ -60,21 +52,20 @@ def holds_a_stream(view: Callable[..., Response]) -> Callable[..., Response]:
 class _Rate:
     """Counts each key's requests by the minute, in Redis if there is one. While Redis is away it refuses nobody."""
 
-    def __init__(self, most: int, redis: "Redis | None") -> None:
-        storage = RedisStorage("redis://", redis.connection_pool, wrap_exceptions=True) if redis else MemoryStorage()
-        self._counter = FixedWindowRateLimiter(storage)
+    def __init__(self, most: int, redis: OptionalRedis) -> None:
+        storage = RedisStorage("redis://", redis.client.connection_pool) if redis.client else MemoryStorage()
+        self._redis, self._counter = redis, FixedWindowRateLimiter(storage)
         self._limit = RateLimitItemPerMinute(most, namespace="storysofar")
-        self._rests_until = 0.0
 
     def count(self, tenant: str) -> None:
-        try:
-            if time.monotonic() < self._rests_until or self._counter.hit(self._limit, tenant):
-                return
+        if self._redis.client:
+            self._redis.ask(lambda _: self._count(tenant))
+        else:
+            self._count(tenant)
+
+    def _count(self, tenant: str) -> None:
+        if not self._counter.hit(self._limit, tenant):
             seconds = self._counter.get_window_stats(self._limit, tenant).reset_time - time.time()
-        except StorageError as error:
-            log.warning("The rate limit cannot reach Redis (%s), and is off until it can.", error.storage_error)
-            self._rests_until = time.monotonic() + REDIS_REST_SECONDS
-            return
-        most = self._limit.amount
-        message = f"This key has made {most} requests within a minute. Wait, or raise STORYSOFAR_RATE_LIMIT."
-        raise RateLimited(message, "rate_limited", max(1, math.ceil(seconds)))
+            most = self._limit.amount
+            message = f"This key has made {most} requests within a minute. Wait, or raise STORYSOFAR_RATE_LIMIT."
+            raise RateLimited(message, "rate_limited", max(1, math.ceil(seconds)))

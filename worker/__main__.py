@@ -39,7 +39,7 @@ def main(threads: int, pulse: Path | None) -> None:
     sweeper = Sweeper(
         find_due=find_due,
         publish=Publisher(settings).publish,
-        run=partial(fold, service, task_id=None),
+        run=partial(fold, service.chats, task_id=None),
         free_threads=lambda: threads - len(state.reserved_requests),
     )
 
@@ -54,7 +54,7 @@ def main(threads: int, pulse: Path | None) -> None:
         signal.signal(signal.SIGINT, finish_and_stop)
 
     # Unlike `Worker`, the controller prints no banner and leaves logging and signals to us.
-    controller = create_app(settings, service).WorkController(
+    controller = create_app(service.chats).WorkController(
         hostname=f"storysofar-{os.getpid()}@{socket.gethostname()}",
         pool_cls="threads",
         concurrency=threads,

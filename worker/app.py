@@ -8,32 +8,31 @@ from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
 from storysofar.chats.broker import FOLD_TASK, celery_app
+from storysofar.chats.chats import Chats
 from storysofar.errors import FoldFailed
 from storysofar.folds.run_job import run_job
 from storysofar.logs import request_id
-from storysofar.service import Service
-from storysofar.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
-def create_app(settings: Settings, service: Service) -> Celery:
-    app = celery_app(settings)
+def create_app(chats: Chats) -> Celery:
+    app = celery_app(chats.settings)
     app.conf.worker_consumer = f"{__name__}:EagerConsumer"
 
     def fold_task(task: Any, job_id: str) -> dict[str, Any] | None:
-        return fold(service, job_id, task.request.id)
+        return fold(chats, job_id, task.request.id)
 
     app.task(fold_task, name=FOLD_TASK, bind=True, shared=False)
     app.set_default()  # The pool's threads look tasks up in the default app.
     return app
 
 
-def fold(service: Service, job_id: str, task_id: str | None) -> dict[str, Any] | None:
+def fold(chats: Chats, job_id: str, task_id: str | None) -> dict[str, Any] | None:
     """Flower shows what this returns or raises, with its causes, so neither may quote a chat."""
     token = request_id.set(job_id)
     try:
-        return run_job(service.chats, job_id, task_id)
+        return run_job(chats, job_id, task_id)
     except FoldFailed as failure:
         log.warning("Job %s failed and will be tried again: %s", job_id, str(failure))
         raise failure from None

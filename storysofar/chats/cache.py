@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cachetools import TTLCache
 
@@ -31,14 +31,10 @@ class ChatCache:
         self._entries: TTLCache[int, _Entry] = TTLCache(CAPACITY_BYTES, KEPT_SECONDS, getsizeof=_size)
 
     def by_id(self, tenant: str, id: str) -> Dialog | None:
-        with self._database.read() as connection:
-            stamp = stamp_by_id(connection, tenant, id)
-        return self.by_stamp(stamp)
+        return self.by_stamp(self._database.query(stamp_by_id, tenant, id))
 
     def by_pk(self, pk: int) -> Dialog | None:
-        with self._database.read() as connection:
-            stamp = stamp_by_pk(connection, pk)
-        return self.by_stamp(stamp)
+        return self.by_stamp(self._database.query(stamp_by_pk, pk))
 
     def by_stamp(self, stamp: Stamp | None, transaction: Connection | None = None) -> Dialog | None:
         """Within a transaction, call this before changing the dialog: what it reads is kept."""
@@ -60,8 +56,7 @@ class ChatCache:
         return self.by_stamp(stamp_by_pk(transaction, pk), transaction)
 
     def put(self, dialog: Dialog) -> None:
-        size = _story_bytes(dialog.transcript, old := self._entry(dialog.pk))
-        entry = replace(old, dialog=dialog, story_bytes=size) if old else _Entry(dialog, size)
+        entry = _Entry(dialog, _story_bytes(dialog.transcript, self._entry(dialog.pk)))
         with self._lock:
             self._entries[dialog.pk] = entry
 

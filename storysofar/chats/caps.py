@@ -39,7 +39,7 @@ def _spent(chats: Chats) -> dict[str, float]:
     spent = dict(known) if known_on == day else {}
     for entry in waiting:
         if day_of(entry.at) == day:
-            spent[entry.tenant] = spent.get(entry.tenant, 0) + (getattr(entry, currency.lower()) or 0)
+            spent[entry.tenant] = spent.get(entry.tenant, 0) + (entry.amount(currency) or 0)
     return spent
 
 
@@ -48,8 +48,7 @@ def raise_alerts(chats: Chats) -> None:
     settings = chats.settings
     if not settings.daily_alert and not settings.key_daily_alert:
         return
-    with chats.database.read() as connection:
-        spent = spent_today(connection, settings.currency)
+    spent = chats.database.query(spent_today, settings.currency)
     keys = [(tenant, amount, settings.key_daily_alert) for tenant, amount in spent.items()]
     for tenant, amount, threshold in [(None, sum(spent.values()), settings.daily_alert), *keys]:
         if threshold and amount >= threshold:
@@ -67,8 +66,7 @@ def _alert(chats: Chats, tenant: str | None, amount: float, threshold: float) ->
             return
     alert = {"text": text, "day": today(), "key": tenant, "spent": amount, "threshold": threshold}
     if _delivered(settings.alert_webhook, alert | {"currency": settings.currency}):
-        with chats.database.write(flush=False) as connection:
-            post_notice(connection, f"webhook {name}", "", 2 * DAY)
+        chats.database.change_unflushed(post_notice, f"webhook {name}", "", 2 * DAY)
 
 
 def _delivered(webhook: str, alert: Mapping[str, object]) -> bool:

@@ -3,6 +3,7 @@
 import secrets
 from dataclasses import replace
 
+from storysofar.chats.chats import budget_of
 from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.mask import mask
@@ -24,7 +25,7 @@ def carried_pins(settings: Settings, source: Dialog) -> list[Pin]:
 def _story_so_far(settings: Settings, source: Dialog) -> str:
     """The recaps, and the messages that none covers yet."""
     planned, parts = source.plan(), []
-    if planned.tokens > 2 * (source.budget_tokens or settings.budget_tokens):
+    if planned.tokens > 2 * budget_of(settings, source):
         raise Conflict("Most of that dialog is not folded yet. Fold it first, then carry it over.", "fold_first")
     for piece in planned.pieces():
         if isinstance(piece, Recap):

@@ -15,10 +15,7 @@ from storysofar.providers.registry import Providers
 from storysofar.settings import Settings
 from storysofar.store.backlog import Backlog
 from storysofar.store.database import Database
-from storysofar.store.redis import connect_redis
-
-# A chat may meet a silent Redis twice: for its rate limit, and for the reply cache.
-REDIS_SECONDS = 0.025
+from storysofar.store.redis import OptionalRedis
 
 
 class Chats:
@@ -33,14 +30,14 @@ class Chats:
         self.broker = Broker(settings)
         self.unrecorded = Unrecorded()
         self.backlog = Backlog(database)
-        self.redis = connect_redis(settings, REDIS_SECONDS)
+        self.redis = OptionalRedis(settings)
         self.replies = ReplyCache(settings.reply_cache_seconds, self.redis)
         self.spent: tuple[str, dict[str, float]] = "", {}  # the day on which the store last said, and by tenant
 
     def fold_status(self, dialog: Dialog, retry: bool = False) -> FoldStatus:
         """How the chat stands against the settings. `retry` takes in spans whose summary calls have failed."""
         settings, last = self.settings, dialog.last
-        budget = dialog.budget_tokens or settings.budget_tokens
+        budget = budget_of(settings, dialog)
         policy = Policy(
             budget=budget,
             keep=budget // 8 if settings.keep_tokens is None else settings.keep_tokens,
@@ -62,3 +59,7 @@ class Chats:
 
     def keeps_steady(self, dialog: Dialog) -> bool:
         return self.settings.steady_prefix if dialog.steady_prefix is None else dialog.steady_prefix
+
+
+def budget_of(settings: Settings, dialog: Dialog) -> int:
+    return dialog.budget_tokens or settings.budget_tokens

@@ -3,7 +3,6 @@
 import secrets
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 
 from storysofar.chats.cache import KEPT_SECONDS
@@ -11,9 +10,8 @@ from storysofar.chats.chats import Chats
 from storysofar.chats.ids import family_of
 from storysofar.memory.dialog import Dialog
 from storysofar.store import notices
-from storysofar.store.database import Connection
+from storysofar.store.database import Connection, Database
 from storysofar.store.erase import erase_rows, forget_last_prompt, was_seen_since
-from storysofar.store.postings import merge_postings
 from storysofar.store.timeouts import LONG_SECONDS, or_none
 
 # An erasure is acted on again for this long, for a request may have been about to cache what it had read.
@@ -73,16 +71,12 @@ def erase_leftovers(chats: Chats, pk: int, family: int) -> None:
     _finish(chats, [pk])
 
 
-def rewrite_if_owed(chats: Chats) -> None:
+def rewrite_if_owed(database: Database) -> None:
     """Writes SQLite's file anew, if text was erased since that was last done."""
-    with chats.database.read() as connection:
-        owed = notices.read_notice(connection, _REWRITE)
-    if owed:
-        merge_postings(chats.database)
-        chats.database.rewrite_file()
-        if chats.database.empty_log():
-            with chats.database.write(flush=False) as connection:
-                notices.withdraw_notice(connection, _REWRITE, owed)
+    if owed := database.query(notices.read_notice, _REWRITE):
+        database.rewrite_file()
+        if database.empty_log():
+            database.change_unflushed(notices.withdraw_notice, _REWRITE, owed)
 
 
 class Erasures:
@@ -95,10 +89,9 @@ class Erasures:
     def follow(self) -> None:
         """What Redis or SQLite's log could not be cleared of now is tried again at the next call."""
         chats, now = self._chats, time.time()
-        with chats.database.read() as connection:
-            erased = notices.read_erased(connection, since=min(self._done_until, now - ECHO_SECONDS))
+        erased = chats.database.query(notices.read_erased, since=min(self._done_until, now - ECHO_SECONDS))
         _forget(chats, erased)
-        if not erased or (chats.database.empty_log() and _redis_is_up(chats)):
+        if not erased or (chats.database.empty_log() and not chats.redis.failed):
             self._done_until = now - ECHO_SECONDS
 
 
@@ -129,7 +122,7 @@ def _tell_all(chats: Chats, connection: Connection, dialogs: list[int]) -> None:
 def _finish(chats: Chats, dialogs: list[int]) -> None:
     _forget(chats, dialogs)
     if chats.database.file and chats.database.file.size() <= REWRITE_AT_ONCE_BYTES:
-        or_none(partial(rewrite_if_owed, chats), LONG_SECONDS)
+        or_none(partial(rewrite_if_owed, chats.database), LONG_SECONDS)
     chats.database.empty_log()
 
 
@@ -138,13 +131,3 @@ def _forget(chats: Chats, dialogs: list[int]) -> None:
         chats.cache.forget(pk)
         chats.indexes.forget(pk)
         chats.replies.forget(pk)
-
-
-def _redis_is_up(chats: Chats) -> bool:
-    if chats.redis is None:
-        return True
-    from redis import RedisError
-
-    with suppress(RedisError):
-        return bool(chats.redis.ping())
-    return False

@@ -24,13 +24,8 @@ class Faults:
             log.warning("%s", fault.advice(provider))
         else:
             log.info("The provider %s answers again.", provider)
-        or_none(lambda: self._write(provider, fault))
+        or_none(lambda: self._database.change_unflushed(set_fault, provider, fault))
 
     def follow(self) -> None:
         """Takes in what other processes have noted, so that a success here clears that too."""
-        with self._database.read() as connection:
-            self._known = {provider: last.fault for provider, last in read_faults(connection).items()}
-
-    def _write(self, provider: str, fault: Fault | None) -> None:
-        with self._database.write(flush=False) as connection:
-            set_fault(connection, provider, fault)
+        self._known = {provider: last.fault for provider, last in self._database.query(read_faults).items()}

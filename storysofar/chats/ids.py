@@ -13,20 +13,20 @@ LONGEST_ID = 200
 
 def check_id(id: str) -> str:
     """An id must come back out of a URL's path as it went in."""
-    if not (0 < len(id) <= LONGEST_ID and id.isprintable() and id == id.strip()):
-        message = f"A dialog id is 1 to {LONGEST_ID} printable characters, with no space at either end."
-        raise BadInput(message, "bad_dialog_id")
+    _check_name(id, "A dialog id", "bad_dialog_id")
     if {"", ".", ".."}.intersection(id.split("/")):
-        raise BadInput(
-            "This dialog id would be misread in a URL. Use one without slashes or lone dots.", "bad_dialog_id"
-        )
+        message = "This dialog id would be misread in a URL. Use one without slashes or lone dots."
+        raise BadInput(message, "bad_dialog_id")
     return id
 
 
 def check_memory(name: str) -> str:
+    return _check_name(name, "A memory's name", "bad_memory")
+
+
+def _check_name(name: str, what: str, code: str) -> str:
     if not (0 < len(name) <= LONGEST_ID and name.isprintable() and name == name.strip()):
-        message = f"A memory's name is 1 to {LONGEST_ID} printable characters, with no space at either end."
-        raise BadInput(message, "bad_memory")
+        raise BadInput(f"{what} is 1 to {LONGEST_ID} printable characters, with no space at either end.", code)
     return name
 
 

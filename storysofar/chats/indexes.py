@@ -90,8 +90,9 @@ class Indexes:
         """Of the other chats in its memory."""
         if not dialog.memory:
             return ()
-        with self._database.read() as connection:
-            return read_shared_pins(connection, Name(dialog.tenant, dialog.end_user, dialog.memory), dialog.family)
+        return self._database.query(
+            read_shared_pins, Name(dialog.tenant, dialog.end_user, dialog.memory), dialog.family
+        )
 
     def forget(self, pk: int) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 import time
 
+from storysofar.chats.chats import Chats
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import Cause
 from storysofar.store import jobs
@@ -13,3 +14,8 @@ def queue_fold(connection: Connection, dialog: Dialog, cause: Cause) -> jobs.Job
     backoff = dialog.backoff
     due_at = time.time() if backoff.skipped else max(time.time(), backoff.retry_at)
     return jobs.queue(connection, dialog.pk, cause, due_at)
+
+
+def queue_if_due(chats: Chats, connection: Connection, dialog: Dialog) -> jobs.Job | None:
+    cause = None if dialog.in_control_group else chats.fold_status(dialog).due()
+    return queue_fold(connection, dialog, cause) if cause else None

@@ -1,9 +1,8 @@
 """Answers to identical prompts, in this process and then in Redis."""
 
-import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
@@ -12,21 +11,14 @@ import msgspec
 import orjson
 from cachetools import TLRUCache
 
-from storysofar.memory.message import Json
+from storysofar.memory.message import Json, Message
+from storysofar.store.redis import OptionalRedis
 from storysofar.wire.completion import Completion
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from redis import Redis
-
-    from storysofar.memory.message import Message
-
 CAPACITY_BYTES = 16 << 20
-REDIS_REST_SECONDS = 5
 PREFIX = "storysofar:reply:"
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,7 +28,7 @@ class CachedReply:
     until: float
 
 
-def reply_key(scope: object, fields: Json, prompt: "Sequence[Message]", asked: bool | None) -> str | None:
+def reply_key(scope: object, fields: Json, prompt: Sequence[Message], asked: bool | None) -> str | None:
     """None if the reply must be a new one. A swipe repeats the prompt, so only temperature 0 is cached unasked.
 
     `scope` is whatever else two requests must share to share a reply.
@@ -49,10 +41,9 @@ def reply_key(scope: object, fields: Json, prompt: "Sequence[Message]", asked: b
 
 
 class ReplyCache:
-    def __init__(self, seconds: int, redis: "Redis | None") -> None:
+    def __init__(self, seconds: int, redis: OptionalRedis) -> None:
         self._seconds = seconds
         self._redis = redis
-        self._redis_rests_until = 0.0
         self._lock = threading.Lock()
         self._own: TLRUCache[str, tuple[float, int, bytes]] = TLRUCache(
             CAPACITY_BYTES, lambda _key, entry, _now: entry[0], time.time, lambda entry: len(entry[2])
@@ -63,7 +54,8 @@ class ReplyCache:
             return None
         with self._lock:
             entry = self._own.get(key)
-        if not (data := entry[2] if entry else self._ask_redis(lambda redis: redis.get(PREFIX + key))):
+        data: Any = entry[2] if entry else self._redis.ask(lambda redis: redis.get(PREFIX + key))
+        if not data:
             return None
         reply = msgspec.json.decode(data, type=CachedReply)
         self._keep(key, reply, data)
@@ -84,7 +76,7 @@ class ReplyCache:
             pipeline.expire(listing, self._seconds)
             pipeline.execute()
 
-        self._ask_redis(store)
+        self._redis.ask(store)
 
     def forget(self, dialog: int) -> None:
         with self._lock:
@@ -92,22 +84,11 @@ class ReplyCache:
             for key in [key for key, entry in self._own.items() if entry[1] == dialog]:
                 self._own.pop(key, None)
         listing = f"{PREFIX}for:{dialog}"
-        self._redis_rests_until = 0
-        self._ask_redis(lambda redis: redis.delete(listing, *(key for key, _ in redis.zscan_iter(listing))))
+        self._redis.ask(
+            lambda redis: redis.delete(listing, *(key for key, _ in redis.zscan_iter(listing))), insist=True
+        )
 
     def _keep(self, key: str, reply: CachedReply, data: bytes) -> None:
         if len(data) <= CAPACITY_BYTES:
             with self._lock:
                 self._own[key] = (reply.until, reply.dialog, data)
-
-    def _ask_redis(self, ask: Callable[["Redis"], Any]) -> Any:
-        if not self._redis or time.monotonic() < self._redis_rests_until:
-            return None
-        from redis import RedisError
-
-        try:
-            return ask(self._redis)
-        except RedisError as error:
-            log.warning("The reply cache cannot reach Redis (%s).", error)
-            self._redis_rests_until = time.monotonic() + REDIS_REST_SECONDS
-            return None

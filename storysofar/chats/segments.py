@@ -32,8 +32,7 @@ class Segments:
         """Of a chat that is at hand, at least up to `end`. None while too much of it is still to be indexed."""
         if self._is_behind(chat.pk):
             return None
-        with self._database.read() as connection:
-            found = read_segments(connection, [chat.pk, parent or chat.pk])
+        found = self._database.query(read_segments, [chat.pk, parent or chat.pk])
         stored = found[parent or chat.pk] | found[chat.pk]
         spans = [(name, span) for name, span in chat.spans() if span.start < end]
         missing = [(name, span) for name, span in spans if name not in stored]
@@ -48,10 +47,8 @@ class Segments:
         pks, left = [pk for pk in pks if not self._is_behind(pk)], MOST_IN_A_TURN
         for batch in (pks[at : at + BATCH] for at in range(0, len(pks), BATCH)):
             with self._database.read() as connection:
-                chats, stored = (
-                    {chat.pk: chat for chat in read_chats(connection, batch)},
-                    read_segments(connection, batch),
-                )
+                chats = {chat.pk: chat for chat in read_chats(connection, batch)}
+                stored = read_segments(connection, batch)
             for pk in batch:
                 spans = (chat := chats.get(pk) or Chat(pk, 0, b"", b"")).spans()
                 missing = [(name, span) for name, span in spans if name not in stored[pk]]
@@ -87,8 +84,7 @@ class Segments:
         wanted = {name: unpack(chat.keys[span.start * HASH_SIZE : span.stop * HASH_SIZE]) for name, span in spans}
         keys, messages = list({key for own in wanted.values() for key in own}), dict[bytes, Message]()
         for at in range(0, len(keys), BATCH):
-            with self._database.read() as connection:
-                messages.update(read_messages(connection, chat.family, keys[at : at + BATCH]))
+            messages.update(self._database.query(read_messages, chat.family, keys[at : at + BATCH]))
         whole = {name: own for name, own in wanted.items() if messages.keys() >= set(own)}
         return {name: segment_of([messages[key] for key in own]) for name, own in whole.items()}
 

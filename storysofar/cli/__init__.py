@@ -10,20 +10,11 @@ class Commands(PlainErrors, click.Group):
     pass
 
 
-@click.group(cls=Commands)
+SERVING = (serve.up, serve.web, serve.worker, serve.flower, serve.migrate)
+OTHERS = (keys.key, backup.backup, chat.chat, files.import_, files.export, report.report)
+
+
+@click.group(cls=Commands, commands=[*SERVING, *OTHERS])
 @click.version_option(package_name="storysofar")
 def main() -> None:
     """Keeps long chats cheap by summarising them in the background."""
-
-
-main.add_command(serve.up)
-main.add_command(serve.web)
-main.add_command(serve.worker)
-main.add_command(serve.flower)
-main.add_command(serve.migrate)
-main.add_command(keys.key)
-main.add_command(backup.backup)
-main.add_command(chat.chat)
-main.add_command(files.import_)
-main.add_command(files.export)
-main.add_command(report.report)

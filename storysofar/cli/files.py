@@ -7,13 +7,13 @@ import click
 
 from storysofar.cli import options
 from storysofar.cli.store import open_store
-from storysofar.cli.tables import plain, table
+from storysofar.cli.tables import table
 
 if TYPE_CHECKING:
+    from storysofar.chats.chats import Chats
     from storysofar.files.chat_file import ChatFile
     from storysofar.files.gathering import Gathering
     from storysofar.files.importing import Estimate, Imported
-    from storysofar.service import Service
 
 MOST_NAMED = 5
 
@@ -49,12 +49,13 @@ def import_(
     from storysofar.chats.profiles import profile_names
     from storysofar.files.gathering import Gathering
     from storysofar.files.importing import estimate, import_chats
+    from storysofar.logs import printable
 
     found = Gathering(merged)
     for path in paths:
         found.add_path(path)
     for note in _skipped(found):
-        click.echo(plain(note), err=True)
+        click.echo(printable(note), err=True)
     if not found.chats:
         raise click.ClickException("There is no chat to import. 没有可导入的聊天。")
     if dialog is not None and len(found.chats) > 1:
@@ -68,8 +69,8 @@ def import_(
     if likely.chapters and not yes:
         click.confirm("Write the recaps? (写入前情提要？)", abort=True)
     imports = import_chats(service.chats, tenant, found.chats, dialog, profile)
-    failures = _watch(service, tenant, imports)
-    rows = [_outcome(service, chat, imported) for chat, imported in zip(found.chats, imports, strict=True)]
+    failures = _watch(service.chats, tenant, imports)
+    rows = [_outcome(service.chats, chat, imported) for chat, imported in zip(found.chats, imports, strict=True)]
     click.echo(table(["dialog", "messages", "folded", "state", "title"], rows, numbers=[1, 2]))
     if failures:
         raise click.ClickException(
@@ -117,7 +118,7 @@ def _summary(likely: "Estimate", currency: str) -> str:
     return f"{found}\nChapters to write: {likely.chapters:,}, from {likely.tokens:,} tokens. Likely cost: {cost}."
 
 
-def _watch(service: "Service", tenant: str, imports: list["Imported"]) -> list[str]:
+def _watch(chats: "Chats", tenant: str, imports: list["Imported"]) -> list[str]:
     """Returns the reasons of the jobs that did not finish."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
@@ -126,21 +127,21 @@ def _watch(service: "Service", tenant: str, imports: list["Imported"]) -> list[s
     from storysofar.folds.awaiting import await_jobs
 
     dialogs = {imported.job.id: imported.dialog for imported in imports if imported.job}
-    counts, failures = {id: progress(service.chats, dialog) for id, dialog in dialogs.items()}, []
+    counts, failures = {id: progress(chats, dialog) for id, dialog in dialogs.items()}, []
     columns = (SpinnerColumn("line"), "Chapters", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), disable=not dialogs) as bar:
         task = bar.add_task("", total=None)
-        for id, moved, failure in await_jobs(service.chats, tenant, list(dialogs)):
+        for id, moved, failure in await_jobs(chats, tenant, list(dialogs)):
             if moved:
-                done, total = progress(service.chats, dialogs[id])
+                done, total = progress(chats, dialogs[id])
                 counts[id] = done, counts[id][1] if failure else total
             failures += [failure] if failure else []
             bar.update(task, completed=sum(c[0] for c in counts.values()), total=sum(c[1] for c in counts.values()))
     return failures
 
 
-def _outcome(service: "Service", chat: "ChatFile", imported: "Imported") -> list[str]:
-    dialog = service.chats.cache.by_pk(imported.dialog.pk) or imported.dialog
+def _outcome(chats: "Chats", chat: "ChatFile", imported: "Imported") -> list[str]:
+    dialog = chats.cache.by_pk(imported.dialog.pk) or imported.dialog
     state = "new" if imported.new else f"{imported.added:,} added" if imported.added else "known"
     folded = sum(map(len, dialog.plan().folded))
     return [dialog.id, f"{len(dialog.transcript):,}", f"{folded:,}", state, chat.title]

@@ -11,16 +11,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: Colle
     from rich.console import Console
     from rich.table import Column, Table
 
+    from storysofar.logs import printable
+
     columns = [Column(heading, justify="right" if at in numbers else "left") for at, heading in enumerate(headings)]
     grid = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        grid.add_row(*map(plain, row))
+        grid.add_row(*map(printable, row))
     console = Console(width=UNLIMITED_WIDTH, color_system=None, markup=False, emoji=False, highlight=False)
     with console.capture() as drawn:
         console.print(grid)
     return "\n".join(map(str.rstrip, drawn.get().splitlines()))
-
-
-def plain(text: str) -> str:
-    """A title or a file's name is the user's text, and must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)

@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from storysofar.memory.dialog import Kind
 from storysofar.memory.message import INSTRUCTION_ROLES, Json
+from storysofar.settings import LEAST_BUDGET
 
 Words = Annotated[str, Meta(pattern=r"\S")]
 Position = Annotated[int, Meta(ge=0, lt=2**31)]
@@ -49,7 +50,7 @@ class ExportedDialog(Struct, frozen=True):
     protocol: Literal["chat", "messages", "responses"] = "chat"
     profile: Name | None = None
     steady_prefix: bool | None = None
-    budget_tokens: Annotated[int, Meta(ge=800, lt=2**31)] | None = None
+    budget_tokens: Annotated[int, Meta(ge=LEAST_BUDGET, lt=2**31)] | None = None
     remember_hidden: bool | None = None
 
 

@@ -98,8 +98,7 @@ def import_chat(
 
 def progress(chats: Chats, dialog: Dialog) -> tuple[int, int]:
     """The chapters written, and all that there will be. They are equal once no import job is open."""
-    with chats.database.read() as connection:
-        working = any(job.cause is Cause.IMPORT for job in jobs.open_jobs(connection, dialog.pk))
+    working = any(job.cause is Cause.IMPORT for job in chats.database.query(jobs.open_jobs, dialog.pk))
     dialog = chats.cache.by_pk(dialog.pk) or dialog
     fold_status = chats.fold_status(dialog, retry=True)
     done = sum(not part.parts for recap in fold_status.plan.recaps for part in recap.with_parts())

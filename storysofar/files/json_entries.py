@@ -61,7 +61,7 @@ def read_entries(data: bytes, file: str) -> list[Entry]:
         text = with_whole_emoji(data).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise _refusal(file, line, "this is not UTF-8; save the file again as UTF-8") from None
+        raise _not_json(file, line, "this is not UTF-8; save the file again as UTF-8") from None
     entries: list[Entry] = []
     line, start, end = 1, 0, 0
     while found := _VALUE_START.search(text, end):
@@ -73,9 +73,9 @@ def read_entries(data: bytes, file: str) -> list[Entry]:
             # In JSON Lines, a line that was cut short only shows as an error further down.
             one_line = bool(entries) and "\n" not in entries[-1].source
             cause = f"this is not valid JSON ({_syntax_fault(error)}); mend it or export the chat again"
-            raise _refusal(file, line if one_line else error.lineno, cause) from None
+            raise _not_json(file, line if one_line else error.lineno, cause) from None
         except (ValueError, RecursionError):
-            raise _refusal(file, line, "this is nested too deeply or holds too long a number") from None
+            raise _not_json(file, line, "this is nested too deeply or holds too long a number") from None
         entries.append(Entry(value, file, text[start:end], line))
     return entries
 
@@ -93,5 +93,5 @@ def _syntax_fault(error: json.JSONDecodeError) -> str:
     return error.msg.removesuffix(" at").removesuffix(" starting")
 
 
-def _refusal(file: str, line: int, cause: str) -> NotJson:
+def _not_json(file: str, line: int, cause: str) -> NotJson:
     return NotJson(f"{file}, line {line}: {cause}.", "bad_file")

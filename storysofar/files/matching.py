@@ -76,7 +76,7 @@ def outcome(chats: Chats, file: Incoming, dialog_id: str | None, profile: str | 
         after = replace(after, last=LastRequest(head=file.head, fields=after.last.fields))
     # A chat that is still there has the pins and options that the user has chosen since.
     if exported and is_new:
-        after = restored(chats, after, exported)
+        after = restored(chats.database, after, exported)
     if is_new and not profile:
         # A file has no card, by which a live chat would be known for role-play.
         profile = after.profile or (None if chats.settings.profile else file.chat.suggested_profile or None)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from storysofar.chats.chats import Chats
 from storysofar.chats.ids import check_memory
 from storysofar.errors import BadInput
 from storysofar.files.chat_file import OPTIONS, ExportedDialog, ExportedRecap
@@ -14,7 +13,9 @@ from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import Pin
 from storysofar.memory.recap import Recap, framed_tokens
 from storysofar.memory.transcript import UNDATED, Transcript
+from storysofar.store.database import Database
 from storysofar.store.dialogs import stamp_by_id, storable
+from storysofar.store.versions import new_recap_id
 from storysofar.stories.story import clean_text
 
 # Stands for a chat that a story was carried over from, and that is not in this store.
@@ -43,7 +44,7 @@ def with_times(transcript: Transcript, file: Transcript) -> Transcript:
 
 
 def recap_of(recap: ExportedRecap, messages: Sequence[Message]) -> Recap:
-    id, text = secrets.token_hex(8), clean_text(recap.text, "A recap")
+    id, text = new_recap_id(), clean_text(recap.text, "A recap")
     if recap.parts:
         made = Recap.volume(id, text, [recap_of(part, messages) for part in recap.parts])
     else:
@@ -56,13 +57,13 @@ def recap_of(recap: ExportedRecap, messages: Sequence[Message]) -> Recap:
     return replace(made, edited=recap.edited)
 
 
-def restored(chats: Chats, dialog: Dialog, exported: ExportedDialog) -> Dialog:
+def restored(database: Database, dialog: Dialog, exported: ExportedDialog) -> Dialog:
     """A new dialog with the pins and options of the one that was exported."""
     if exported.memory is not None:
         check_memory(exported.memory)
     # Pins that are added within one tick of the clock are ordered by their ids.
     ids = sorted(secrets.token_hex(8) for _ in exported.pins)
-    link = partial(_pk_of, chats, dialog.tenant)
+    link = partial(_pk_of, database, dialog.tenant)
     pins = tuple(
         Pin(id, storable(pin.text), framed_tokens(pin.text), pin.position, link(pin.source), link(pin.origin))
         for id, pin in zip(ids, exported.pins, strict=True)
@@ -76,10 +77,9 @@ def restored(chats: Chats, dialog: Dialog, exported: ExportedDialog) -> Dialog:
     )
 
 
-def _pk_of(chats: Chats, tenant: str, id: str | None) -> int | None:
+def _pk_of(database: Database, tenant: str, id: str | None) -> int | None:
     """Linked again, so that erasing that chat still takes its story and its pins out of this one."""
     if id is None:
         return None
-    with chats.database.read() as connection:
-        stamp = stamp_by_id(connection, tenant, storable(id))
+    stamp = database.query(stamp_by_id, tenant, storable(id))
     return stamp.pk if stamp else ABSENT_SOURCE

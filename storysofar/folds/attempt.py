@@ -49,6 +49,7 @@ class Attempt:
 
     def __post_init__(self) -> None:
         self.story_stamp = self.dialog.story_stamp  # of the transcript that it folds
+        self._writer = Writer(self.chats, self.dialog)
 
     def fold(self) -> None:
         """Publishes what could be written, and then raises the first failure."""
@@ -57,7 +58,7 @@ class Attempt:
         status = self._fold_status()
         spans = self._in_order_of_trying(self._spans(status), status)
         if spans and self.job.cause in AUTOMATIC:
-            check_waste(self.chats.database, self.dialog, self._writer.model, status.policy.budget)
+            check_waste(self.chats.database, self.dialog, self._writer.summariser.model, status.policy.budget)
         step = len(spans) if self.job.cause is Cause.FULL else STEP
         failures: list[Exception] = []
         for start in range(0, len(spans), max(1, step)):
@@ -73,14 +74,10 @@ class Attempt:
             raise next((failure for failure in failures if not isinstance(failure, Junk)), failures[0])
         return None
 
-    @property
-    def _writer(self) -> Writer:
-        return Writer(self.chats, self.dialog)
-
     def _fold_status(self) -> FoldStatus:
         # A span that has failed is tried again only by the job that waited for it, or on request.
         waited = self.job.cause not in AUTOMATIC or time.time() >= self.dialog.backoff.retry_at
-        status, context = self.chats.fold_status(self.dialog, retry=waited), self._writer.context
+        status, context = self.chats.fold_status(self.dialog, retry=waited), self._writer.summariser.context
         policy = replace(status.policy, chapter=context and int(context * SUMMARISER_SHARE))
         return replace(status, plan=self._base(self.dialog, self.dialog.transcript), policy=policy)
 
@@ -155,11 +152,9 @@ class Attempt:
         return volumes
 
     def _write(self, requests: list[RecapRequest]) -> list[Recap | Exception]:
-        writer = self._writer
-
         def attempt(request: RecapRequest) -> Recap | Exception:
             try:
-                return LeaseLost() if self.lease_lost else writer.write(request)
+                return LeaseLost() if self.lease_lost else self._writer.write(request)
             except Exception as error:
                 return error
 
@@ -187,3 +182,4 @@ class Attempt:
             number = add_version(connection, current, recaps, self.job.cause, self.job.task_id)
             jobs.change_held(connection, self.job, version=number)
         self.version, self.dialog = number, replace(current, recaps=tuple(recaps), version=number)
+        self._writer = Writer(self.chats, self.dialog)  # a turn may have brought another head or model

@@ -24,23 +24,16 @@ class Paused(Exception):
 @contextmanager
 def unless_paused(database: Database, provider: Provider, family: int) -> Iterator[None]:
     """Goes round one summary call."""
-    with database.read() as connection:
-        standing = read_pauses(connection).get(provider.name)
-    if standing:
+    if standing := database.query(read_pauses).get(provider.name):
         raise Paused(standing)
     try:
         yield
     except ProviderError as error:
         if error.fault in (Fault.KEY_REFUSED, Fault.NO_BALANCE):
-            raise Paused(_pause(database, provider, error.fault)) from None
+            raise Paused(database.change_unflushed(pause, provider.name, error.fault)) from None
         if is_outage(error):
             provider.failing_chats.add(family)
             if len(provider.failing_chats) >= MOST_FAILING_CHATS:
-                _pause(database, provider, Fault.FAILING)
+                database.change_unflushed(pause, provider.name, Fault.FAILING)
         raise
     provider.failing_chats.clear()
-
-
-def _pause(database: Database, provider: Provider, fault: Fault) -> Pause:
-    with database.write(flush=False) as connection:
-        return pause(connection, provider.name, fault)

@@ -4,7 +4,7 @@ import random
 import time
 
 from storysofar.chats.chats import Chats
-from storysofar.chats.queueing import queue_fold
+from storysofar.chats.queueing import queue_if_due
 from storysofar.errors import OverBudget, Refusal
 from storysofar.folds.attempt import Attempt
 from storysofar.folds.pauses import Paused
@@ -43,12 +43,8 @@ def close_job(chats: Chats, run: Attempt, seconds: float) -> None:
             if dialog.backoff.failures and not chats.fold_status(dialog).skipped_tokens():
                 change_dialog(connection, dialog.pk, failures=0, retry_at=0, skipped=b"")
         # Turns that came while the job ran could not queue their own.
-        if (
-            dialog.story_stamp != run.story_stamp
-            and not dialog.in_control_group
-            and (cause := chats.fold_status(dialog).due())
-        ):
-            following = queue_fold(connection, dialog, cause)
+        if dialog.story_stamp != run.story_stamp:
+            following = queue_if_due(chats, connection, dialog)
     if following:
         chats.broker.announce(following.id)
 

@@ -12,7 +12,7 @@ from storysofar.folds.attempt import Attempt, LeaseLost
 from storysofar.folds.retries import TROUBLES, close_job, record_trouble
 from storysofar.memory.dialog import Kind
 from storysofar.store import jobs
-from storysofar.store.database import STORE_FAILURES
+from storysofar.store.database import STORE_FAILURES, Database
 from storysofar.store.timeouts import or_none, waiting
 
 RENEW_SECONDS = jobs.LEASE_SECONDS / 4
@@ -32,8 +32,7 @@ def run_job(chats: Chats, job_id: str, task_id: str | None) -> dict[str, object]
 
 
 def _run_job(chats: Chats, job_id: str, task_id: str | None) -> dict[str, object] | None:
-    with chats.database.read() as connection:
-        family = jobs.family_of_job(connection, job_id)
+    family = chats.database.query(jobs.family_of_job, job_id)
     if family is None or chats.why_unwritable():
         return None
     with chats.database.write(family) as connection:
@@ -43,7 +42,7 @@ def _run_job(chats: Chats, job_id: str, task_id: str | None) -> dict[str, object
         return None
     run, started = Attempt(chats, job, dialog), time.monotonic()
     try:
-        with _renewing(chats, run), waiting(OUTLAST_SECONDS, insist=True):
+        with _renewing(chats.database, run), waiting(OUTLAST_SECONDS, insist=True):
             # First, so that the first turn that uses the recaps finds what they stand for indexed.
             if chats.settings.recall_tokens and dialog.kind is not Kind.SUMMARY:
                 chats.indexes.segments.store(dialog.pk)
@@ -64,16 +63,12 @@ def _run_job(chats: Chats, job_id: str, task_id: str | None) -> dict[str, object
 
 
 @contextmanager
-def _renewing(chats: Chats, run: Attempt) -> Iterator[None]:
+def _renewing(database: Database, run: Attempt) -> Iterator[None]:
     done = threading.Event()
-
-    def renew() -> bool:
-        with chats.database.write(flush=False) as connection:
-            return jobs.renew(connection, run.job)
 
     def keep_renewing() -> None:
         while not done.wait(RENEW_SECONDS):
-            if or_none(renew, jobs.LEASE_SECONDS) is False:
+            if or_none(lambda: database.change_unflushed(jobs.renew, run.job), jobs.LEASE_SECONDS) is False:
                 run.lease_lost = True
 
     thread = threading.Thread(target=keep_renewing, name="lease", daemon=True)

@@ -15,7 +15,7 @@ from storysofar.memory.message import Json, total_tokens
 from storysofar.providers import fields as rules
 from storysofar.providers.mending import mended
 from storysofar.providers.provider import Provider
-from storysofar.providers.refusals import fault_in, refusal
+from storysofar.providers.refusals import BAD_PROMPT, fault_in, refusal
 from storysofar.providers.table import KINDS, ROOMY_TOKENS, Quirks
 from storysofar.providers.wordings import ENDINGS
 from storysofar.wire.chat import ASK_FOR_USAGE
@@ -27,8 +27,6 @@ from storysofar.wire.thinking import with_sound_thinking
 
 # Of the context that the prompt leaves. The model may count the prompt as more than we do.
 SPARE_SHARE = 0.8
-# The provider refuses this prompt, and may take another.
-BAD_PROMPT = (400, 403, 404, 413, 422, 451)
 # A gateway stopped waiting, but the model behind it went on.
 GATEWAY_TIMEOUTS = (504, 524)
 
@@ -117,17 +115,12 @@ class Summariser:
 
     def _post(self, fields: Json, prompt: Prompt, wanted_tokens: int) -> tuple[int, bytes, Completion | None]:
         """One call, entered in the ledger if it may have been billed."""
-        protocol, started = self.protocol, time.time()
-        request, headers = (
-            self._body(fields, prompt),
-            rules.picked(self._chat_fields if prompt.aligned else {}, rules.HEADERS),
-        )
+        protocol, seconds, started = self.protocol, self.chats.settings.summary_seconds, time.time()
+        headers = rules.picked(self._chat_fields if prompt.aligned else {}, rules.HEADERS).items()
         # Nobody knows how far a call got that gave no answer.
         unknown = replace(Completion.missing("no answer"), usage=Usage(self.size(prompt), wanted_tokens, None))
         try:
-            call = self.provider.post(
-                protocol.name, request, self.chats.settings.summary_seconds, None, headers.items()
-            )
+            call = self.provider.post(protocol.name, self._body(fields, prompt), seconds, None, headers)
             body = call.read()
         except ProviderError as error:
             if error.sent:

@@ -12,6 +12,7 @@ from storysofar.chats.naming import name_chats
 from storysofar.chats.queueing import queue_fold
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import Cause
+from storysofar.providers.registry import Providers
 from storysofar.settings import DEFAULT_PROVIDER
 from storysofar.store import jobs, notices, schedule
 from storysofar.store.cards import close_continued
@@ -42,18 +43,16 @@ def sweep(chats: Chats) -> list[str]:
 
 
 def _queue_idle_folds(chats: Chats) -> None:
-    with chats.database.read() as connection:
-        idle = schedule.idle_chats(connection)
-    for pk, family in idle:
+    for pk, family in chats.database.query(schedule.idle_chats):
         with chats.database.write(family) as connection:
             dialog = chats.cache.locked(connection, pk) if schedule.take_idle(connection, pk) else None
-            if dialog and _is_warm(chats, dialog) and chats.fold_status(dialog).worth_idle_fold():
+            if dialog and _is_warm(chats.providers, dialog) and chats.fold_status(dialog).worth_idle_fold():
                 queue_fold(connection, dialog, Cause.IDLE)
 
 
-def _is_warm(chats: Chats, dialog: Dialog) -> bool:
+def _is_warm(providers: Providers, dialog: Dialog) -> bool:
     """After a long stop the provider's cache is cold, and the fold would be paid in full."""
-    provider = chats.providers.by_name.get(dialog.provider or DEFAULT_PROVIDER)
+    provider = providers.by_name.get(dialog.provider or DEFAULT_PROVIDER)
     model = str((dialog.last.fields or {}).get("model"))
     return provider is not None and time.time() - dialog.seen_at < provider.warm_seconds(model, dialog.protocol)
 
@@ -77,9 +76,7 @@ def _tidy(chats: Chats) -> None:
 
 
 def _expire_hourly(chats: Chats) -> None:
-    with chats.database.write(flush=False) as connection:
-        is_due = notices.post_once(connection, "expiry", EXPIRY_SECONDS)
-    if is_due:
+    if chats.database.change_unflushed(notices.post_once, "expiry", EXPIRY_SECONDS):
         expire(chats)
 
 
@@ -91,7 +88,6 @@ def expire(chats: Chats) -> None:
         jobs.delete_old_jobs(connection)
         delete_old_logins(connection)
         schedule.pull_back_chats(connection)
-    with chats.database.read() as connection:
-        expired = schedule.chats_unseen_since(connection, cutoff) if days else []
+    expired = chats.database.query(schedule.chats_unseen_since, cutoff) if days else []
     erase_all(chats, expired, unless_seen_since=cutoff)
-    rewrite_if_owed(chats)
+    rewrite_if_owed(chats.database)

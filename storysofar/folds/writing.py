@@ -1,6 +1,5 @@
 """Asks for one chat's recaps, and checks what comes back."""
 
-import secrets
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +13,7 @@ from storysofar.memory.mask import mask
 from storysofar.memory.plan.shared import with_shared_pins
 from storysofar.memory.recap import Recap
 from storysofar.providers.fields import forbids_prose
+from storysofar.store.versions import new_recap_id
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,6 @@ class Writer:
     @cached_property
     def summariser(self) -> Summariser:
         return Summariser.of(self.chats, self.dialog)
-
-    @property
-    def model(self) -> str:
-        return self.summariser.model
-
-    @property
-    def context(self) -> int | None:
-        return self.summariser.context
 
     def prompts(self, fresh: bool = False) -> SummaryPrompts:
         """`fresh` ones never show the writer the earlier recaps."""
@@ -51,8 +43,9 @@ class Writer:
     def write(self, request: RecapRequest) -> Recap:
         """Role-play models may stay in character, so junk gets one more try, with the stand-alone prompt."""
         *first, stand_alone = request.prompts
+        context = self.summariser.context
         for prompt in first:
-            if self.context is None or self.summariser.size(prompt) + 2 * request.wanted_tokens < self.context:
+            if context is None or self.summariser.size(prompt) + 2 * request.wanted_tokens < context:
                 try:
                     return self._write(request, prompt)
                 except Junk:
@@ -67,4 +60,4 @@ class Writer:
         text = mask(text) if settings.mask else text
         if reason := objection(settings, text):
             raise Junk(reason)
-        return request.recap(secrets.token_hex(8), text, prompt)
+        return request.recap(new_recap_id(), text, prompt)

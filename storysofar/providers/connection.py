@@ -1,9 +1,10 @@
 """HTTP calls to one host, with a deadline, through the proxy and certificates that the environment names."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import certifi
@@ -32,12 +33,6 @@ class Call:
         self._response, self._watch, self._connections, self._key = response, watch, connections, key
         self._body: bytes | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     @property
     def streams(self) -> bool:
         return self.status == 200 and self.headers.get("Content-Type", "").startswith("text/event-stream")
@@ -62,7 +57,7 @@ class Call:
 
     def read(self) -> bytes:
         if self._body is None:
-            with self:
+            with closing(self):
                 self._body = b"".join(self.chunks())
             # Some providers quote the key that they refuse.
             if self.status != 200 and self._key and len(self._key) >= SHORTEST_SECRET:

@@ -1,13 +1,12 @@
 """Which of a request's fields its chat keeps, and which of those a summary call repeats."""
 
 import re
-import threading
 from collections.abc import Mapping
 from typing import Any
 
 import orjson
-from cachetools import LRUCache, cached
 
+from storysofar.memory.memo import memoised
 from storysofar.memory.message import Json, digest
 from storysofar.memory.tokens import count_tokens
 
@@ -93,7 +92,7 @@ def tool_tokens(fields: Json | None) -> int:
     return _tokens_in(orjson.dumps(fields["tools"])) if fields and fields.get("tools") else 0
 
 
-@cached(LRUCache(64), key=digest, lock=threading.Lock())
+@memoised(digest, most=64)
 def _tokens_in(json: bytes) -> int:
     return count_tokens(json.decode())
 

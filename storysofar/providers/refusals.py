@@ -6,6 +6,9 @@ from storysofar.errors import Fault, ProviderError
 from storysofar.memory.message import Json
 from storysofar.providers.wordings import KEY_REFUSED, NO_BALANCE
 
+# The provider refuses what this request holds, and may take another.
+BAD_PROMPT = (400, 403, 404, 413, 422, 451)
+
 
 def refusal(status: int, body: bytes) -> ProviderError:
     """The provider's own status and message."""

@@ -79,10 +79,7 @@ class Backlog:
             raise
 
     def _entering(self, entry: Entry) -> _Write:
-        def enter() -> None:
-            with self._database.write(flush=False) as connection:
-                add_entry(connection, entry)
-
+        enter = partial(self._database.change_unflushed, add_entry, entry)
         return _Write(partial(self._try, enter), Stake(entry), inf)
 
     def _try(self, transaction: Callable[[], object]) -> bool:

@@ -55,19 +55,24 @@ class Database:
         """For reads that need not agree with one another."""
         return self._open()
 
-    def query(self, query: Statement[Given, Found], *arguments: Given.args, **options: Given.kwargs) -> Found:
+    def query(self, query: Statement[Given, Found], *given: Given.args, **options: Given.kwargs) -> Found:
         """Runs one of the store's reading functions."""
         with self._open() as connection:
-            return query(connection, *arguments, **options)
+            return query(connection, *given, **options)
 
-    def try_read(self, query: Statement[Given, Found], *arguments: Given.args, **options: Given.kwargs) -> Found | None:
+    def try_read(self, query: Statement[Given, Found], *given: Given.args, **options: Given.kwargs) -> Found | None:
         """For a query that a chat can do without. None if the store fails or is slow."""
-        return or_none(lambda: self.query(query, *arguments, **options))
+        return or_none(lambda: self.query(query, *given, **options))
 
-    def change(self, change: Statement[Given, Found], *arguments: Given.args, **options: Given.kwargs) -> Found:
+    def change(self, change: Statement[Given, Found], *given: Given.args, **options: Given.kwargs) -> Found:
         """Runs one of the store's writing functions as a transaction of its own. It locks no chat."""
         with self.write() as connection:
-            return change(connection, *arguments, **options)
+            return change(connection, *given, **options)
+
+    def change_unflushed(self, change: Statement[Given, Found], *given: Given.args, **options: Given.kwargs) -> Found:
+        """The same, for what a power cut may undo."""
+        with self.write(flush=False) as connection:
+            return change(connection, *given, **options)
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:

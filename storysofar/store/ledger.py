@@ -45,6 +45,9 @@ class Entry:
     unfolded: bool = False
     provider: str = DEFAULT_PROVIDER
 
+    def amount(self, currency: str) -> float | None:
+        return self.usd if currency == "USD" else self.cny
+
 
 def add_entry(connection: Connection, entry: Entry) -> None:
     row = vars(entry)

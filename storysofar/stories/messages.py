@@ -8,14 +8,12 @@ from dataclasses import replace
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import erase_leftovers
 from storysofar.chats.kept import as_kept
-from storysofar.chats.queueing import queue_fold
+from storysofar.chats.queueing import queue_if_due
 from storysofar.errors import Conflict
 from storysofar.memory import history
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.message import Message
 from storysofar.memory.transcript import Transcript
-from storysofar.store import jobs
-from storysofar.store.database import Connection
 from storysofar.store.dialogs import save_dialog
 from storysofar.store.removals import delete_traces
 from storysofar.stories.story import changing
@@ -37,7 +35,8 @@ def add_message(chats: Chats, dialog: Dialog, message: Message, user: str | None
     with changing(chats, dialog) as (connection, current):
         transcript = history.appended(current.transcript, [message])
         changed = replace(as_kept(current, user), transcript=transcript, seen_at=time.time())
-        saved, job = _save(chats, connection, current, changed)
+        saved = save_dialog(connection, current, changed)
+        job = queue_if_due(chats, connection, saved)
     chats.cache.put(saved)
     if job:
         chats.broker.announce(job.id)
@@ -62,15 +61,10 @@ def _revise(chats: Chats, dialog: Dialog, id: int, change: Callable[[Transcript,
         transcript = change(current.transcript, at)
         removed = len(current.transcript) - len(transcript)
         habits = replace(current.habits, opening=max(min(at, opening), opening - removed))
-        saved, job = _save(chats, connection, current, replace(current, transcript=transcript, habits=habits))
+        saved = save_dialog(connection, current, replace(current, transcript=transcript, habits=habits))
+        job = queue_if_due(chats, connection, saved)
         delete_traces(connection, current, saved, id)
     erase_leftovers(chats, saved.pk, saved.family)
     if job:
         chats.broker.announce(job.id)
     return saved
-
-
-def _save(chats: Chats, connection: Connection, before: Dialog, after: Dialog) -> tuple[Dialog, jobs.Job | None]:
-    saved = save_dialog(connection, before, after)
-    cause = None if saved.in_control_group else chats.fold_status(saved).due()
-    return saved, queue_fold(connection, saved, cause) if cause else None

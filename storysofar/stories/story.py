@@ -16,7 +16,7 @@ from storysofar.memory.fold.revise import corrected, only_edits, with_replaced
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recap import Recap
 from storysofar.store import jobs
-from storysofar.store.database import Connection
+from storysofar.store.database import Connection, Database
 from storysofar.store.dialogs import change_dialog, insert_dialog, stamp_by_id, storable
 from storysofar.store.versions import add_version, new_recap_id, read_version
 
@@ -73,10 +73,8 @@ def spans_to_fold(chats: Chats, dialog: Dialog, cause: Cause) -> list[range]:
     return fold_status.spans(cause)
 
 
-def get_job(chats: Chats, tenant: str, id: str) -> jobs.Job:
-    with chats.database.read() as connection:
-        job = jobs.read_job(connection, storable(id), tenant)
-    if job is None:
+def get_job(database: Database, tenant: str, id: str) -> jobs.Job:
+    if (job := database.query(jobs.read_job, storable(id), tenant)) is None:
         raise NotFound("There is no such job. A job is erased with its dialog.", "no_such_job")
     return job
 
@@ -92,10 +90,8 @@ def edit_recap(chats: Chats, dialog: Dialog, recap_id: str, text: str) -> int:
 
 def roll_back(chats: Chats, dialog: Dialog, number: int) -> int:
     with changing(chats, dialog) as (connection, current):
-        version = (
-            read_version(connection, current.pk, current.family, number) if 0 < number <= current.version else None
-        )
-        if version is None:
+        is_known = 0 < number <= current.version
+        if not (is_known and (version := read_version(connection, current.pk, current.family, number))):
             raise NotFound(f"This dialog has no version {number}.", "no_such_version")
         return add_version(connection, current, version.recaps, Cause.ROLLBACK)
 

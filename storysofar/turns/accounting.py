@@ -6,7 +6,6 @@ from storysofar.chats.entries import call_entry, output_tokens
 from storysofar.memory.cost.direct import DirectCache
 from storysofar.providers.prices import Cost, Tokens
 from storysofar.providers.provider import Provider
-from storysofar.settings import Settings
 from storysofar.store.backlog import Stake
 from storysofar.store.dialogs import storable
 from storysofar.store.ledger import Entry
@@ -15,7 +14,7 @@ from storysofar.turns.exchange import Exchange
 from storysofar.wire.completion import Completion, Usage
 
 
-def chat_entry(settings: Settings, exchange: Exchange, answer: Completion) -> tuple[Entry, DirectCache | None]:
+def chat_entry(exchange: Exchange, answer: Completion) -> tuple[Entry, DirectCache | None]:
     """Also returns what the provider's cache would now hold for the client's own requests."""
     caller, turn, model = exchange.caller, exchange.turn, exchange.fields["model"]
     provider = exchange.provider
@@ -47,9 +46,9 @@ def chat_entry(settings: Settings, exchange: Exchange, answer: Completion) -> tu
     return _free(provider, entry) if exchange.cached else entry, direct
 
 
-def stake_of(settings: Settings, exchange: Exchange) -> Stake:
+def stake_of(exchange: Exchange) -> Stake:
     """For a turn that has to wait for the store."""
-    entry = chat_entry(settings, exchange, exchange.completion)[0] if exchange.completion else None
+    entry = chat_entry(exchange, exchange.completion)[0] if exchange.completion else None
     story = exchange.turn.plan.transcript.messages if exchange.turn else ()
     return Stake(entry, sum(map(len, {message.json for message in (*exchange.prompt, *story)})))
 

@@ -15,6 +15,7 @@ from storysofar.chats.reply_cache import reply_key
 from storysofar.errors import Refusal
 from storysofar.memory.message import digest, total_tokens
 from storysofar.providers.fields import tool_tokens
+from storysofar.providers.refusals import BAD_PROMPT
 from storysofar.store.dialogs import stamp_by_pk
 from storysofar.store.timeouts import or_none
 from storysofar.turns.exchange import Caller, Exchange
@@ -26,8 +27,8 @@ from storysofar.wire.request import Request
 
 T = TypeVar("T")
 
-# The statuses with which providers refuse what a request holds. A chat template's refusal is a 500.
-_BAD_REQUEST = (400, 403, 404, 413, 422, 451, 500)
+# A chat template's refusal is a 500.
+_BAD_REQUEST = (*BAD_PROMPT, 500)
 
 log = logging.getLogger(__name__)
 

@@ -13,6 +13,7 @@ from storysofar.chats.ids import new_dialog
 from storysofar.errors import Conflict, ProviderError, Unavailable
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.message import Json, digest
+from storysofar.settings import Settings
 from storysofar.store.idempotency import IdempotentCall
 from storysofar.turns.accounting import chat_entry
 from storysofar.turns.answer import take_turn
@@ -59,9 +60,7 @@ def chat(
     idempotent = IdempotentCall(caller.tenant, idempotency_key, digest(orjson.dumps(question)))
     # A retry often comes while the first try is still waiting for the provider.
     with chats.unrecorded.alone((caller.tenant, idempotency_key)):
-        with chats.database.read() as connection:
-            earlier = idempotent.answer(connection)
-        if not earlier:
+        if not (earlier := chats.database.query(idempotent.answer)):
             yield from _turn(chats, caller, question, stream, idempotent)
             return
     answer = msgspec.json.decode(earlier, type=Answer)
@@ -86,11 +85,8 @@ def _turn(chats: Chats, caller: Caller, question: Question, stream: bool, idempo
     reply_cache = False if question.regenerate else caller.reply_cache
     caller = replace(caller, provider=question.provider_for(dialog), reply_cache=reply_cache)
     fields = question.fields(settings, dialog, chats.providers.get(caller.provider))
-    request, identity = (
-        Request(CHAT, fields | {"stream": True} if stream else fields),
-        question.identity(settings, dialog),
-    )
-    exchange = take_turn(chats, caller, request, identity, question.use_summary)
+    request = Request(CHAT, fields | {"stream": True} if stream else fields)
+    exchange = take_turn(chats, caller, request, question.identity(settings, dialog), question.use_summary)
     try:
         yield from _reply(exchange)
     except BaseException:
@@ -115,25 +111,25 @@ def _reply(exchange: Exchange) -> Events:
 
 def _commit(chats: Chats, exchange: Exchange, question: Question, idempotent: IdempotentCall | None) -> Answer:
     assert exchange.turn
-    outcome, dialog = Outcome.of(chats, exchange), exchange.turn.identity.dialog
+    outcome, dialog = Outcome.of(exchange), exchange.turn.identity.dialog
     with chats.backlog.entering_on_failure(outcome.entry), chats.database.write(dialog.family) as connection:
         # Another web process may have answered a retry meanwhile. Then this call is only paid for.
         if earlier := idempotent and idempotent.answer(connection):
             recorded = write_turn(chats, connection, replace(outcome, last=None))
             answer = msgspec.json.decode(earlier, type=Answer)
         else:
-            advance = partial(_advance, chats, question, outcome)
+            advance = partial(_advance, chats.settings, question, outcome)
             recorded = write_turn(chats, connection, outcome, advance, question.changes_topic)
             if recorded.dialog is None:
                 raise Conflict("The dialog was erased while the model answered. Nothing was stored.", "dialog_erased")
-            answer = _answer(chats, exchange, recorded)
+            answer = _answer(chats.settings.currency, exchange, recorded)
             if idempotent:
                 idempotent.keep(connection, recorded.dialog.pk, msgspec.json.encode(answer))
     announce(chats, exchange, recorded)
     return answer
 
 
-def _advance(chats: Chats, question: Question, outcome: Outcome, current: Dialog) -> Dialog:
+def _advance(settings: Settings, question: Question, outcome: Outcome, current: Dialog) -> Dialog:
     """We hold the only copy, so what has happened to the dialog meanwhile is added to, never replaced."""
     turn, last = outcome.exchange.turn, outcome.last
     assert turn and last
@@ -143,7 +139,7 @@ def _advance(chats: Chats, question: Question, outcome: Outcome, current: Dialog
             raise Conflict("The dialog changed while the model answered. Nothing was stored.", "dialog_changed")
         if not current.transcript.keys.startswith(seen.transcript.keys):
             last = replace(last, sent=(), head_length=0)  # it holds words that have been erased since
-        identity = question.identity(chats.settings, current)
+        identity = question.identity(settings, current)
     owned = replace(
         current, kind=Kind.KEPT, end_user=identity.dialog.end_user, memory=current.memory or question.memory
     )
@@ -154,14 +150,14 @@ def _advance(chats: Chats, question: Question, outcome: Outcome, current: Dialog
 def _enter_call(chats: Chats, exchange: Exchange, dialog: Dialog) -> None:
     """For a call that leaves no turn, but may have been billed."""
     if exchange.completion:
-        entry, _ = chat_entry(chats.settings, replace(exchange, turn=None), exchange.completion)
+        entry, _ = chat_entry(replace(exchange, turn=None), exchange.completion)
         chats.backlog.enter(replace(entry, dialog=dialog.pk if dialog.story_stamp else None))
 
 
-def _answer(chats: Chats, exchange: Exchange, recorded: Recorded) -> Answer:
+def _answer(currency: str, exchange: Exchange, recorded: Recorded) -> Answer:
     turn, completion, entry, dialog = exchange.turn, exchange.completion, recorded.entry, recorded.dialog
     assert turn and completion and entry and dialog
-    prompt, currency, length = entry.hit + entry.miss, chats.settings.currency, len(dialog.transcript)
+    prompt, length = entry.hit + entry.miss, len(dialog.transcript)
     usage = {"prompt_tokens": prompt, "completion_tokens": entry.output, "total_tokens": prompt + entry.output}
     return Answer(
         reply=completion.text,
@@ -169,7 +165,7 @@ def _answer(chats: Chats, exchange: Exchange, recorded: Recorded) -> Answer:
         finish_reason=completion.finish_reason,
         message_id=str(dialog.transcript.micros(length - 1)),
         usage=usage | {"cached_tokens": entry.hit, "estimated": entry.estimated},
-        cost=entry.usd if currency == "USD" else entry.cny,
+        cost=entry.amount(currency),
         currency=currency,
         used_summary=bool(turn.plan.placements),
         summary_updated=bool(recorded.job),

@@ -29,14 +29,12 @@ class ProxyOptions:
 
 
 def relay(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> "Relay":
-    identity = _identity(chats, caller, request, options)
-    return Relay(chats, take_turn(chats, caller, request, identity))
+    return Relay(chats, take_turn(chats, caller, request, _identity(chats, caller, request, options)))
 
 
 def plan_context(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> "Relay":
     """Plans the prompt and calls nobody, which is all that a back end that calls the model itself needs."""
-    identity = _identity(chats, caller, request, options)
-    return Relay(chats, planned(chats, caller, request, identity))
+    return Relay(chats, planned(chats, caller, request, _identity(chats, caller, request, options)))
 
 
 def count_prompt(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> Call:
@@ -87,11 +85,12 @@ class Relay:
         With one web process, that request can wait for it here; with more, only the store can tell them.
         """
         if self._finished:
-            return None
+            return
         self._finished = True
-        if not self._chats.settings.supervised:
-            return self._record()
-        return self._chats.unrecorded.add(self, self.exchange.caller.tenant)
+        if self._chats.settings.supervised:
+            self._chats.unrecorded.add(self, self.exchange.caller.tenant)
+        else:
+            self._record()
 
     def close(self) -> None:
         try:
@@ -111,7 +110,6 @@ class Relay:
             exchange.conclude()
             # A chat that overflows is recorded although it got no answer, for it needs its folds most.
             if exchange.completion or (exchange.turn and (exchange.overflowed or not exchange.sent_at)):
-                stake = partial(stake_of, self._chats.settings, exchange)
-                self._chats.backlog.write(partial(record, self._chats, exchange), stake)
+                self._chats.backlog.write(partial(record, self._chats, exchange), partial(stake_of, exchange))
         except Exception:
             log.exception("The turn was answered, but could not be recorded.")

@@ -1,7 +1,6 @@
 """What a turn recalls from its chat's folded past and from the other chats of its memory."""
 
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from storysofar.chats.chats import Chats
@@ -11,7 +10,7 @@ from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import Plan
 from storysofar.memory.recall.decision import Recall
 from storysofar.memory.recall.memory import Memory
-from storysofar.memory.recall.note import Quote, written
+from storysofar.memory.recall.note import written
 from storysofar.memory.recall.purse import Purse
 from storysofar.memory.recall.ranking import Source
 from storysofar.store.memories import read_quoted
@@ -42,16 +41,10 @@ def recall(chats: Chats, dialog: Dialog, plan: Plan, memory: Memory, spare: int 
     decision = Recall(transcript, plan.folded, sources, most, now).decide(dialog.last.purse, at_steps)
     foreign = [quote for quote in decision.quotes if quote.chat != dialog.pk]
     messages = {q.key: transcript.messages[q.position] for q in decision.quotes if q.chat == dialog.pk}
-    messages.update(_stored(chats, foreign))
+    if foreign:
+        messages |= chats.database.query(read_quoted, {q.family for q in foreign}, {q.key for q in foreign})
     # Another chat may have lost a message a moment ago.
     if not (quotes := [quote for quote in decision.quotes if quote.key in messages]):
         return Recalled(decision.purse)
     note = Message.aside(written(quotes, messages, dialog.pk, now, mask if settings.mask else str), decision.tokens)
     return Recalled(decision.purse, note, decision.position, len(quotes), bool(foreign))
-
-
-def _stored(chats: Chats, quotes: Sequence[Quote]) -> Mapping[bytes, Message]:
-    if not quotes:
-        return {}
-    with chats.database.read() as connection:
-        return read_quoted(connection, {quote.family for quote in quotes}, {quote.key for quote in quotes})

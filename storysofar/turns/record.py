@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from storysofar.chats.cache import ChatCache
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import no_chat, was_erased_unstored
 from storysofar.chats.queueing import queue_fold
@@ -47,9 +48,9 @@ class Outcome:
     last: LastRequest | None
 
     @classmethod
-    def of(cls, chats: Chats, exchange: Exchange) -> "Outcome":
+    def of(cls, exchange: Exchange) -> "Outcome":
         answer, turn = exchange.completion, exchange.turn
-        entry, direct = chat_entry(chats.settings, exchange, answer) if answer else (None, None)
+        entry, direct = chat_entry(exchange, answer) if answer else (None, None)
         reply = [message] if answer and (message := answer.reply()) else []
         if turn is None:
             return cls(exchange, entry, reply, None)
@@ -72,12 +73,12 @@ class Outcome:
         return cls(exchange, entry, reply, last)
 
 
-def record(chats: Chats, exchange: Exchange) -> Recorded:
+def record(chats: Chats, exchange: Exchange) -> None:
     """For a turn that its client holds too, and would send again if a power cut undid this."""
-    outcome, turn = Outcome.of(chats, exchange), exchange.turn
+    outcome, turn = Outcome.of(exchange), exchange.turn
     with chats.database.write(turn.identity.dialog.family if turn else None, flush=False) as connection:
         recorded = write_turn(chats, connection, outcome)
-    return announce(chats, exchange, recorded)
+    announce(chats, exchange, recorded)
 
 
 def write_turn(
@@ -90,7 +91,7 @@ def write_turn(
     """Under the family's lock. Call `announce` once it is committed. A history that we keep brings `advance`."""
     turn, entry, recorded = outcome.exchange.turn, outcome.entry, Recorded()
     started = outcome.exchange.caller.started
-    if turn and outcome.last and (current := _current(chats, connection, turn.identity.dialog, started)):
+    if turn and outcome.last and (current := _current(chats.cache, connection, turn.identity.dialog, started)):
         recorded = Recorded(dialog=current)
         if advance:
             after: Dialog | None = advance(current)
@@ -109,7 +110,7 @@ def write_turn(
     return replace(recorded, entry=entry)
 
 
-def announce(chats: Chats, exchange: Exchange, recorded: Recorded) -> Recorded:
+def announce(chats: Chats, exchange: Exchange, recorded: Recorded) -> None:
     if recorded.dialog:
         chats.cache.put(recorded.dialog)
     if recorded.job:
@@ -121,17 +122,16 @@ def announce(chats: Chats, exchange: Exchange, recorded: Recorded) -> Recorded:
         chats.replies.put(exchange.cache_key, exchange.completion, owner)
     if recorded.entry:
         _log_turn(recorded.entry, recorded)
-    return recorded
 
 
-def _current(chats: Chats, connection: Connection, seen: Dialog, started: float) -> Dialog | None:
+def _current(cache: ChatCache, connection: Connection, seen: Dialog, started: float) -> Dialog | None:
     """The dialog as the store now has it, or None if it was erased while the provider answered."""
     if seen.story_stamp:
-        return chats.cache.locked(connection, seen.pk)
+        return cache.locked(connection, seen.pk)
     if was_erased_unstored(connection, seen, started):
         return None
     if seen.kind is not Kind.PROXIED and (stamp := dialogs.stamp_by_id(connection, seen.tenant, seen.id)):
-        return chats.cache.by_stamp(stamp, connection)
+        return cache.by_stamp(stamp, connection)
     if seen.parent is not None and not dialogs.stamp_by_pk(connection, seen.parent):
         return None
     return replace(seen, transcript=Transcript(), asleep=Transcript(), last=LastRequest(), backoff=Backoff())

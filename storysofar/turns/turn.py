@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from storysofar.chats.chats import Chats
+from storysofar.chats.chats import Chats, budget_of
 from storysofar.memory.cost.doctor import Miss
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import Json, Message, total_tokens
@@ -15,7 +15,7 @@ from storysofar.memory.plan.steady import Drifting, drifting_lines, steadied
 from storysofar.memory.recall.purse import Purse
 from storysofar.memory.recognise.habits import SAME_DEPTH
 from storysofar.memory.recognise.match import Match
-from storysofar.providers.fields import tool_tokens
+from storysofar.providers.fields import LIMITS, tool_tokens
 from storysofar.providers.provider import Provider
 from storysofar.turns.identify import Identity
 from storysofar.turns.recalling import recall
@@ -68,7 +68,7 @@ def plan_turn(chats: Chats, provider: Provider, identity: Identity, fields: Json
     history = planned.messages(dialog.pins, opening, layout)
     context = provider.contexts.size(fields["model"], dialog.family)
     spare = _spare_tokens(context, fields, [*head, *rules.rules, *pins, *moved, *history])
-    kept, left_out = _fitted(head, planned, match, spare, dialog.budget_tokens or chats.settings.budget_tokens)
+    kept, left_out = _fitted(head, planned, match, spare, budget_of(chats.settings, dialog))
     history = planned.messages(dialog.pins, opening, layout, without=left_out) if left_out else history
 
     recalled = recall(chats, dialog, planned, shared.memory, spare)
@@ -143,6 +143,6 @@ def _spare_tokens(context: int | None, fields: Json, prompt: list[Message]) -> i
 
 def reserved_tokens(fields: Json, context: int | None = None) -> int:
     """What the request keeps for its reply. Some servers take a limit as large as their whole context."""
-    limit = fields.get("max_tokens") or fields.get("max_completion_tokens") or fields.get("max_output_tokens")
+    limit = next(filter(None, map(fields.get, LIMITS)), 0)
     limit = max(0, limit) if isinstance(limit, int) else 0
     return limit if context is None or limit < context else context // 4

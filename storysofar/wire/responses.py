@@ -143,11 +143,9 @@ def _message(items: list[Json], role: str) -> Json:
     """Among its native items, a message has the number of its parts in their place, or None for a string."""
     if role == "tool":
         return _result(items[0])
-    if len(items) == 1 and is_only_words(items[0]):
-        return items[0]
-    said = [item for item in items if _is_message(item)]
     if len(items) == 1 and items[0].keys() == {"role", "content"} and isinstance(items[0]["content"], str):
         return items[0]
+    said = [item for item in items if _is_message(item)]
     content = said[0].get("content") if len(said) == 1 else [p for item in said for p in parts_of(item.get("content"))]
     calls = [_call(item) for item in items if item.get("call_id")]
     native = [item | {"content": _size(item.get("content"))} if _is_message(item) else item for item in items]

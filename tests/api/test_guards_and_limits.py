@@ -58,7 +58,7 @@ def test_there_is_no_rate_limit_without_a_key(product):
 
 
 def test_processes_share_the_rate_through_redis_and_it_fails_open(product, redis_server, monkeypatch):
-    monkeypatch.setattr("storysofar.chats.chats.REDIS_SECONDS", 10)
+    monkeypatch.setattr("storysofar.store.redis.WAIT_SECONDS", 10)
     one, other = (product(access_key="mine", rate_limit=2, redis_url=redis_server.url) for _ in range(2))
     assert [server.call("GET", SUMMARY).status_code for server in (one, other, one, other)] == [200, 200, 429, 429]
     redis_server.stop()

@@ -10,7 +10,7 @@ from kombu.transport import filesystem
 from storysofar.chats.broker import Broker, Publisher, broker_folder, celery_app, describe
 from storysofar.chats.directory_transport import Channel
 from storysofar.settings import Settings
-from storysofar.store.redis import connect_redis
+from storysofar.store.redis import OptionalRedis
 from tests.servers import wait_until
 
 
@@ -105,4 +105,4 @@ def test_redis_is_named_without_its_password_and_its_certificate_is_checked():
 def test_the_broker_and_the_rate_limit_read_a_tls_url_alike(query, checked):
     settings = Settings(redis_url=f"rediss://127.0.0.1:1/3?{query}")
     assert celery_app(settings).connection().ssl["ssl_cert_reqs"] == checked
-    assert connect_redis(settings, 1).connection_pool.make_connection().cert_reqs == checked
+    assert OptionalRedis(settings).client.connection_pool.make_connection().cert_reqs == checked

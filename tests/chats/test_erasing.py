@@ -53,7 +53,7 @@ def tell_secrets(server):
 
 @pytest.fixture
 def with_redis(redis_server, monkeypatch):
-    monkeypatch.setattr("storysofar.chats.chats.REDIS_SECONDS", 10)
+    monkeypatch.setattr("storysofar.store.redis.WAIT_SECONDS", 10)
     return {"redis_url": redis_server.url}
 
 
@@ -63,11 +63,11 @@ def test_erasing_leaves_no_text_in_the_store_in_redis_or_in_any_process(on_each_
     other.chat("SECRET again", params=COLD)
     server.chat("Harmless.", "bystander")
     bill = rows(server, models.days)
-    assert b"SECRET" in stored(server) and b"SECRET" in in_redis(server.service.chats.redis)
+    assert b"SECRET" in stored(server) and b"SECRET" in in_redis(server.service.chats.redis.client)
     assert "SECRET" in in_memory(server) and "SECRET" in in_memory(other)
 
     server.dialog("DELETE", "test")
-    assert b"SECRET" not in stored(server) + in_redis(server.service.chats.redis)
+    assert b"SECRET" not in stored(server) + in_redis(server.service.chats.redis.client)
     assert "SECRET" not in in_memory(server)
     Erasures(other.service.chats).follow()
     assert "SECRET" not in in_memory(other)
@@ -77,7 +77,7 @@ def test_erasing_leaves_no_text_in_the_store_in_redis_or_in_any_process(on_each_
 def test_redis_is_cleared_later_if_it_could_not_be_reached(product, with_redis, redis_server):
     server = product(**with_redis)
     server.chat("SECRET", params=COLD)
-    redis, erasures = server.service.chats.redis, Erasures(server.service.chats)
+    redis, erasures = server.service.chats.redis.client, Erasures(server.service.chats)
     saved = {key: redis.dump(key) for key in redis.scan_iter()}
     redis_server.stop()
     server.dialog("DELETE", "test")

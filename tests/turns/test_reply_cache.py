@@ -2,11 +2,12 @@ import itertools
 import time
 
 import pytest
-import redis
 import requests
 
 from storysofar.chats import reply_cache
 from storysofar.chats.reply_cache import ReplyCache
+from storysofar.settings import Settings
+from storysofar.store.redis import OptionalRedis
 from storysofar.wire.chat import CHAT
 from tests.product import said
 from tests.servers import free_port, wait_until
@@ -77,7 +78,7 @@ def test_zero_seconds_turns_the_cache_off(product):
 
 def test_the_least_recently_used_reply_goes_first(monkeypatch):
     monkeypatch.setattr(reply_cache, "CAPACITY_BYTES", 2500)
-    cache = ReplyCache(60, None)
+    cache = ReplyCache(60, OptionalRedis(Settings()))
     for key in "ab":
         cache.put(key, completion(key * 1000), 1)
     cache.get("a")
@@ -89,8 +90,10 @@ def test_the_least_recently_used_reply_goes_first(monkeypatch):
 def test_a_reply_expires_at_one_time_everywhere(redis_server, monkeypatch):
     clock = [time.time()]
     monkeypatch.setattr(time, "time", lambda: clock[0])
-    with redis.Redis.from_url(redis_server.url) as client:
-        writer, reader = ReplyCache(60, client), ReplyCache(60, client)
+    monkeypatch.setattr("storysofar.store.redis.WAIT_SECONDS", 10)
+    shared = OptionalRedis(Settings(redis_url=redis_server.url))
+    with shared.client as client:
+        writer, reader = ReplyCache(60, shared), ReplyCache(60, shared)
         writer.put("a", completion("Lima."), 7)
         assert {0 < client.ttl(key) <= 60 for key in client.keys()} == {True}  # noqa: SIM118
         clock[0] += 50
@@ -113,7 +116,7 @@ def test_another_process_finds_the_reply_in_redis_and_loses_it_with_its_chat(pro
     id = app.proxy(ASK, temperature=0).headers["X-Storysofar-Dialog"]
     assert elsewhere() == "Reply 1"
     app.dialog("DELETE", id)
-    assert not app.service.chats.redis.keys(f"{reply_cache.PREFIX}*")
+    assert not app.service.chats.redis.client.keys(f"{reply_cache.PREFIX}*")
     assert elsewhere() == "Reply 2"
 
 

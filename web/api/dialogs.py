@@ -44,7 +44,7 @@ def fold(id: str, body: schemas.FoldRequest) -> schemas.JobState:
 @api.serves("GET", "/jobs/<id>")
 def job(id: str) -> schemas.JobState:
     """Read a job's state."""
-    return schemas.JobState.of(story.get_job(service().chats, tenant(), id))
+    return schemas.JobState.of(story.get_job(service().database, tenant(), id))
 
 
 @api.serves("GET", "/dialog/<path:id>/summaries")
