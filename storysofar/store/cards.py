@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, and_, bindparam, exists, func, select, text, union_all, update
 
-from storysofar.memory.cards import OPENING
+from storysofar.memory.cards import OPENING, Card, asides_in
 from storysofar.memory.message import HASH_SIZE, Message, unpack
 from storysofar.store.models import UNNAMED, dialogs, pages, pins
+from storysofar.store.state import read_state
 from storysofar.store.transcripts import PASSING, read_aside, read_messages
 
 BATCH = 50
@@ -19,20 +20,14 @@ SHARED = "card:"
 GONE_ON = 4
 
 
-class Named(NamedTuple):
-    pk: int
-    card: str
-    character: str | None
-
-
 class Opening(NamedTuple):
     tenant: str
     end_user: str | None
     memory: str | None
     kind: str
     title: str
-    head: list[Message]
     story: list[Message]
+    card: Card
 
 
 # So that search indexes the new name.
@@ -65,26 +60,35 @@ def unnamed_chats(connection: Connection, tenant: str | None = None) -> list[int
 
 def read_opening(connection: Connection, pk: int) -> Opening | None:
     """What tells a chat's card, without the cost of reading its whole transcript."""
-    columns = (dialogs.c[name] for name in ("tenant", "end_user", "memory", "kind", "title", "family", "head"))
+    columns = dialogs.c["tenant", "end_user", "memory", "kind", "title", "family", "head", "sent", "state"]
     first_page = select(pages.c.hashes).filter_by(dialog=pk, number=0).scalar_subquery().label("story")
     if (row := connection.execute(select(*columns, first_page).where(dialogs.c.pk == pk)).first()) is None:
         return None
-    head, story = unpack(row.head), unpack((row.story or b"")[: OPENING * HASH_SIZE])
-    found = dict(read_messages(connection, row.family, {*head, *story}))
-    if not found.keys() >= set(head):
+    state, head, story = read_state(row.state), unpack(row.head), unpack((row.story or b"")[: OPENING * HASH_SIZE])
+    asides = asides_in(state.last, unpack(row.sent))
+    found = dict(read_messages(connection, row.family, {*head, *story, *asides}))
+    if not found.keys() >= {*head, *asides}:
         found |= {message.key: message for message in read_aside(connection, pk, PASSING).messages}
-    head_messages, story_messages = ([found[key] for key in keys if key in found] for keys in (head, story))
-    return Opening(row.tenant, row.end_user, row.memory, row.kind, row.title, head_messages, story_messages)
+    before, opening, around = ([found[key] for key in keys if key in found] for keys in (head, story, asides))
+    card = Card.of(before, opening, around, state.habits.asides.moved)
+    return Opening(row.tenant, row.end_user, row.memory, row.kind, row.title, opening, card)
 
 
-def recent_cards(connection: Connection, tenant: str, end_user: str | None) -> list[Named]:
-    """The newest chat of each card that this end user has played lately."""
-    query = select(dialogs.c.pk, dialogs.c.card, dialogs.c.character).filter_by(tenant=tenant, end_user=end_user)
-    newest: dict[str, Named] = {}
-    for row in connection.execute(query.order_by(dialogs.c.seen_at.desc()).limit(RECENT_CHATS)):
-        if row.card:
-            newest.setdefault(row.card, Named(*row))
-    return list(newest.values())
+def known_cards(connection: Connection, tenant: str, end_user: str | None, name: str) -> dict[str, int]:
+    """One chat of each card that this end user has played lately, and of the card whose key is `name`.
+
+    It is the newest that has a head, or else the newest.
+    """
+    query = select(dialogs.c.pk, dialogs.c.card, dialogs.c.head == b"").filter_by(tenant=tenant, end_user=end_user)
+    rows = [*connection.execute(query.order_by(dialogs.c.seen_at.desc()).limit(RECENT_CHATS))]
+    if name:
+        as_indexed = dialogs.c.character.desc(), dialogs.c.created_at.desc()
+        rows += connection.execute(query.filter_by(card=name).order_by(*as_indexed).limit(RECENT_CHATS))
+    newest: dict[str, int] = {}
+    for pk, card, _ in sorted(rows, key=lambda row: row[2]):
+        if card:
+            newest.setdefault(card, pk)
+    return newest
 
 
 def name_card(connection: Connection, tenant: str, pk: int, card: str, name: str | None) -> None:

@@ -156,8 +156,8 @@ def save_dialog(connection: Connection, before: Dialog, after: Dialog, idle_at: 
         old, new = (storable(title_of(dialog.transcript)) for dialog in (before, after))
         # A title that the user or an imported file gave stays.
         connection.execute(_UPDATE.where(dialogs.c.title.in_([old, after.id])), {"which": after.pk, "title": new})
-        if before.last.sent and not before.habits.settled:
-            row["card"] = None  # it was found from a guess at the opening
+    if before.last.sent and after.habits.settled and not before.habits.settled:
+        row["card"] = None  # it was found from a guess at the opening
     if after.last.head and not before.last.head:  # an imported chat shows its card on its first turn
         connection.execute(_UPDATE.where(dialogs.c.card == ""), {"which": after.pk, "card": None})
     change(connection, _UPDATE, [{"which": after.pk, **row}])

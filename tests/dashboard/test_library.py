@@ -120,3 +120,38 @@ def test_a_removed_pin_cannot_be_brought_back_from_a_chat_that_is_erased(old):
     visitor.post(at("erase", old.id), sure="on")
     assert len(undos) == 2
     assert not any("cannot swim" in visitor.post(at("restore", sequel.id), undo=undo).text for undo in undos)
+
+
+def test_another_card_with_the_same_name_stands_apart_and_gets_no_story(old):
+    visitor, namesake = Visitor(old.app), Player(old.app, greeting="draws a sword", user="ann")
+    namesake.messages[2] = said("system", "Maren is a pirate queen.\nNo fleet has outrun Maren.")
+    visitor.post(at("continue", old.id))
+    assert not knows_the_story(namesake, "Ahoy", "Avast")
+    assert re.findall(r'>Maren</span> <span class="meta">(\d+)', visitor.read("/chats")) == ["1", "1"]
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_card_that_the_preset_puts_after_the_history_is_told_from_another(product, merged):
+    app = product()
+
+    def player(place, greeting):
+        new = Player(app, after=[said("user" if merged else "system", prose(place))])
+        new.messages[2:] = [said("assistant", greeting)]
+        return new
+
+    old = player("a drowned city", "it rains.")
+    old.say("Amber", "Birch", "Cedar")
+    Visitor(app).post(at("pin", old.id), text="Ilya cannot swim.")
+    Visitor(app).post(at("continue", old.id))
+    assert not knows_the_story(player("a desert", "it is hot."))
+    assert knows_the_story(player("a drowned city", "it snows."), "Another start")
+
+
+def test_a_chat_that_was_under_way_when_first_seen_goes_on_in_a_new_one(product):
+    old = Player(product())
+    for label in ("First", "Second", "Third"):
+        old.messages += [said("user", prose(label)), said("assistant", f"Maren nods. {prose(f'{label} reply')}")]
+    old.say("Amber", "Birch")
+    Visitor(old.app).post(at("pin", old.id), text="Ilya cannot swim.")
+    Visitor(old.app).post(at("continue", old.id))
+    assert not knows_the_story(Player(old.app, "Pike")) and knows_the_story(Player(old.app))

@@ -88,3 +88,25 @@ def test_a_word_that_a_preset_happens_to_share_with_two_stories_makes_no_card():
         card(f"{prose('夜色沉沉，', 200)}\n{prose(place)}", "夜色沉沉。夜色沉沉。") for place in ("a city", "a desert")
     )
     assert old.name and not old.is_used_by(new)
+
+
+def test_a_blank_card_under_the_same_preset_is_not_taken_for_one_that_lost_its_lore():
+    old = card(f"{PRESET}\n{prose('a drowned city')}\n{prose('lore')}", "it rains on the roofs.")
+    assert old.is_used_by(card(f"{PRESET}\n{prose('a drowned city')}", "it rains on the roofs."))
+    blank = card(PRESET, "how can I help?")
+    assert not old.is_used_by(blank) and not blank.is_used_by(old)
+
+
+def test_two_cards_of_one_world_are_told_apart_although_each_has_lore_on_the_other():
+    world = "Maren is the keeper, and all fear Maren.\nPike is the boatman, and all like Pike."
+    maren = card(f"{PRESET}\n{MAREN}\n{world}", "Maren nods. Maren has seen Pike.")
+    pike = card(f"{PRESET}\n{PIKE}\n{world}", "Pike nods. Pike has seen Maren.")
+    assert not maren.is_used_by(pike) and not pike.is_used_by(maren)
+
+
+def test_two_settings_that_both_narrate_the_user_are_told_apart():
+    city, desert = (
+        card(f"{PRESET}\n{PERSONA}\nthere Tomas finds {place}.", f"Tomas wakes. Tomas sees {place}.")
+        for place in ("a drowned city with nine towers", "red dunes that sing at night")
+    )
+    assert city.name == desert.name and not city.is_used_by(desert)
