@@ -15,7 +15,7 @@ from urllib3.exceptions import HTTPError, ProtocolError, ProxyError, ProxyScheme
 from urllib3.util import parse_url
 
 from storysofar.errors import ProviderError
-from storysofar.providers.watch import Gone, Watch, Watchman, make_watchable
+from storysofar.providers.watch import Gone, Watch, begin_watch, make_watchable
 
 CONNECT_SECONDS = 10
 # Local servers take a placeholder such as "x", which is no secret and occurs in ordinary words.
@@ -51,7 +51,7 @@ class Call:
         except (HTTPError, OSError) as error:
             raise self._connections.failure(self._watch, error) from None
         # The connection is back in the pool, so a client that leaves now must not have it shut under another call.
-        self._connections.watchman.end(self._watch)
+        self._watch.end()
         if self._watch.ended:
             raise self._connections.failure(self._watch, None)
 
@@ -65,15 +65,15 @@ class Call:
         return self._body
 
     def close(self) -> None:
-        self._connections.watchman.end(self._watch)
+        self._watch.end()
         self._response.close()
         self._response.release_conn()
 
 
 class Connections:
-    def __init__(self, url: str, most: int, watchman: Watchman) -> None:
+    def __init__(self, url: str, most: int) -> None:
         parts = urlsplit(url)
-        self.host, self.watchman = parts.hostname or "", watchman
+        self.host = parts.hostname or ""
         self._origin, self._most = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", most
 
     def open(
@@ -89,12 +89,12 @@ class Connections:
         """Posts `body`, or gets if there is none. A redirect is never followed, for the key would go with it."""
         timeout = Timeout(connect=min(seconds, CONNECT_SECONDS), read=seconds + 1)
         options: dict[str, Any] = {"retries": _NO_RETRIES, "assert_same_host": False, "preload_content": False}
-        method, watch = "GET" if body is None else "POST", self.watchman.begin(seconds, gone)
+        method, watch = "GET" if body is None else "POST", begin_watch(seconds, gone)
         try:
             pool, prefix = self._route
             response = pool.urlopen(method, prefix + target, body, headers, redirect=False, timeout=timeout, **options)
         except (HTTPError, OSError) as error:
-            self.watchman.end(watch)
+            watch.end()
             if may_retry and watch.reused and not watch.ended and isinstance(error, ProtocolError):
                 # The provider closed an idle connection just as we used it.
                 return self.open(target, body, headers, key, seconds, gone, may_retry=False)

@@ -13,7 +13,7 @@ from storysofar.providers.overflow import Contexts
 from storysofar.providers.prices import Cost, Tokens, at_rates, deepseek_price, listed_price
 from storysofar.providers.refusals import fault_in
 from storysofar.providers.table import DEEPSEEK_PEAK_RATES, KINDS, RETIRED, Quirks, quirks_of
-from storysofar.providers.watch import Gone, Watchman
+from storysofar.providers.watch import Gone
 from storysofar.settings import DEFAULT_PROVIDER, ProviderSetting, Settings
 
 Endpoint = Literal["chat", "messages", "count_tokens", "responses", "embeddings"]
@@ -41,9 +41,7 @@ def ignore(provider: str, fault: Fault | None) -> None:
 
 
 class Provider:
-    def __init__(
-        self, name: str, setting: ProviderSetting, settings: Settings, watchman: Watchman, note: NoteFault
-    ) -> None:
+    def __init__(self, name: str, setting: ProviderSetting, settings: Settings, note: NoteFault = ignore) -> None:
         self.name, self.setting = name, setting
         self.kind, self.base = setting.kind, setting.base or KINDS[setting.kind].base
         self.contexts = Contexts(settings)
@@ -51,7 +49,7 @@ class Provider:
         self._settings, self._note = settings, note
         self._key = setting.key.get_secret_value() if setting.key else None
         self._address = Address.of(self.base, KINDS[self.kind])
-        self._connections = Connections(self.base, settings.max_streams, watchman)
+        self._connections = Connections(self.base, settings.max_streams)
         self.host = self._connections.host
         self._is_local = self.host in ("127.0.0.1", "localhost", "::1")
         # On this machine, DEEPSEEK_API_BASE with one of DeepSeek's models is a relay to DeepSeek, or the demo.
@@ -64,8 +62,7 @@ class Provider:
 
     def with_key(self, key: SecretStr | None) -> "Provider":
         """A copy for trying a key. What its calls meet is not noted."""
-        setting = self.setting.model_copy(update={"key": key})
-        return Provider(self.name, setting, self._settings, self._connections.watchman, ignore)
+        return Provider(self.name, self.setting.model_copy(update={"key": key}), self._settings)
 
     def quirks(self, model: str, protocol: str = "chat") -> Quirks:
         return quirks_of(self.kind, protocol, model[:200])

@@ -7,14 +7,12 @@ from pydantic import SecretStr
 from storysofar.errors import NotFound
 from storysofar.providers.provider import NoteFault, Provider, ignore
 from storysofar.providers.table import KINDS, kind_at
-from storysofar.providers.watch import Watchman
 from storysofar.settings import DEFAULT_PROVIDER, SUMMARY_PROVIDER, ProviderSetting, Settings
 
 
 class Providers:
     def __init__(self, settings: Settings, note: NoteFault = ignore) -> None:
         self._settings, self._note = settings, note
-        self._watchman = Watchman()
         self.by_name: dict[str, Provider] = {}
         self._follow_settings()
         settings.watch(self._follow_settings)
@@ -32,7 +30,7 @@ class Providers:
 
     def build(self, name: str, setting: ProviderSetting) -> Provider:
         """Also serves to try a setting before it is saved."""
-        return Provider(name, setting, self._settings, self._watchman, self._note)
+        return Provider(name, setting, self._settings, self._note)
 
     @property
     def has_summariser(self) -> bool:

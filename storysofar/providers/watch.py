@@ -32,38 +32,36 @@ class Watch:
     reused: bool = False  # the connection had served an earlier call
     ended: str | None = None  # "deadline" or "hung_up"
 
+    def end(self) -> None:
+        _open.discard(self)
+
 
 _current: ContextVar[Watch] = ContextVar("watch")
+_open: set[Watch] = set()
+_unstarted = threading.Lock()
 
 
-class Watchman:
-    def __init__(self) -> None:
-        self._open: set[Watch] = set()
-        self._unstarted = threading.Lock()
+def begin_watch(seconds: float, client_gone: Gone | None) -> Watch:
+    """Watches the next request that this thread sends through a pool given to `make_watchable`."""
+    watch = Watch(time.monotonic() + seconds, client_gone)
+    _current.set(watch)
+    _open.add(watch)
+    if _unstarted.acquire(blocking=False):
+        threading.Thread(target=_look_forever, name="watchman", daemon=True).start()
+    return watch
 
-    def begin(self, seconds: float, client_gone: Gone | None) -> Watch:
-        """Watches the next request that this thread sends through a pool given to `make_watchable`."""
-        watch = Watch(time.monotonic() + seconds, client_gone)
-        _current.set(watch)
-        self._open.add(watch)
-        if self._unstarted.acquire(blocking=False):
-            threading.Thread(target=self._look_forever, name="watchman", daemon=True).start()
-        return watch
 
-    def end(self, watch: Watch) -> None:
-        self._open.discard(watch)
-
-    def _look_forever(self) -> None:
-        while True:
-            time.sleep(LOOK_SECONDS)
-            for watch in self._open.copy():
-                if time.monotonic() > watch.deadline:
-                    watch.ended = "deadline"
-                elif watch.client_gone and watch.client_gone():
-                    watch.ended = "hung_up"
-                # A connection that has gone back to the pool may be serving another call by now.
-                if watch.ended and watch.sock and watch.connection.watch is watch and watch in self._open:
-                    _shut(watch.sock)
+def _look_forever() -> None:
+    while True:
+        time.sleep(LOOK_SECONDS)
+        for watch in _open.copy():
+            if time.monotonic() > watch.deadline:
+                watch.ended = "deadline"
+            elif watch.client_gone and watch.client_gone():
+                watch.ended = "hung_up"
+            # A connection that has gone back to the pool may be serving another call by now.
+            if watch.ended and watch.sock and watch.connection.watch is watch and watch in _open:
+                _shut(watch.sock)
 
 
 def _shut(sock: socket.socket) -> None:
