@@ -1,13 +1,18 @@
 """The product inside the test's own process: quick to start, and its jobs run when the test says so."""
 
 import random
+import sqlite3
 import threading
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 from urllib.parse import quote
+from weakref import WeakSet
 
-from sqlalchemy import event
+from flask import Flask
+from sqlalchemy import Engine, event
+from werkzeug.routing import Map
 
 from storysofar.demo.completions import simulated_recap
 from storysofar.errors import FoldFailed
@@ -50,9 +55,46 @@ def _empty_store():
         return (Path(folder) / "storysofar.db").read_bytes()
 
 
-def _refuse_writes_outside_transactions(connection, cursor, statement, *_):
-    is_write = statement.startswith(("INSERT", "UPDATE", "DELETE"))
-    assert cursor.connection.in_transaction or not is_write, "a write through read()"
+class _GuardedCursor(sqlite3.Cursor):
+    """At the driver, so that it also sees the statements that go round SQLAlchemy."""
+
+    def execute(self, statement, *values):
+        return super().execute(self._checked(statement), *values)
+
+    def executemany(self, statement, rows):
+        return super().executemany(self._checked(statement), rows)
+
+    def _checked(self, statement):
+        is_write = statement.startswith(("INSERT", "UPDATE", "DELETE"))
+        assert self.connection.in_transaction or not is_write, "a write through read()"
+        return statement
+
+
+class _GuardedConnection(sqlite3.Connection):
+    def cursor(self):
+        return super().cursor(_GuardedCursor)
+
+
+_guarded = WeakSet()
+
+
+@event.listens_for(Engine, "do_connect")
+def _guard(dialect, record, arguments, options):
+    if dialect in _guarded:
+        options["factory"] = _GuardedConnection
+
+
+_routes = set()
+
+
+@cache
+class _SharedRoutes(Map):
+    """Every app has the same routes, and compiling them was most of the time that it took to build one."""
+
+    def add(self, rule):
+        if (route := (rule.rule, rule.endpoint, *sorted(rule.methods))) not in _routes:
+            _routes.add(route)
+            super().add(rule)
 
 
 class Product:
@@ -66,10 +108,12 @@ class Product:
         elif not (store := Path(home) / "storysofar.db").exists():
             self.settings.make_home()
             store.write_bytes(_empty_store())
-        self.app = create_app(self.settings)
+        with patch.object(Flask, "url_map_class", staticmethod(_SharedRoutes)):
+            self.app = create_app(self.settings)
         self.service = self.app.extensions["storysofar"]
         if self.service.database.embedded:
-            event.listen(self.service.database.engine, "before_cursor_execute", _refuse_writes_outside_transactions)
+            _guarded.add(self.service.database.engine.dialect)
+            self.service.database.engine.dispose()  # of any connection that is not guarded
         self.announced = []
         self.service.chats.broker.announce = self.announced.append
         self.client = self.app.test_client()

@@ -1,6 +1,8 @@
 """Real servers for the tests, each on a free loopback port: Redis, PostgreSQL and the product itself."""
 
+import atexit
 import os
+import random
 import re
 import shutil
 import socket
@@ -20,9 +22,22 @@ import requests
 STORYSOFAR = [sys.executable, "-P", "-m", "storysofar"]
 
 
+# Below the ports that the system hands out by itself, which any connection may take at any moment.
+PORTS = range(20_000, 32_000)
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """No other test gets it while this process lives, for it holds the UDP port of the same number."""
+    while True:
+        port, claim = random.SystemRandom().choice(PORTS), socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            claim.close()
+        else:
+            atexit.register(claim.close)
+            return port
 
 
 def wait_until(condition, seconds=60, ignoring=()):

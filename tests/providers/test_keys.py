@@ -82,14 +82,14 @@ def test_a_saved_key_stays_with_its_base_and_never_follows_to_another(chats, ser
 
 def test_another_process_gets_a_provider_and_loses_it_with_no_restart(chats, server):
     server.script, worker = guarding("models"), Service(Settings(home=chats.settings.home))
-    default = worker.chats.providers.default
+    default = (providers := worker.chats.providers).default
     save_provider(chats, OWNER, "x", "compatible", server.url, GOOD)
     chats.settings.save(summary_provider="x", summary_model="small")
     worker.settings.refresh()
-    assert (worker.chats.providers.get("x").models(5).read(), worker.chats.providers.default) == (b'{"data": []}', default)
+    assert (providers.get("x").models(5).read(), providers.default) == (b'{"data": []}', default)
     remove_provider(chats, OWNER, "x")
     worker.settings.refresh()
-    assert (code_of(worker.chats.providers.get, "x"), worker.chats.providers.chosen_summariser()) == ("unknown_provider", None)
+    assert (code_of(providers.get, "x"), providers.chosen_summariser()) == ("unknown_provider", None)
     worker.database.close()
 
 

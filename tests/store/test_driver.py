@@ -1,5 +1,5 @@
 import pytest
-from sqlalchemy import bindparam, insert, select
+from sqlalchemy import Connection, bindparam, insert, select
 from sqlalchemy.exc import IntegrityError
 
 from storysofar.store.driver import change, look_up
@@ -22,3 +22,10 @@ def test_the_drivers_statements_belong_to_the_transaction_and_fail_as_the_others
         change(connection, ADD, [row("a")])
     with database.read() as connection:
         assert look_up(connection, COUNTS, {"name": "it's 100%"}) == [("a", 2), ("b", 2)]
+
+
+@pytest.mark.parametrize("rows", [[row("a")], [row("a"), row("b")]])
+@pytest.mark.parametrize("write", [change, Connection.execute])
+def test_no_write_gets_past_the_tests_guard_outside_a_transaction(product, write, rows):
+    with product().service.database.read() as connection, pytest.raises(AssertionError, match="through read"):
+        write(connection, ADD, rows)
