@@ -251,6 +251,10 @@ class Settings(BaseSettings):
     def key_file(self) -> Path:
         return self.home / "settings.env"
 
+    @property
+    def has_budget(self) -> bool:
+        return any((self.daily_cap, self.key_daily_cap, self.daily_alert, self.key_daily_alert))
+
     def make_home(self) -> None:
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.home.chmod(0o700)

@@ -118,7 +118,7 @@ class Usage(Body):
     completion_tokens: int
     total_tokens: int
     estimated: bool
-    """The provider reported none, so these counts are our own."""
+    """These counts are our own, as the provider reported none, or else the price is a guess."""
 
 
 class ChatAnswer(Body):

@@ -64,7 +64,7 @@ class DiagnosedRequest(Body):
     cached: bool
     """It was answered from the reply cache."""
     estimated: bool
-    """The provider reported no usage, as after Stop, so the counts are our own."""
+    """The counts are our own, as after Stop, or else the price is a guess."""
 
 
 class Diagnosis(Body):

@@ -15,8 +15,8 @@ from storysofar.memory.message import Json, total_tokens
 from storysofar.providers import fields as rules
 from storysofar.providers.mending import mended
 from storysofar.providers.provider import Provider
-from storysofar.providers.refusals import BAD_PROMPT, fault_in, refusal
-from storysofar.providers.table import KINDS, ROOMY_TOKENS, Quirks
+from storysofar.providers.refusals import BAD_PROMPT, billed, failure_in, refusal
+from storysofar.providers.table import ROOMY_TOKENS, Quirks
 from storysofar.providers.wordings import ENDINGS
 from storysofar.wire.chat import ASK_FOR_USAGE
 from storysofar.wire.completion import Completion, Usage
@@ -49,7 +49,7 @@ class Summariser:
         if chosen is None or (chosen[0].name != own_name and rules.restricts_hosts(fields)):
             chosen = providers.get(dialog.provider), None
         provider, model = chosen[0], chosen[1] or own_model
-        protocol = dialog.protocol if provider.name == own_name else KINDS[provider.kind].protocol
+        protocol = dialog.protocol if provider.name == own_name else provider.protocol
         is_chats_own = (provider.name, model) == (own_name, fields.get("model"))
         return cls(chats, dialog, provider, model, PROTOCOLS[protocol], is_chats_own)
 
@@ -79,9 +79,9 @@ class Summariser:
             overflowed = self.provider.contexts.learn(
                 self.model, status, body, self.size(prompt), limit, self.dialog.family
             )
-            if overflowed or (status in BAD_PROMPT and not fault_in(status, body)):
-                raise Junk(f"the provider refused the summary call with HTTP {status}")
-            refused = refusal(status, body)
+            refused = (answer and failure_in(answer)) or refusal(status, body)
+            if overflowed or (refused.status in BAD_PROMPT and not refused.fault):
+                raise Junk(f"the provider refused the summary call with HTTP {refused.status}")
             message = f"the provider answered HTTP {status} without a completion"
             raise ProviderError(message, "summary", refused.status, refused.fault)
 
@@ -126,15 +126,12 @@ class Summariser:
             if error.sent:
                 self._enter(prompt, started, unknown, estimated=True)
             raise
-        answer = None
+        answer, may_be_billed = None, call.status in GATEWAY_TIMEOUTS
         if call.status == 200:
             answer = protocol.read_stream(body) if call.streams else protocol.read_reply(body)
-        if answer:
-            self._enter(prompt, started, answer)
-        elif call.status in (200, *GATEWAY_TIMEOUTS) and not (
-            call.status == 200 and (call.is_page or fault_in(200, body))
-        ):
-            self._enter(prompt, started, unknown, estimated=True)
+            may_be_billed = bool(billed(answer, self.provider.judge(body, answer))) and bool(answer or not call.is_page)
+        if may_be_billed:
+            self._enter(prompt, started, answer or unknown, estimated=not answer)
         return call.status, body, answer
 
     def _body(self, fields: Json, prompt: Prompt) -> bytes:

@@ -1,5 +1,6 @@
 """HTTP calls to one host, with a deadline, through the proxy and certificates that the environment names."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import cached_property, partial
@@ -15,12 +16,14 @@ from urllib3.exceptions import HTTPError, ProtocolError, ProxyError, ProxyScheme
 from urllib3.util import parse_url
 
 from storysofar.errors import ProviderError
+from storysofar.providers.refusals import fault_in
 from storysofar.providers.watch import Gone, Watch, begin_watch, make_watchable
 
 CONNECT_SECONDS = 10
 # Local servers take a placeholder such as "x", which is no secret and occurs in ordinary words.
 SHORTEST_SECRET = 8
 
+_ERROR = re.compile(rb'"error"(?!:\s*null)')
 _NO_RETRIES = Retry(False, redirect=False)
 
 
@@ -30,7 +33,8 @@ class Call:
     def __init__(self, response: BaseHTTPResponse, watch: Watch, connections: "Connections", key: str | None) -> None:
         self.status = response.status
         self.headers = response.headers
-        self._response, self._watch, self._connections, self._key = response, watch, connections, key
+        self._response, self._watch, self._connections = response, watch, connections
+        self._key = key.encode() if key and len(key) >= SHORTEST_SECRET else None
         self._body: bytes | None = None
 
     @property
@@ -58,11 +62,15 @@ class Call:
     def read(self) -> bytes:
         if self._body is None:
             with closing(self):
-                self._body = b"".join(self.chunks())
-            # Some providers quote the key that they refuse.
-            if self.status != 200 and self._key and len(self._key) >= SHORTEST_SECRET:
-                self._body = self._body.replace(self._key.encode(), b"[key]")
+                self._body = self.masked(b"".join(self.chunks()))
         return self._body
+
+    def masked(self, data: bytes) -> bytes:
+        """Some providers quote the key that they refuse, also within a 200. A reply's own words stay."""
+        if not (self._key and self._key in data):
+            return data
+        is_error = self.status != 200 or _ERROR.search(data) or fault_in(200, data)
+        return data.replace(self._key, b"[key]") if is_error else data
 
     def close(self) -> None:
         self._watch.end()

@@ -42,8 +42,7 @@ def try_key(provider: Provider, model: str | None) -> bool:
 
 
 def _answers(call: Call, *statuses: int) -> bool:
-    call.read()
-    return call.status in statuses and not call.is_page
+    return not _refuses(call) and call.status in statuses and not call.is_page
 
 
 def _refuses(call: Call) -> bool:

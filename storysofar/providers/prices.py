@@ -15,6 +15,10 @@ _PEAK_HOURS_UTC = frozenset({1, 2, 3, 6, 7, 8, 9})
 WRITE, LONG_WRITE = 1.25, 2
 
 
+# In USD. For a model in no list, while there is a budget to keep: dearer than most, so that the budget holds.
+UNLISTED = Rates(hit=0.3, miss=3, output=15)
+
+
 class Tokens(NamedTuple):
     hit: int
     miss: int
@@ -29,7 +33,7 @@ class Cost:
 
     usd: float | None
     cny: float | None
-    guessed: bool = False  # from another seller's list
+    guessed: bool = False  # from another seller's list, or from none
 
     def amount(self, currency: str) -> float | None:
         return self.usd if currency == "USD" else self.cny

@@ -10,11 +10,12 @@ from storysofar.errors import Fault, NotFound, ProviderError
 from storysofar.providers.address import Address
 from storysofar.providers.connection import Call, Connections
 from storysofar.providers.overflow import Contexts
-from storysofar.providers.prices import Cost, Tokens, at_rates, deepseek_price, listed_price
-from storysofar.providers.refusals import fault_in
+from storysofar.providers.prices import UNLISTED, Cost, Tokens, at_rates, deepseek_price, listed_price
+from storysofar.providers.refusals import failure_in, fault_in, refusal
 from storysofar.providers.table import DEEPSEEK_PEAK_RATES, KINDS, RETIRED, Quirks, quirks_of
 from storysofar.providers.watch import Gone
 from storysofar.settings import DEFAULT_PROVIDER, ProviderSetting, Settings
+from storysofar.wire.completion import Completion
 
 Endpoint = Literal["chat", "messages", "count_tokens", "responses", "embeddings"]
 NoteFault = Callable[[str, Fault | None], object]  # takes a provider's name; None is a call that succeeded
@@ -60,6 +61,11 @@ class Provider:
         """Some providers, such as a model on this machine, need none."""
         return KINDS[self.kind].needs_key and not self._key
 
+    @property
+    def protocol(self) -> str:
+        """The one that serves it best, where the choice is ours."""
+        return KINDS[self.kind].protocol
+
     def with_key(self, key: SecretStr | None) -> "Provider":
         """A copy for trying a key. What its calls meet is not noted."""
         return Provider(self.name, self.setting.model_copy(update={"key": key}), self._settings)
@@ -91,13 +97,14 @@ class Provider:
         seller, name = KINDS[self.kind].price_list, billed_as[:200].removeprefix("models/")
         if seller and (usd := listed_price(seller, name, at, tokens)) is not None:
             return self.in_dollars(usd)
-        if self._is_local and self.kind == "compatible" and not self.quirks(model).is_closed:
+        # A guess keeps the budgets at work. A server on this machine may well be a relay to one that charges.
+        has_budget = self._settings.has_budget
+        if self._is_local and self.kind == "compatible" and not (has_budget or self.quirks(model).is_closed):
             return Cost(None, None)
-        # A guess keeps the caps at work.
         for seller, listed in ((None, name.rpartition("/")[2]), ("openrouter", name)):
             if (usd := listed_price(seller, listed, at, tokens)) is not None:
                 return self.in_dollars(usd, guessed=True)
-        return Cost(None, None)
+        return self.in_dollars(at_rates(UNLISTED, tokens), guessed=True) if has_budget else Cost(None, None)
 
     def in_dollars(self, usd: float, guessed: bool = False) -> Cost:
         return Cost(usd, usd * self._settings.cny_per_usd, guessed)
@@ -130,7 +137,7 @@ class Provider:
                 call = send(prefix)
             # Counting is free, so it works with an empty balance.
             if endpoint != "count_tokens":
-                self._note_outcome(call)
+                self._note_refusal(call)
         except ProviderError as error:
             if error.code == "provider_unreachable" and not error.sent:
                 self._note(self.name, Fault.UNREACHABLE)
@@ -149,10 +156,15 @@ class Provider:
         sent = self._headers(self.kind == "anthropic", headers)
         return self._connections.open(target, None, sent, self._key, seconds, None)
 
-    def _note_outcome(self, call: Call) -> None:
-        if call.status == 200:
-            self._note(self.name, None)
-        elif fault := fault_in(call.status, call.read()):
+    def judge(self, body: bytes, answer: Completion | None) -> ProviderError | None:
+        """A status of 200 proves nothing, so whoever reads such a body has it judged. None if the call succeeded."""
+        failure = failure_in(answer) if answer else refusal(200, body)
+        if not failure or failure.fault:
+            self._note(self.name, failure.fault if failure else None)
+        return failure
+
+    def _note_refusal(self, call: Call) -> None:
+        if call.status != 200 and (fault := fault_in(call.status, call.read())):
             self._note(self.name, fault)
 
     def _headers(self, native: bool, client: Headers) -> dict[str, str]:

@@ -1,10 +1,13 @@
 """Reads a provider's refusal."""
 
+import re
+
 import orjson
 
 from storysofar.errors import Fault, ProviderError
 from storysofar.memory.message import Json
 from storysofar.providers.wordings import KEY_REFUSED, NO_BALANCE
+from storysofar.wire.completion import Completion
 
 # The provider refuses what this request holds, and may take another.
 BAD_PROMPT = (400, 403, 404, 413, 422, 451)
@@ -13,16 +16,29 @@ BAD_PROMPT = (400, 403, 404, 413, 422, 451)
 def refusal(status: int, body: bytes) -> ProviderError:
     """The provider's own status and message."""
     answer, details = _parsed(body), details_of(body)
-    refused = ProviderError(
-        str(details.get("message") or _start(body) or f"HTTP {status}"),
-        str(details.get("code") or "provider_error"),
-        status if status >= 400 else 502,
-        fault_in(status, body),
-    )
+    code = str(details.get("code") or "provider_error")
+    # OpenRouter puts the status that it could no longer send in the error's code.
+    named = int(code) if status == 200 and re.fullmatch(r"[45]\d\d", code) else 502
+    message = str(details.get("message") or _start(body) or f"HTTP {status}")
+    refused = ProviderError(message, code, status if status >= 400 else named, fault_in(status, body))
     refused.verbatim = (
         isinstance(answer, dict) and isinstance(answer.get("error"), dict) and "message" in answer["error"]
     )
     return refused
+
+
+def failure_in(answer: Completion) -> ProviderError | None:
+    """The error with which a reply or its stream has ended, if any."""
+    if not answer.error:
+        return None
+    return ProviderError(answer.error, "broken_reply", fault=fault_in(200, orjson.dumps({"error": answer.cause})))
+
+
+def billed(answer: Completion | None, failure: ProviderError | None) -> Completion | None:
+    """What a call with status 200 is entered as. None if it was refused before the model had begun."""
+    if failure and failure.fault and not (answer and (answer.usage or answer.text)):
+        return None
+    return answer or Completion.missing(failure.message if failure else "")
 
 
 def fault_in(status: int, body: bytes) -> Fault | None:
@@ -31,7 +47,6 @@ def fault_in(status: int, body: bytes) -> Fault | None:
         return None
     details = details_of(body)
     words = [str(details.get(name)) for name in ("code", "type", "message")]
-    # OpenRouter puts the status of an error that comes inside a 200 in its code.
     statuses = (str(status), words[0])
     if "402" in statuses or any(map(NO_BALANCE.match, words)):
         return Fault.NO_BALANCE

@@ -32,7 +32,7 @@ class Kind:
     key_path: str = "models"  # free to call, and refuses a bad key
     needs_key: bool = True
     price_list: str | None = None  # its id in genai-prices
-    protocol: str = "chat"  # for summary calls that follow no chat
+    protocol: str = "chat"  # for `/chat`, and for summary calls that follow no chat
     summary_model: str | None = None  # a cheap one that writes good recaps
 
 
@@ -106,6 +106,8 @@ _GPT_WITH_MARKS = r"gpt-(5\.([6-9]|\d\d)|[6-9])"
 # Anthropic's chat completions have no cache, and a reseller's may refuse a mark.
 _CLAUDE_WITH_MARKS = r"(?!deepseek|moonshot|zhipu|dashscope)\w+ messages|openrouter chat"
 
+_QWEN_MARKS = {"cache": Cache("cache_control", (300,), 1024)}
+
 # Each row is a pattern for "kind protocol", a pattern for the model, and what differs. Later rows win.
 QUIRKS: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ("deepseek", "", {"streams_usage": True, "output_tokens": ROOMY_TOKENS}),
@@ -128,6 +130,9 @@ QUIRKS: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ("gemini", "", {"cache": Cache(least_tokens=1024)}),
     ("moonshot", "", {"cache": Cache(lives=(300,))}),
     ("dashscope", "", {"cache": Cache(least_tokens=1024)}),
+    # At DashScope the others have an automatic cache, which a mark would turn off. OpenRouter's snapshots take none.
+    ("dashscope (chat|messages)", r"qwen3\.[56]-(max|plus|flash)", _QWEN_MARKS),
+    ("openrouter (chat|messages)", r"qwen/qwen[\d.]*-(coder-)?(max|plus|flash)(:|$)", _QWEN_MARKS),
     ("dashscope chat", "qwen3", {"no_thinking": {"enable_thinking": False}}),
     ("(?!deepseek|moonshot|zhipu|dashscope)", ".*claude", {"binds_thinking": True}),
     (_CLAUDE_WITH_MARKS, ".*claude", _claude(1024)),

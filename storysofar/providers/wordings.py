@@ -50,7 +50,7 @@ OVERFLOW_FIGURES = {
 # These must open the error's code, type or message, for an error may quote what a client sent.
 NO_BALANCE = _any_of(
     r"insufficient_(user_)?quota$",  # OpenAI with 429, new-api resellers with 403
-    r"(pre_consume_token_quota_failed|token_quota_exhausted|billing_hard_limit_reached)$",
+    r"(pre_consume_token_quota_failed|token_quota_exhausted|billing_hard_limit_reached|billing_error)$",
     r"exceeded_current_quota_error$",  # Kimi
     r"arrearage$",  # DashScope, with 400
     r"1113$",  # Zhipu, with 429

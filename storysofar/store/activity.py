@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, exists, select
 
 from storysofar.memory.fold.policy import AUTOMATIC, Cause
 from storysofar.store.jobs import Status
-from storysofar.store.ledger import DAY
+from storysofar.store.ledger import DAY, TURNS
 from storysofar.store.models import calls, dialogs, jobs, versions
 
 
@@ -38,7 +38,7 @@ def last_arrival(connection: Connection, tenant: str) -> Arrival | None:
     """The newest chat request that was answered."""
     joined = calls.outerjoin(dialogs, dialogs.c.pk == calls.c.dialog)
     query = select(calls.c.at, dialogs.c.id, dialogs.c.title).select_from(joined)
-    query = query.where(calls.c.tenant == tenant, calls.c.kind != "summary").order_by(calls.c.at.desc())
+    query = query.where(calls.c.tenant == tenant, calls.c.kind.in_(TURNS)).order_by(calls.c.at.desc())
     row = connection.execute(query.limit(1)).first()
     return Arrival(*row) if row else None
 

@@ -12,6 +12,7 @@ from storysofar.store.models import calls, days
 from storysofar.store.timings import Timing, add_timing
 
 DAY = 86_400
+TURNS = ("chat", "cached")  # the kinds of call that answer a chat request
 
 _SUMMED = tuple(column.name for column in days.c if not column.primary_key)
 _INSERT = insert(calls).inline()
@@ -57,7 +58,7 @@ def add_entry(connection: Connection, entry: Entry) -> None:
     totals["estimated_calls"] = int(entry.estimated)
     totals |= {"day": day_of(entry.at), "tenant": entry.tenant}
     change(connection, upsert(connection, days, add=_SUMMED), [totals])
-    if entry.kind != "summary":
+    if entry.kind in TURNS:
         add_timing(connection, Timing.ADDED, entry.added_ms / 1000)
 
 

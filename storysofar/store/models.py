@@ -239,13 +239,13 @@ calls = Table(
     _required("tenant", Text),
     Column("dialog", Number, index=True),
     _required("at", Double),
-    _required("kind", Text),  # chat, cached or summary
+    _required("kind", Text),  # chat, cached, summary or embeddings
     Column("provider", Text, nullable=False, server_default="default"),
     _required("model", Text),
     _required("hit", Integer),
     _required("miss", Integer),
     _required("output", Integer),
-    _required("estimated", Boolean),  # the provider reported no usage, so the counts are our own
+    _required("estimated", Boolean),  # the counts are our own, or the price is a guess
     Column("usd", Double),
     Column("cny", Double),
     Column("direct_usd", Double),

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, Connection, Integer, Row, Select, case, cast, distinct, func, select, update
 
 from storysofar.store import models
-from storysofar.store.ledger import DAY, day_of
+from storysofar.store.ledger import DAY, TURNS, day_of
 from storysofar.store.models import calls, dialogs
 
 By = Literal["day", "chat", "key", "user"]
@@ -38,7 +38,7 @@ def sum_days(connection: Connection) -> dict[str, float]:
 
 def last_requests(connection: Connection, dialog: int, limit: int) -> Sequence[Found]:
     """Newest first."""
-    query = select(calls).where(calls.c.dialog == dialog, calls.c.kind != "summary").order_by(calls.c.id.desc())
+    query = select(calls).where(calls.c.dialog == dialog, calls.c.kind.in_(TURNS)).order_by(calls.c.id.desc())
     return connection.execute(query.limit(limit)).all()
 
 
@@ -62,7 +62,7 @@ def tokens_since(
 
 def rate_last_call(connection: Connection, dialog: int, rating: int) -> bool:
     """False if the dialog has made none."""
-    last = select(func.max(calls.c.id)).where(calls.c.dialog == dialog, calls.c.kind != "summary").scalar_subquery()
+    last = select(func.max(calls.c.id)).where(calls.c.dialog == dialog, calls.c.kind.in_(TURNS)).scalar_subquery()
     return bool(connection.execute(update(calls).where(calls.c.id == last).values(rating=rating)).rowcount)
 
 
@@ -71,7 +71,7 @@ def sum_by_group(connection: Connection, currency: str, tenant: str | None, sinc
     cost = calls.c[currency]
 
     def of_requests(column: ColumnElement[Any]) -> ColumnElement[Any]:
-        return case((calls.c.kind != "summary", column))
+        return case((calls.c.kind.in_(TURNS), column))
 
     query = select(
         calls.c.unfolded,

@@ -20,8 +20,6 @@ from storysofar.turns.answer import take_turn
 from storysofar.turns.exchange import Caller, Exchange
 from storysofar.turns.question import Question
 from storysofar.turns.record import Outcome, Recorded, announce, write_turn
-from storysofar.wire.chat import CHAT
-from storysofar.wire.request import Request
 
 
 @dataclass(frozen=True)
@@ -84,8 +82,7 @@ def _turn(chats: Chats, caller: Caller, question: Question, stream: bool, idempo
     # The reply cache would give the very reply that is to be replaced.
     reply_cache = False if question.regenerate else caller.reply_cache
     caller = replace(caller, provider=question.provider_for(dialog), reply_cache=reply_cache)
-    fields = question.fields(settings, dialog, chats.providers.get(caller.provider))
-    request = Request(CHAT, fields | {"stream": True} if stream else fields)
+    request = question.request(settings, dialog, chats.providers.get(caller.provider), stream)
     exchange = take_turn(chats, caller, request, question.identity(settings, dialog), question.use_summary)
     try:
         yield from _reply(exchange)

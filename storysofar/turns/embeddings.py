@@ -25,11 +25,13 @@ def embed(chats: Chats, caller: Caller, model: str, body: bytes, headers: Mappin
     with suppress(BadInput, *MISSHAPEN):
         values = members(answer)
         reported = {"data": values["data"]} | (loads(bytes(values.get("usage", b"null"))) or {})
-    if call.status != 200 or not reported:
+    if call.status != 200:
         raise refusal(call.status, answer)
+    if failure := provider.judge(answer, Completion({}, None, None) if reported else None):
+        raise failure
     tokens = count(reported, "prompt_tokens") or count(reported, "total_tokens")
     usage = Usage(tokens or len(body) // 4, 0, None, cost=cost_in(reported))
-    entry = call_entry(provider, caller.tenant, "chat", model, caller.started, (), Completion({}, None, usage))
+    entry = call_entry(provider, caller.tenant, "embeddings", model, caller.started, (), Completion({}, None, usage))
     entry = replace(entry, estimated=entry.estimated or not tokens, total_ms=1000 * (time.time() - caller.started))
     entry = replace(entry, direct_usd=entry.usd, direct_cny=entry.cny, direct_tokens=usage.prompt)
     chats.backlog.enter(entry)

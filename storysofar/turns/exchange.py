@@ -1,6 +1,5 @@
 """One request on its way to the provider, and its answer on the way back."""
 
-import re
 import time
 from codecs import getincrementaldecoder
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,7 @@ from storysofar.errors import ProviderError
 from storysofar.memory.message import Json, Message
 from storysofar.providers.connection import Call
 from storysofar.providers.provider import Provider
-from storysofar.providers.refusals import refusal
+from storysofar.providers.refusals import billed, refusal
 from storysofar.providers.watch import Gone
 from storysofar.turns.turn import Turn
 from storysofar.wire.chat import ASK_FOR_USAGE, CHAT, without_usage_event
@@ -50,6 +49,7 @@ class Exchange:
     sent_at: float = 0
     ended_at: float = 0
     _hides_usage: bool = False
+    _judged: bool = False
     _streamed: list[bytes] = field(default_factory=list)
 
     @property
@@ -98,7 +98,7 @@ class Exchange:
             yield from protocol.as_stream(self.completion.document)
             return
         try:
-            for events in whole_events(self.call.chunks()):
+            for events in map(self.call.masked, whole_events(self.call.chunks())):
                 self._streamed.append(events)
                 if not self.ended_at and protocol.last_event.search(events):
                     self.ended_at = time.time()
@@ -124,8 +124,8 @@ class Exchange:
         if self.failure:
             raise self.failure
         assert self.completion
-        if self.completion.error or (streams and not ended and not self.completion.finish_reason):
-            self.failure = ProviderError(self.completion.error or BROKE_OFF, "broken_reply")
+        if streams and not ended and not self.completion.finish_reason:
+            self.failure = ProviderError(BROKE_OFF, "broken_reply")
             raise self.failure
         if not streams and self.completion.text:
             yield self.completion.text
@@ -133,8 +133,8 @@ class Exchange:
     def conclude(self) -> None:
         """Reads the reply out of what has been streamed."""
         self.ended_at = self.ended_at or time.time()
-        if self.call and self.call.streams and not self.completion:
-            self.completion = self.request.protocol.read_stream(b"".join(self._streamed))
+        if self.call and self.call.streams and not self._judged:
+            self._judge(self.request.protocol.read_stream(b"".join(self._streamed)))
         # Only Anthropic's own protocol says for how long it wrote to the cache.
         usage = self.completion.usage if self.completion else None
         if self.completion and usage and self.marked_long and self.request.protocol is CHAT and not self.as_it_came:
@@ -149,17 +149,18 @@ class Exchange:
         if call.status != 200:
             self.failure = refusal(call.status, self.body)
         elif completion := self.request.protocol.read_reply(self.body):
-            self.completion = completion
-            self.failure = ProviderError(completion.error, "broken_reply") if completion.error else None
+            self._judge(completion)
         elif self.body.lstrip().startswith(b"<"):
             message = f"{self.provider.host} answered with a web page. Check the base URL. 返回的是网页，请检查地址。"
             self.failure = ProviderError(message, "no_reply")
+        elif self.body.strip():
+            self._judge(None)
         else:
-            self.failure = refusal(200, self.body) if self.body.strip() else ProviderError(NO_REPLY, "no_reply")
-            # OpenRouter puts the status that it could no longer send in the error's code.
-            if re.fullmatch(r"[45]\d\d", self.failure.code):
-                self.failure.status = int(self.failure.code)
-            self.completion = None if self.failure.fault else Completion.missing(self.failure.message)
+            self.failure, self.completion = ProviderError(NO_REPLY, "no_reply"), Completion.missing(NO_REPLY)
+
+    def _judge(self, answer: Completion | None) -> None:
+        failure, self._judged = self.provider.judge(self.body, answer), True
+        self.failure, self.completion = self.failure or failure, billed(answer, failure)
 
 
 def _whole_characters(texts: Iterator[str]) -> Iterator[str]:

@@ -11,9 +11,15 @@ from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import Json, Message
 from storysofar.memory.recognise.match import kept_turn
 from storysofar.memory.transcript import Transcript
+from storysofar.providers.fields import thinking_budget
 from storysofar.providers.provider import Provider
+from storysofar.providers.table import ROOMY_TOKENS
 from storysofar.settings import DEFAULT_PROVIDER, Settings
 from storysofar.turns.identify import Identity
+from storysofar.wire.chat import CHAT
+from storysofar.wire.messages import MESSAGES
+from storysofar.wire.request import Request
+from storysofar.wire.translation import for_messages
 
 _NEW_TOPIC = re.compile(
     r"\W*(?:(?:ok(?:ay)?|anyway|好的?|那)\W*)?"
@@ -61,11 +67,17 @@ class Question:
         match = replace(kept_turn(dialog, head, transcript), swipe=self.regenerate)
         return Identity(scope.own(dialog), match, (*head, *transcript.messages), scope)
 
-    def fields(self, settings: Settings, dialog: Dialog, provider: Provider) -> Json:
+    def request(self, settings: Settings, dialog: Dialog, provider: Provider, stream: bool) -> Request:
         """The default model is the default provider's, so with another the dialog keeps the model that it had."""
         last = dialog.last.fields if provider.name == dialog.provider else None
         fields = {"model": (last or {}).get("model", settings.model)} | self.params
-        return fields if "reasoning_effort" in fields else provider.quirks(fields["model"]).no_thinking | fields
+        if stream:
+            fields["stream"] = True
+        usual_limit = thinking_budget(fields) + ROOMY_TOKENS
+        if provider.protocol == MESSAGES.name and (native := for_messages(fields, usual_limit)):
+            return Request(MESSAGES, native)
+        no_thinking = {} if "reasoning_effort" in fields else provider.quirks(fields["model"]).no_thinking
+        return Request(CHAT, no_thinking | fields)
 
     def _head(self, settings: Settings, dialog: Dialog) -> tuple[Message, ...]:
         head = dialog.last.head

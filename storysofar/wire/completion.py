@@ -29,13 +29,21 @@ class Completion:
     document: Json = field(default_factory=dict)  # the whole reply as it came; for a stream, put together
 
     @classmethod
-    def missing(cls, error: str) -> "Completion":
+    def missing(cls, error: str, document: Json | None = None) -> "Completion":
         """For a call that may have been billed, and gave no reply."""
-        return cls({"role": "assistant", "content": ""}, None, None, error=error)
+        return cls({"role": "assistant", "content": ""}, None, None, error=error, document=document or {})
 
     @property
     def text(self) -> str:
         return text_of(self.message)
+
+    @property
+    def cause(self) -> object:
+        """The provider's own error, with its code."""
+        match self.document:
+            case {"error": error} | {"choices": [{"error": error}, *_]} if error:
+                return error
+        return None
 
     def reply(self) -> Message | None:
         """The message as a client will send it back."""

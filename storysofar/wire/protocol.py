@@ -68,7 +68,10 @@ class Protocol(ABC):
             with suppress(*MISSHAPEN):
                 self._add_event(document, data)
         # Written out and read again, an emoji that came in two halves is whole.
-        return self.read_reply(json.dumps(document).encode()) or Completion.missing(error_in(document) or NO_REPLY)
+        whole = json.dumps(document).encode()
+        if reply := self.read_reply(whole):
+            return reply
+        return Completion.missing(error_in(document) or NO_REPLY, loads(whole))
 
     def error_body(self, refusal: Refusal) -> Json:
         return refusal.as_json()

@@ -105,3 +105,8 @@ def test_bad_input_is_named_and_only_the_owner_may_save(chats, server):
         (("guest", "x", "compatible", server.url, GOOD), "cannot_save_key"),
     ):
         assert code_of(save_provider, chats, *arguments) == code
+
+
+def test_a_key_that_is_refused_inside_a_200_is_not_saved(chats, server):
+    server.script = lambda request: request.send(200, {"error": {"code": 401, "message": "No."}})
+    assert code_of(save_provider, chats, OWNER, "x", "compatible", server.url, GOOD) == "provider_key_refused"

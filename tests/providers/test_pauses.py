@@ -7,7 +7,7 @@ from storysofar.store import models
 from storysofar.store.provider_states import read_faults
 from tests.product import said
 from tests.providers.playing import play
-from tests.providers.scripted import answer, scripted
+from tests.providers.scripted import answer, events, piece, scripted
 from tests.steps import failing, let_pass, rows
 
 HELLO = {"messages": [said("user", "Hello")]}
@@ -40,6 +40,51 @@ def test_a_refusal_is_known_by_its_providers_words_until_a_call_succeeds(product
         server.script = lambda request: request.send(200, answer())
         app.ok("POST", "/v1/chat/completions", HELLO)
         assert faults(app) == {}
+
+
+BROKE = {"code": 402, "message": "Insufficient credits"}
+EMPTY = {"code": "insufficient_quota", "message": "You exceeded your current quota."}
+WRONG = {"type": "authentication_error", "message": "The key sk-stand-in-provider-key is wrong."}
+# The path, what comes with a status of 200, the fault, and whether the model had begun.
+INSIDE_A_200 = [
+    ("/v1/chat/completions", {"error": BROKE}, "no_balance", False),
+    ("/v1/chat/completions", {"code": 401, "msg": WRONG["message"]}, "key_refused", False),
+    ("/v1/chat/completions", events({"error": WRONG}), "key_refused", False),
+    ("/v1/chat/completions", events(piece("Hel"), piece("", "error", error=BROKE)), "no_balance", True),
+    ("/v1/chat/completions", {"choices": [answer()["choices"][0] | {"error": BROKE}]}, "no_balance", True),
+    ("/v1/messages", events({"type": "error", "error": WRONG}), "key_refused", False),
+    ("/v1/responses", events(WRONG | {"type": "error", "code": "invalid_api_key"}), "key_refused", False),
+    ("/v1/responses", events({"type": "response.failed", "response": {"error": EMPTY}}), "no_balance", False),
+    ("/v1/embeddings", {"error": BROKE}, "no_balance", False),
+    ("/chat", events({"error": BROKE}), "no_balance", False),
+]
+
+
+def answering(body):
+    return lambda request: request.stream(body) if isinstance(body, bytes) else request.send(200, body)
+
+
+def test_a_refusal_inside_a_200_or_a_stream_is_known_too(product, provider, server):
+    app = product(api_base=server.url)
+    for path, body, fault, had_begun in INSIDE_A_200:
+        asked = {"dialog_id": "a", "message": "Hi"} if path == "/chat" else HELLO | {"input": "Hi", "model": "m"}
+        server.script, entered = answering(body), len(rows(app, models.calls))
+        for _ in range(2):
+            assert provider.key not in app.call("POST", path, asked | {"stream": isinstance(body, bytes)}).text
+            assert faults(app) == {"default": fault}, body
+        assert len(rows(app, models.calls)) == entered + 2 * had_begun, body
+        server.script = answering(events(piece(f"My password is {provider.key}.", "stop")))
+        assert provider.key in app.proxy(HELLO["messages"], stream=True).text
+        assert faults(app) == {}
+
+
+@pytest.mark.parametrize("body", [{"error": BROKE}, events({"error": BROKE})], ids=["whole", "stream"])
+def test_a_summary_call_that_is_refused_inside_a_200_pauses_the_folds_and_costs_nothing(product, server, body):
+    play(app := product(api_base=server.url, budget_tokens=800), turns=5)
+    server.script = answering(body)
+    assert "empty balance" in app.settle()[0]
+    assert (faults(app), app.ok("GET", "/healthz")["status"]) == ({"default": "no_balance"}, "paused")
+    assert {call.kind for call in rows(app, models.calls)} == {"chat"}
 
 
 def test_a_fault_gets_one_line_in_the_log_and_any_process_clears_it(product, provider, caplog):

@@ -107,3 +107,24 @@ def test_a_spent_cap_holds_back_folds_too(product, provider):
     assert "daily cap" in capped.settle()[0]
     assert not provider.summary_calls
     assert capped.ok("GET", f"/jobs/{job['id']}")["status"] == "queued"
+
+
+@pytest.mark.parametrize("cap", ["daily_cap", "key_daily_cap"])
+@pytest.mark.parametrize("kind", ["compatible", "dashscope"])
+def test_a_model_in_no_price_list_meets_the_cap_at_an_estimate(product, provider, kind, cap):
+    app = product(providers={"x": {"kind": kind, "base": provider.url, "key": provider.key}}, **{cap: 0.0001})
+    body = HELLO | {"provider": "x", "params": {"model": "unheard-of"}}
+    assert app.ok("POST", "/chat", body)["usage"]["estimated"]
+    assert app.call("POST", "/chat", body).status_code == 402
+    assert (spent(app).estimated, spent(app).unpriced) == (1, 0)
+
+
+def test_a_model_in_no_price_list_raises_the_alert(product, caplog):
+    (app := product(model="unheard-of", daily_alert=0.0001)).chat(prose("hello"))
+    raise_alerts(app.service.chats)
+    assert "past the alert" in caplog.text
+
+
+def test_a_model_that_the_user_has_priced_at_nothing_never_meets_the_cap(product):
+    app = product(model="mine", prices={"mine": {"hit": 0, "miss": 0, "output": 0}}, daily_cap=0.0001)
+    assert [app.chat(prose("hello"))["cost"] for _ in range(2)] == [0, 0]

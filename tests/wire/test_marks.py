@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.product import prose, said
-from tests.wire.clients import CARD, Client, MessagesClient, ResponsesClient, marks_in, text
+from tests.wire.clients import CARD, CLAUDE, Client, MessagesClient, ResponsesClient, marks_in, text
 
 HOUR = {"type": "ephemeral", "ttl": "1h"}
 BRIEF = {"type": "ephemeral"}
@@ -107,3 +107,32 @@ def test_openai_gets_the_last_turns_breakpoint_again_and_none_on_a_changing_end(
     marked = [words for words, _ in marks_in(sent)]
     assert marked[0] == CARD and marks_in(before)[-1][0] in marked[:-1] and "[Rules.]" not in marked
     assert sent["prompt_cache_options"] == {"mode": "explicit"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "is_marked"),
+    [
+        ("openrouter", "qwen/qwen3-max", True),
+        ("openrouter", "qwen/qwen3-coder-flash", True),
+        ("openrouter", "qwen/qwen3.5-plus-02-15", False),
+        ("openrouter", "qwen/qwen3-32b", False),
+        ("dashscope", "qwen3.6-plus", True),
+        ("dashscope", "qwen-plus", False),
+    ],
+)
+def test_qwen_gets_marks_of_five_minutes_where_it_caches_nothing_by_itself(app, provider, kind, model, is_marked):
+    client = Client(app(providers={"x": {"kind": kind, "base": provider.url, "key": provider.key}}), "x", model=model)
+    client.say()
+    assert marks_in(client.say("Go on.")) == [(CARD, BRIEF), ("Go on.", BRIEF)] * is_marked
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_dialog_that_we_keep_is_cached_at_anthropic_through_its_folds(app, provider, stream):
+    product, body = app(), {"dialog_id": "a", "system": CARD, "provider": "anthropic", "params": {"model": CLAUDE}}
+    for turn in range(12):
+        response = product.call("POST", "/chat", body | {"message": prose(f"Turn {turn}", 40), "stream": stream})
+        assert not product.settle()
+    answer = json.loads(response.text.rpartition("data: ")[2])
+    assert answer["reply"].startswith("Reply 11") and answer["used_summary"]
+    assert answer["usage"]["cached_tokens"] > 0.7 * answer["usage"]["prompt_tokens"]
+    assert {call.path for call in provider.calls} == {"/v1/messages"}

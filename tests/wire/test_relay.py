@@ -5,7 +5,10 @@ from itertools import pairwise
 
 import pytest
 
+from storysofar.store import models
+from storysofar.store.activity import last_arrival
 from tests.product import prose, said
+from tests.steps import rows
 from tests.wire.clients import CARD, Client, MessagesClient, ResponsesClient, text
 
 THINKING = {"type": "enabled", "budget_tokens": 1024}
@@ -139,6 +142,9 @@ def test_embeddings_pass_through_and_count_against_the_cap(app, server):
     assert product.ok("POST", "/p/x/v1/embeddings", body) == vectors
     assert product.call("POST", "/p/x/v1/embeddings", body).status_code == 402
     assert server.seen == [("/v1/embeddings", body)]
+    assert [call.kind for call in rows(product, models.calls)] == ["embeddings"]
+    assert "storysofar_added_latency_seconds_count 0.0" in product.call("GET", "/metrics").text
+    assert product.service.database.query(last_arrival, "owner") is None
 
 
 def test_one_models_details_pass_through_and_no_other_path_does(app, provider):
