@@ -43,7 +43,7 @@ class Entry:
     added_ms: float = 0
     total_ms: float = 0
     swipe: bool = False
-    unfolded: bool = False
+    in_control_group: bool = False
     provider: str = DEFAULT_PROVIDER
 
     def amount(self, currency: str) -> float | None:

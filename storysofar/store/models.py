@@ -260,7 +260,7 @@ calls = Table(
     _required("added_ms", Double),
     _required("total_ms", Double),
     _required("swipe", Boolean),
-    _required("unfolded", Boolean),
+    _required("unfolded", Boolean, key="in_control_group"),
     Column("rating", Integer),
     Index(None, "tenant", "at"),
 )

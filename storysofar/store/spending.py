@@ -74,7 +74,7 @@ def sum_by_group(connection: Connection, currency: str, tenant: str | None, sinc
         return case((calls.c.kind.in_(TURNS), column))
 
     query = select(
-        calls.c.unfolded,
+        calls.c.in_control_group,
         func.count(distinct(of_requests(calls.c.dialog))).label("chats"),
         func.count(of_requests(calls.c.id)).label("requests"),
         func.count(of_requests(cost)).label("priced"),
@@ -87,7 +87,7 @@ def sum_by_group(connection: Connection, currency: str, tenant: str | None, sinc
     ).where(calls.c.dialog.is_not(None), calls.c.at >= since)
     if tenant is not None:
         query = query.where(calls.c.tenant == tenant)
-    return {row.unfolded: row for row in connection.execute(query.group_by(calls.c.unfolded))}
+    return {row.in_control_group: row for row in connection.execute(query.group_by(calls.c.in_control_group))}
 
 
 def _from_days(currency: str, tenant: str | None, by: By, since: int) -> Select[*tuple[Any, ...]]:

@@ -35,7 +35,7 @@ def chat_entry(exchange: Exchange, answer: Completion) -> tuple[Entry, DirectCac
         comparison = compare(turn, replace(usage, hit=None) if usage and exchange.cached else usage, entry.at)
         direct_tokens, direct_miss, direct = comparison.direct_tokens, comparison.direct_miss, comparison.direct
         entry = replace(
-            entry, version=dialog.version, swipe=turn.identity.match.swipe, unfolded=dialog.in_control_group
+            entry, version=dialog.version, swipe=turn.identity.match.swipe, in_control_group=dialog.in_control_group
         )
         if comparison.cause and not exchange.cached:
             entry = _with_diagnosis(provider, entry, comparison)
