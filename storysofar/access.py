@@ -43,7 +43,7 @@ class Gate:
         return bool(self._required)
 
     def refresh(self) -> None:
-        """So that an idle process, too, knows of a first key or a revoked one before the store goes down."""
+        """Takes in a first key or a revoked one, so that an idle process knows of it before the store goes down."""
         self._required = self._required or self._database.query(keys.any_key) or bool(self._required)
         if seen := set(self._tenants):
             for hash in seen - self._database.query(keys.active_hashes):
@@ -92,13 +92,13 @@ def key_required(settings: Settings, database: Database) -> bool:
 
 
 def remember_owner_key(settings: Settings, database: Database) -> None:
-    """So that a start without the setting does not open the chats to everyone."""
+    """Notes that a key has existed, so that a start without the setting does not open the chats to everyone."""
     if settings.access_key:
         or_none(lambda: database.change(keys.note_unstored_key, OWNER))
 
 
 def add_key(database: Database, name: str, replace: bool = False) -> str:
-    """Returns the key, which is never shown again. With `replace`, the tenant keeps its chats under a new key."""
+    """Makes a tenant's key, which is never shown again. With `replace`, the tenant keeps its chats."""
     if not _NAME.fullmatch(name):
         raise BadInput(
             "A key's name is up to 64 letters, digits and . _ @ -, starting with a letter or digit.", "bad_name"

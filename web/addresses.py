@@ -37,7 +37,7 @@ def is_unknown(error: MethodNotAllowed) -> bool:
 
 
 def reachable_id(id: str) -> str:
-    """For an id that may start a dialog. It must come back out of each of the dialog's addresses as it went in."""
+    """Checks an id that may start a dialog: it must come back out of each of its addresses as it went in."""
     if "/" in check_id(id) and _is_misread(id) and not service().chats.cache.by_id(tenant(), id):
         raise BadInput("This dialog id would be misread in a URL. Use one without slashes.", "bad_dialog_id")
     return id

@@ -37,7 +37,7 @@ class ChatCache:
         return self.by_stamp(self._database.query(stamp_by_pk, pk))
 
     def by_stamp(self, stamp: Stamp | None, transaction: Connection | None = None) -> Dialog | None:
-        """Within a transaction, call this before changing the dialog: what it reads is kept."""
+        """The current dialog. Within a transaction, call this before changing it: what it reads is kept."""
         if stamp is None:
             return None
         known = entry.dialog if (entry := self._entry(stamp.pk)) else None

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def check_caps(chats: Chats, tenant: str) -> None:
-    """Calls already under way are not counted, so a cap can be passed by their cost."""
+    """Refuses a call once a cap is spent. Calls under way are not counted, so their cost can pass it."""
     settings = chats.settings
     if not settings.daily_cap and not settings.key_daily_cap:
         return
@@ -44,7 +44,7 @@ def _spent(chats: Chats) -> dict[str, float]:
 
 
 def raise_alerts(chats: Chats) -> None:
-    """Each threshold is reported once a day, by one worker."""
+    """Reports each threshold that the spending has passed, once a day and from one worker."""
     settings = chats.settings
     if not settings.daily_alert and not settings.key_daily_alert:
         return

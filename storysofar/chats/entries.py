@@ -13,7 +13,7 @@ from storysofar.wire.completion import TEXT_FIELDS, Completion, Usage
 def call_entry(
     provider: Provider, tenant: str, kind: str, model: str, at: float, prompt: Sequence[Message], answer: Completion
 ) -> Entry:
-    """With no usage, the counts are ours and all input counts as a miss."""
+    """One call, priced. With no usage, the counts are ours and all input counts as a miss."""
     usage = answer.usage or Usage(total_tokens(prompt), output_tokens(answer), None)
     tokens = Tokens(usage.hit or 0, usage.prompt - (usage.hit or 0), usage.output, usage.written, usage.written_long)
     cost = provider.price(model, at, tokens) if usage.cost is None else provider.in_dollars(usage.cost)

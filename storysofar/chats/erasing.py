@@ -28,7 +28,7 @@ def erase(chats: Chats, pk: int, family: int) -> None:
 
 
 def erase_all(chats: Chats, dialogs: Iterable[tuple[int, int]], unless_seen_since: float | None = None) -> None:
-    """Takes each with its family. A job that is running finds its chat gone when it comes to publish."""
+    """Erases chats, each given with its family. A running job finds its chat gone when it comes to publish."""
     touched: list[int] = []
     for pk, family in dialogs:
         with chats.database.write(family) as connection:
@@ -66,7 +66,7 @@ def no_chat(tenant: str) -> int:
 
 
 def erase_leftovers(chats: Chats, pk: int, family: int) -> None:
-    """For a chat that has lost some text: its last prompt, the rows that nothing refers to, and its cached copies."""
+    """Erases what may still hold a chat's lost text: its last prompt, unused rows, and its cached copies."""
     _drop_last_prompt(chats, pk, family)
     _finish(chats, [pk])
 

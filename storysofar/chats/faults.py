@@ -16,7 +16,7 @@ class Faults:
         self._known: dict[str, Fault | None] = {}
 
     def note(self, provider: str, fault: Fault | None) -> None:
-        """None is a call that succeeded."""
+        """Takes in how a call went. None is a call that succeeded."""
         if self._known.get(provider) is fault:
             return
         self._known[provider] = fault

@@ -48,7 +48,7 @@ class Indexes:
         self._kept: TTLCache[int | Name, _Folded | Shared] = TTLCache(CAPACITY_BYTES, KEPT_SECONDS, getsizeof=_size)
 
     def folded(self, dialog: Dialog, plan: Plan) -> Index:
-        """Of the messages that recaps stand for. It asks the store only after those have changed."""
+        """The index of the messages that recaps stand for. It asks the store only after those have changed."""
         if not plan.folded:
             return Index()
         transcript, end = plan.transcript, plan.folded[-1].stop
@@ -66,7 +66,7 @@ class Indexes:
         return index
 
     def shared(self, dialog: Dialog, searched: bool) -> Shared:
-        """One statement shows that nothing has changed. Otherwise only the chats that have are read again."""
+        """The chat's memory. One statement shows that nothing has changed, or else what has is read again."""
         if not (dialog.memory and searched):
             return Shared(_NO_MEMORY, self.pins(dialog))
         name, family = Name(dialog.tenant, dialog.end_user, dialog.memory), dialog.family

@@ -10,7 +10,7 @@ from storysofar.store.database import Connection
 
 
 def queue_fold(connection: Connection, dialog: Dialog, cause: Cause) -> jobs.Job | None:
-    """A chat waits out its back-off, unless the spans that failed are set aside and this fold is of a later one."""
+    """Queues a fold for after the chat's back-off, or for now if the spans that failed have been set aside."""
     backoff = dialog.backoff
     due_at = time.time() if backoff.skipped else max(time.time(), backoff.retry_at)
     return jobs.queue(connection, dialog.pk, cause, due_at)

@@ -29,7 +29,7 @@ class CachedReply:
 
 
 def reply_key(scope: object, fields: Json, prompt: Sequence[Message], asked: bool | None) -> str | None:
-    """None if the reply must be a new one. A swipe repeats the prompt, so only temperature 0 is cached unasked.
+    """A reply's key, or None if it must be new. A swipe repeats its prompt, so only temperature 0 is cached unasked.
 
     `scope` is whatever else two requests must share to share a reply.
     """

@@ -29,7 +29,7 @@ class Segments:
         self._unstored: dict[int, Mapping[bytes, Segment]] = {}
 
     def index_of(self, chat: Chat, transcript: Transcript, end: int, parent: int | None) -> Index | None:
-        """Of a chat that is at hand, at least up to `end`. None while too much of it is still to be indexed."""
+        """The index of a chat at hand, at least up to `end`. None while too much is still to be indexed."""
         if self._is_behind(chat.pk):
             return None
         found = self._database.query(read_segments, [chat.pk, parent or chat.pk])
@@ -43,7 +43,7 @@ class Segments:
         return self._assembled(chat, spans, stored, new)
 
     def indexes_of(self, pks: Sequence[int]) -> Iterator[tuple[Chat, Index]]:
-        """Of stored chats, less those of which too much is still to be indexed."""
+        """The indexes of stored chats, less those of which too much is still to be indexed."""
         pks, left = [pk for pk in pks if not self._is_behind(pk)], MOST_IN_A_TURN
         for batch in (pks[at : at + BATCH] for at in range(0, len(pks), BATCH)):
             with self._database.read() as connection:

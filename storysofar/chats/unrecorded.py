@@ -27,7 +27,7 @@ class Unrecorded:
             self._changed.notify_all()
 
     def wait(self, tenant: str) -> None:
-        """For the tenant's turns that are unrecorded now."""
+        """Waits for the tenant's turns that are unrecorded now."""
         with self._changed:
             turns = [turn for turn, owner in self._tenants.items() if owner == tenant]
             self._changed.wait_for(lambda: not any(turn in self._tenants for turn in turns), LONGEST_WAIT_SECONDS)

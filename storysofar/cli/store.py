@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def open_store(key_name: str | None) -> tuple["Service", str]:
-    """Also returns the tenant that `key_name` stands for."""
+    """The service on an up-to-date store, and the tenant that `key_name` stands for."""
     from storysofar.access import OWNER
     from storysofar.service import Service
     from storysofar.settings import load_settings

@@ -7,7 +7,7 @@ from storysofar.chats.chats import Chats
 from storysofar.chats.naming import LONGEST_NAME
 from storysofar.chats.scope import Scope
 from storysofar.files.chat_file import ChatFile
-from storysofar.files.matching import Incoming, outcome
+from storysofar.files.matching import Incoming, change_by
 from storysofar.folds.estimate import likely_cost
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
@@ -46,7 +46,7 @@ def estimate(
     profile: str | None = None,
     currency: str | None = None,
 ) -> Estimate:
-    """Writes nothing, and refuses what the import would refuse."""
+    """What an import would add and cost. It writes nothing, and refuses what the import would refuse."""
     changed, messages, seen = 0, 0, set[int]()
     sizes: list[int] = []
     costs: list[float | None] = []
@@ -54,7 +54,7 @@ def estimate(
         if (file := Incoming.of(tenant, chat)).mark in seen:
             continue
         seen.add(file.mark)
-        before, after = outcome(chats, file, dialog_id, profile)
+        before, after = change_by(chats, file, dialog_id, profile)
         changed += after is not before
         messages += max(0, len(after.transcript) - len(before.transcript))
         if own := [after.transcript.tokens(span.start, span.stop) for span in _spans(chats, before, after)]:
@@ -66,7 +66,7 @@ def estimate(
 def import_chats(
     chats: Chats, tenant: str, files: list[ChatFile], dialog_id: str | None = None, profile: str | None = None
 ) -> list[Imported]:
-    """In the order of `files`. A chat is stored after those that it carries a story from, to be linked with them."""
+    """Imports each file, and answers in their order. A carried story's source is stored first, to be linked."""
     order = sorted(range(len(files)), key=lambda at: files[at].carried)
     imported = {at: import_chat(chats, tenant, files[at], dialog_id, profile) for at in order}
     return [imported[at] for at in range(len(files))]
@@ -75,13 +75,13 @@ def import_chats(
 def import_chat(
     chats: Chats, tenant: str, chat: ChatFile, dialog_id: str | None = None, profile: str | None = None
 ) -> Imported:
-    """With `dialog_id` the chat goes on through /chat; without, the proxy knows it by its content.
+    """Stores one chat. With `dialog_id` it goes on through /chat; without, the proxy knows it by its content.
 
     Our own export comes back under its own id.
     """
     file = Incoming.of(tenant, chat)
     while True:
-        before, after = outcome(chats, file, dialog_id, profile)
+        before, after = change_by(chats, file, dialog_id, profile)
         with chats.database.write(before.family) as connection:
             # Otherwise a turn, a fold or the same import has come in between.
             stamp = stamp_by_id(connection, tenant, before.id)

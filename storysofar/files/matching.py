@@ -55,12 +55,12 @@ class Incoming:
         return number_of(Scope(self.tenant).salt + b"file" + content)
 
 
-class Outcome(NamedTuple):
+class Change(NamedTuple):
     before: Dialog  # as it is, perhaps not stored yet
     after: Dialog  # as the import would leave it; `before` itself if nothing changes
 
 
-def outcome(chats: Chats, file: Incoming, dialog_id: str | None, profile: str | None) -> Outcome:
+def change_by(chats: Chats, file: Incoming, dialog_id: str | None, profile: str | None) -> Change:
     exported = file.chat.dialog
     if dialog_id is not None:
         before, after = _by_id(chats, file, dialog_id, Kind.KEPT)
@@ -70,7 +70,7 @@ def outcome(chats: Chats, file: Incoming, dialog_id: str | None, profile: str | 
         before, after = _by_content(chats, file)
     is_new = not before.story_stamp
     if not is_new and after.transcript.keys == before.transcript.keys:
-        return Outcome(before, before)
+        return Change(before, before)
     after = replace(after, transcript=with_times(after.transcript, file.transcript))
     if not after.last.scope:
         after = replace(after, last=LastRequest(head=file.head, fields=after.last.fields))
@@ -84,10 +84,10 @@ def outcome(chats: Chats, file: Incoming, dialog_id: str | None, profile: str | 
         after = replace(after, profile=load_profile(chats.settings, profile).name)
     brought = plan(after.transcript, file.recaps, tail=0).placements
     recaps = with_chapters(after.plan(), brought).recaps if brought or is_new else after.recaps
-    return Outcome(before, replace(after, recaps=recaps, in_control_group=False, dormant=False, seen_at=time.time()))
+    return Change(before, replace(after, recaps=recaps, in_control_group=False, dormant=False, seen_at=time.time()))
 
 
-def _by_id(chats: Chats, file: Incoming, id: str, kind: Kind) -> Outcome:
+def _by_id(chats: Chats, file: Incoming, id: str, kind: Kind) -> Change:
     """We may hold the only copy of such a chat, so a file can add to it but never replace it."""
     dialog = chats.cache.by_id(file.tenant, check_id(id)) or new_dialog(chats.settings, file.tenant, kind, id)
     stored, new = dialog.transcript, file.transcript
@@ -96,26 +96,26 @@ def _by_id(chats: Chats, file: Incoming, id: str, kind: Kind) -> Outcome:
         transcript = stored.extended(new.messages[len(stored) :])
         held = kind in (Kind.KEPT, Kind.SUMMARY)
         habits = kept_turn(dialog, (), transcript).habits if held else imported_habits(transcript)
-        return Outcome(dialog, replace(dialog, kind=kind, transcript=transcript, habits=habits))
+        return Change(dialog, replace(dialog, kind=kind, transcript=transcript, habits=habits))
     # We made up a proxied chat's id, so this is the same chat, and it has been changed since the export.
     if dialog.kind is kind is Kind.PROXIED:
-        return Outcome(dialog, dialog)
+        return Change(dialog, dialog)
     raise Conflict(f"The dialog {id!r} holds another chat. Erase it, or choose another id.", "dialog_id_taken")
 
 
-def _by_content(chats: Chats, file: Incoming) -> Outcome:
+def _by_content(chats: Chats, file: Incoming) -> Change:
     # The id follows from the content, so that two imports at once take the same lock.
     blank = new_dialog(chats.settings, file.tenant, Kind.PROXIED, f"chat-{digest(str(file.mark).encode()).hex()}")
     with chats.database.read() as connection:
         marked = find_marks(connection, file.tenant, [file.mark])
         stamp = marked[0].stamp if marked else stamp_by_id(connection, file.tenant, blank.id)
     if imported := chats.cache.by_stamp(stamp):
-        return Outcome(imported, imported)
+        return Change(imported, imported)
     related = _related(chats, file)
     if related and (longer := joined(related, file.transcript)):
-        return Outcome(related, longer)
+        return Change(related, longer)
     habits, inherited = imported_habits(file.transcript), related.recaps if related else ()
-    return Outcome(blank, replace(blank, transcript=file.transcript, habits=habits, recaps=inherited))
+    return Change(blank, replace(blank, transcript=file.transcript, habits=habits, recaps=inherited))
 
 
 def _related(chats: Chats, file: Incoming) -> Dialog | None:

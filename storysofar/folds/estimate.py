@@ -15,7 +15,7 @@ PROMPT_TOKENS = 250
 
 
 def likely_cost(chats: Chats, dialog: Dialog, chapters: list[int], currency: str) -> float | None:
-    """Of chapters of these sizes, at this hour's price and with nothing cached. None if the price is unknown."""
+    """The cost of chapters of these sizes, at this hour and with nothing cached. None if the price is unknown."""
     settings = chats.settings
     recaps = sum(min(settings.recap_tokens, max(SHORTEST_RECAP, size * CHAPTER_SHARE)) for size in chapters)
     # Recaps that are merged into volumes are read again.

@@ -50,7 +50,7 @@ def close_job(chats: Chats, run: Attempt, seconds: float) -> None:
 
 
 def record_trouble(chats: Chats, run: Attempt, error: Exception, seconds: float) -> str:
-    """Returns the reason, which quotes no chat."""
+    """Puts a failed job off, or closes it. Returns the reason, which quotes no chat."""
     job, now = run.job, time.time()
     reason = _reason(error)
     with chats.database.write(run.dialog.family) as connection:

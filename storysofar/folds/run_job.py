@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def run_job(chats: Chats, job_id: str, task_id: str | None) -> dict[str, object] | None:
-    """None if the job is not due, is someone else's or has gone, or if its recaps could not be stored."""
+    """Runs a job, and returns its figures. None if it is not due, is another's, has gone, or could store nothing."""
     try:
         return _run_job(chats, job_id, task_id)
     except STORE_FAILURES:

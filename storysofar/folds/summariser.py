@@ -42,7 +42,7 @@ class Summariser:
 
     @classmethod
     def of(cls, chats: Chats, dialog: Dialog) -> Self:
-        """Raises NotFound if the provider has been removed: the chat's text goes to no other in its place."""
+        """Picks who writes. Raises NotFound if the provider has been removed: the text goes to no other."""
         providers, fields = chats.providers, dialog.last.fields or {}
         own_model, chosen = str(fields.get("model", chats.settings.model)), providers.chosen_summariser()
         own_name = dialog.provider or providers.default.name
@@ -62,7 +62,7 @@ class Summariser:
         return total_tokens(prompt.messages) + (rules.tool_tokens(self._chat_fields) if prompt.aligned else 0)
 
     def ask(self, prompt: Prompt, wanted_tokens: int) -> Completion:
-        """Raises Junk if this prompt is refused. No error quotes the provider, whose words may quote the chat."""
+        """Makes one summary call. Raises Junk if it is refused. No error quotes the provider, who may quote the chat."""
         check_caps(self.chats, self.dialog.tenant)
         fields = self._fields(prompt)
         least = rules.thinking_budget(fields) + max(1024, 3 * wanted_tokens)

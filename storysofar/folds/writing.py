@@ -41,7 +41,7 @@ class Writer:
         )
 
     def write(self, request: RecapRequest) -> Recap:
-        """Role-play models may stay in character, so junk gets one more try, with the stand-alone prompt."""
+        """One checked recap. Role-play models may stay in character, so junk gets a stand-alone second try."""
         *first, stand_alone = request.prompts
         context = self.summariser.context
         for prompt in first:

@@ -15,7 +15,7 @@ SECONDS = 15
 
 
 def try_key(provider: Provider, model: str | None) -> bool:
-    """True if the provider took the key where it refuses a wrong one, and False if it cannot be told.
+    """Tests the key. True if the provider took it where it refuses a wrong one, and False if that cannot be told.
 
     Many list their models for anybody, so the list proves a key only if a made-up one does not get it. Failing
     that, an empty chat tells the two apart at no cost, for a provider reads the key before it refuses the body.

@@ -12,7 +12,7 @@ USUAL_LIMIT = 4096
 
 
 def mended(fields: Json, refusal: bytes, least_limit: int) -> Json | None:
-    """None if the refusal is about nothing that we can change. No privacy field is ever dropped."""
+    """The fields for another try, or None if we can change nothing. No privacy field is ever dropped."""
     words = str(details_of(refusal).get("message"))[:2000]
     [(name, limit)] = picked(fields, LIMITS).items()
     if OVERFLOW.search(words):

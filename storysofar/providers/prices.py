@@ -29,7 +29,7 @@ class Tokens(NamedTuple):
 
 @dataclass(frozen=True)
 class Cost:
-    """None means that no price is known in that currency."""
+    """What a call costs. None means that no price is known in that currency."""
 
     usd: float | None
     cny: float | None

@@ -87,7 +87,7 @@ class Provider:
         return RETIRED.get(model) if self._is_deepseek else None
 
     def price(self, model: str, at: float, tokens: Tokens) -> Cost:
-        """By the user's own prices, or this provider's list, or else the maker's. `at` is Unix time."""
+        """Prices a call at the Unix time `at`: by the user's own prices, this provider's list, or else a guess."""
         own, billed_as = self._settings.prices, self.quirks(model).billed_as or model
         if rates := own.get(f"{self.name}/{model}") or own.get(model) or own.get(billed_as):
             amount = at_rates(rates, tokens)
@@ -119,7 +119,7 @@ class Provider:
         query: str = "",
         prefill_path: str | None = None,
     ) -> Call:
-        """`headers` and `query` are the client's. `prefill_path` is the quirk, if the request needs it."""
+        """Calls an endpoint. `headers` and `query` are the client's; `prefill_path` is the quirk, if it is needed."""
         native, path = endpoint in ("messages", "count_tokens"), _PATHS.get(endpoint, endpoint)
         prefix = self._address.messages_path if native else self._address.path
         first = prefix.removesuffix("/v1").removesuffix(prefill_path) + prefill_path if prefill_path else prefix
@@ -157,7 +157,7 @@ class Provider:
         return self._connections.open(target, None, sent, self._key, seconds, None)
 
     def judge(self, body: bytes, answer: Completion | None) -> ProviderError | None:
-        """A status of 200 proves nothing, so whoever reads such a body has it judged. None if the call succeeded."""
+        """Notes how a call with status 200 went, which only its body tells. Returns its failure, if any."""
         failure = failure_in(answer) if answer else refusal(200, body)
         if not failure or failure.fault:
             self._note(self.name, failure.fault if failure else None)

@@ -46,7 +46,7 @@ class Providers:
         return (apart or self.default, settings.summary_model) if self.has_summariser else None
 
     def usual_model(self, provider: Provider) -> str | None:
-        """For recaps, where the settings name none."""
+        """The provider's model for recaps, where the settings name none."""
         return KINDS[provider.kind].summary_model or (self._settings.model if provider is self.default else None)
 
     def _follow_settings(self) -> None:
@@ -63,5 +63,5 @@ class Providers:
 
 
 def setting_at(base: str, key: SecretStr | None) -> ProviderSetting:
-    """For the settings that give a base and no kind."""
+    """A provider's setting from a base alone, whose host gives the kind."""
     return ProviderSetting(kind=kind_at(urlsplit(base).hostname or ""), base=base, key=key)

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Stake:
+class Pending:
     """What a write that has to wait would enter in the ledger, and about how much memory it holds."""
 
     entry: Entry | None
@@ -33,7 +33,7 @@ class Stake:
 @dataclass(frozen=True)
 class _Write:
     attempt: Callable[[], bool]
-    stake: Stake
+    pending: Pending
     until: float
 
 
@@ -55,12 +55,12 @@ class Backlog:
     def entries(self) -> list[Entry]:
         """The calls that the ledger does not hold yet."""
         with self._lock:
-            return [write.stake.entry for write in self._writes if write.stake.entry]
+            return [write.pending.entry for write in self._writes if write.pending.entry]
 
-    def write(self, transaction: Callable[[], object], stake: Callable[[], Stake]) -> None:
+    def write(self, transaction: Callable[[], object], pending: Callable[[], Pending]) -> None:
         if self.is_stuck or not self._try(transaction):
             attempt = partial(copy_context().run, self._try, transaction)
-            self._keep(_Write(attempt, stake(), time.monotonic() + KEPT_SECONDS))
+            self._keep(_Write(attempt, pending(), time.monotonic() + KEPT_SECONDS))
 
     def enter(self, entry: Entry) -> None:
         """Adds a call to the ledger, now or when the store takes it."""
@@ -80,7 +80,7 @@ class Backlog:
 
     def _entering(self, entry: Entry) -> _Write:
         enter = partial(self._database.change_unflushed, add_entry, entry)
-        return _Write(partial(self._try, enter), Stake(entry), inf)
+        return _Write(partial(self._try, enter), Pending(entry), inf)
 
     def _try(self, transaction: Callable[[], object]) -> bool:
         try:
@@ -98,16 +98,16 @@ class Backlog:
 
     def _keep(self, write: _Write) -> None:
         with self._lock:
-            fits = self._bytes + write.stake.bytes <= MOST_BYTES
+            fits = self._bytes + write.pending.bytes <= MOST_BYTES
             if kept := write if fits else self._cost_alone(write):
                 self._writes.append(kept)
-                self._bytes += kept.stake.bytes
+                self._bytes += kept.pending.bytes
                 if len(self._writes) == 1:
                     threading.Thread(target=self._drain, name="backlog", daemon=True).start()
 
     def _cost_alone(self, write: _Write) -> _Write | None:
         log.warning("A turn could not be recorded, and only its cost is kept.")
-        entry = write.stake.entry
+        entry = write.pending.entry
         return self._entering(replace(entry, dialog=None, line=None)) if entry else None
 
     def _drain(self) -> None:
@@ -116,11 +116,11 @@ class Backlog:
             rest = self._rest_of(write)
             with self._lock:
                 self._writes.popleft()
-                self._bytes -= write.stake.bytes
+                self._bytes -= write.pending.bytes
                 if rest:
                     # To the back, so that one locked chat holds up no other.
                     self._writes.append(rest)
-                    self._bytes += rest.stake.bytes
+                    self._bytes += rest.pending.bytes
                 if not self._writes:
                     return
             if rest is write:

@@ -52,7 +52,7 @@ class Database:
         event.listen(self.engine, "do_connect", self._connect)
 
     def read(self) -> Connection:
-        """For reads that need not agree with one another."""
+        """A connection for reads that need not agree with one another."""
         return self._open()
 
     def query(self, query: Statement[Given, Found], *given: Given.args, **options: Given.kwargs) -> Found:
@@ -76,7 +76,7 @@ class Database:
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
-        """For reads that must agree with one another."""
+        """A connection for reads that must agree with one another."""
         with self._open() as connection:
             connection.exec_driver_sql("BEGIN" if self.embedded else "BEGIN ISOLATION LEVEL REPEATABLE READ")
             yield connection

@@ -22,7 +22,7 @@ def look_up(connection: Connection, query: Executable, values: Values) -> list[t
 
 
 def change(connection: Connection, statement: Executable, rows: Sequence[Values]) -> None:
-    """Within a transaction. The rows all name the same columns."""
+    """Runs a write, within a transaction. The rows all name the same columns."""
     if not rows:
         return
     sql, _ = _compiled(statement, connection.dialect, tuple(rows[0]))

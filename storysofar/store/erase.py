@@ -15,7 +15,7 @@ MOST_DORMANT = 20
 
 
 def erase_rows(connection: Connection, pk: int, family: int) -> tuple[list[int], list[tuple[int, int]]]:
-    """Under the family's lock. Returns the dialogs that are gone, and those that carried its story, with families."""
+    """Deletes a chat, under its family's lock. Returns those gone, and those that carried its story, with families."""
     own = or_(dialogs.c.pk == pk, (dialogs.c.parent == pk) & dialogs.c.dormant)
     gone = list(connection.scalars(delete(dialogs).where(dialogs.c.family == family, own).returning(dialogs.c.pk)))
     connection.execute(update(calls).where(calls.c.dialog.in_(gone)).values(dialog=None, line=None))

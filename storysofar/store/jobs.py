@@ -51,7 +51,7 @@ def open_jobs(connection: Connection, dialog: int) -> list[Job]:
 
 
 def queue(connection: Connection, dialog: int, cause: Cause, due_at: float, argument: str | None = None) -> Job | None:
-    """Under the family's lock. An open job that will do the same work is brought forward instead.
+    """Adds a job, under the family's lock. An open job that will do the same work is brought forward instead.
 
     Returns None when an automatic fold is on its way already.
     """
@@ -76,7 +76,7 @@ def family_of_job(connection: Connection, id: str) -> int | None:
 
 
 def claim(connection: Connection, id: str, task_id: str | None) -> Job | None:
-    """Under the family's lock. A chat's jobs run one at a time, so that no span is paid for twice."""
+    """Takes a job's lease, under the family's lock. A chat's jobs run one at a time, so no span is paid for twice."""
     now = time.time()
     taken = {"status": Status.RUNNING, "due_at": now + LEASE_SECONDS, "lease": secrets.token_hex(8), "task_id": task_id}
     statement = update(jobs).where(jobs.c.id == id, _can_start(now)).values(taken)
@@ -85,7 +85,7 @@ def claim(connection: Connection, id: str, task_id: str | None) -> Job | None:
 
 
 def change_held(connection: Connection, job: Job, **columns: object) -> bool:
-    """False if the lease has passed to another worker, or the job was erased with its chat."""
+    """Changes a job that we hold. False if its lease has passed to another worker, or its chat was erased."""
     return bool(connection.execute(update(jobs).filter_by(id=job.id, lease=job.lease).values(columns)).rowcount)
 
 

@@ -45,7 +45,7 @@ def write_marks(connection: Connection, dialog: Dialog, numbers: Iterable[int]) 
 
 
 def share_marks(connection: Connection, numbers: list[int]) -> None:
-    """For a reply that went to no chat. Whoever got it may send it back, so it proves no chat that has it."""
+    """Voids the marks of a reply that went to no chat. Whoever got it may send it back, so it proves nothing."""
     connection.execute(_SHARE, {"marks": numbers})
 
 

@@ -34,7 +34,7 @@ def post_notice(connection: Connection, name: str, text: str, seconds: float) ->
 
 
 def post_once(connection: Connection, name: str, seconds: float) -> bool:
-    """True for the one caller, of all processes, that posted it."""
+    """Posts a notice unless it stands. True for the one caller, of all processes, that did."""
     connection.execute(delete(notices).where(notices.c.name == name, ~_STANDS), {"now": time.time()})
     row, counted = _row(name, "", seconds), {"preserve_rowcount": True}
     return bool(connection.execute(upsert(connection, notices), row, execution_options=counted).rowcount)

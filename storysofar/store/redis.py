@@ -28,7 +28,7 @@ class OptionalRedis:
         self._rests_until = 0.0
 
     def ask(self, question: Callable[["Redis"], Answer], insist: bool = False) -> Answer | None:
-        """None if there is no Redis, or it is away. With `insist`, it is tried even while it rests."""
+        """Redis's answer, or None if there is no Redis or it is away. `insist` tries it even while it rests."""
         if not self.client or (time.monotonic() < self._rests_until and not insist):
             return None
         from redis import RedisError

@@ -21,7 +21,7 @@ def idle_chats(connection: Connection) -> list[tuple[int, int]]:
 
 
 def take_idle(connection: Connection, pk: int) -> bool:
-    """False if a turn or another worker came first."""
+    """Takes on a chat's idle fold. False if a turn or another worker came first."""
     still_idle = update(dialogs).where(dialogs.c.pk == pk, dialogs.c.idle_at <= time.time())
     return bool(connection.execute(still_idle.values(idle_at=None)).rowcount)
 

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def waiting(seconds: float, insist: bool = False) -> Iterator[None]:
-    """With `insist`, a server that refuses connections is waited for too."""
+    """Sets how long the store is waited for. With `insist`, a server that refuses connections is waited for too."""
     tokens = wait_limit.set(seconds), insisting.set(insist)
     try:
         yield

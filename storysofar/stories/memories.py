@@ -9,7 +9,7 @@ from storysofar.store.memories import families_of
 
 
 def set_memory(database: Database, tenant: str, pks: Collection[int], name: str | None) -> None:
-    """It holds from the next turn of any chat in the memory. None takes them out. Unknown chats are passed over."""
+    """Puts the chats in this memory from their next turn on, or with None in none. Unknown ones are passed over."""
     name = None if name is None else check_memory(name)
     for pk, family in database.query(families_of, tenant, pks).items():
         with database.write(family) as connection:

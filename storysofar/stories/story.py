@@ -35,7 +35,7 @@ def get_dialog(chats: Chats, tenant: str, id: str) -> Dialog:
 
 
 def dialog_or_new(chats: Chats, tenant: str, id: str) -> Dialog:
-    """For what may be done before the first turn. A new one is not stored until it is changed."""
+    """The dialog, or else a new one that is not stored until it is changed."""
     return find_dialog(chats, tenant, id) or replace(
         new_dialog(chats.settings, tenant, Kind.KEPT, id), seen_at=time.time()
     )

@@ -6,7 +6,7 @@ from storysofar.chats.entries import call_entry, output_tokens
 from storysofar.memory.cost.direct import DirectCache
 from storysofar.providers.prices import Cost, Tokens
 from storysofar.providers.provider import Provider
-from storysofar.store.backlog import Stake
+from storysofar.store.backlog import Pending
 from storysofar.store.dialogs import storable
 from storysofar.store.ledger import Entry
 from storysofar.turns.comparison import Comparison, compare, likely_usage
@@ -15,7 +15,7 @@ from storysofar.wire.completion import Completion, Usage
 
 
 def chat_entry(exchange: Exchange, answer: Completion) -> tuple[Entry, DirectCache | None]:
-    """Also returns what the provider's cache would now hold for the client's own requests."""
+    """The call's ledger entry, and what the provider's cache would now hold for the client's own requests."""
     caller, turn, model = exchange.caller, exchange.turn, exchange.fields["model"]
     provider = exchange.provider
     is_estimate = answer.usage is None
@@ -46,11 +46,11 @@ def chat_entry(exchange: Exchange, answer: Completion) -> tuple[Entry, DirectCac
     return _free(provider, entry) if exchange.cached else entry, direct
 
 
-def stake_of(exchange: Exchange) -> Stake:
-    """For a turn that has to wait for the store."""
+def pending_of(exchange: Exchange) -> Pending:
+    """What a turn holds while it waits for the store."""
     entry = chat_entry(exchange, exchange.completion)[0] if exchange.completion else None
     story = exchange.turn.plan.transcript.messages if exchange.turn else ()
-    return Stake(entry, sum(map(len, {message.json for message in (*exchange.prompt, *story)})))
+    return Pending(entry, sum(map(len, {message.json for message in (*exchange.prompt, *story)})))
 
 
 def _direct_cost(provider: Provider, entry: Entry, usage: Usage | None, hit: int, miss: int) -> Cost:

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 def take_turn(
     chats: Chats, caller: Caller, request: Request, identity: Identity | None, use_recaps: bool = True
 ) -> Exchange:
-    """Returns with an open stream, a whole answer or a failure. With no `identity`, the request passes through."""
+    """Plans and sends a request, up to an open stream, an answer or a failure. With no `identity` it passes through."""
     exchange = planned(chats, caller, request, identity, use_recaps)
     if _answered_from_cache(chats, exchange):
         return exchange
@@ -74,7 +74,7 @@ def planned(
 
 
 def or_pass_through(step: Callable[[], T | None]) -> T | None:
-    """For a request whose client holds the history, no fault of ours may cost the answer."""
+    """Runs a step of planning, or gives None. If the client holds the history, no fault of ours may cost its answer."""
     try:
         return or_none(step)
     except Refusal:

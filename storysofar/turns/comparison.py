@@ -35,7 +35,7 @@ class Comparison:
 
 
 def likely_usage(turn: Turn, cache: Cache, output: int, at: float) -> Usage:
-    """For a call that ended before its usage came, as after Stop. It goes by the last call's count and cache."""
+    """Estimates the usage of a call that ended before it came, as after Stop, by the last call's count and cache."""
     dialog, ours = turn.identity.dialog, total_tokens(turn.prompt)
     direct, before = dialog.last.direct, total_tokens(dialog.last.sent)
     rate = direct.rate or direct.last_count / max(1, before)

@@ -30,7 +30,7 @@ class Caller:
 
 @dataclass
 class Exchange:
-    """Call `close` when done with it. `completion` is then set if the call may have been billed."""
+    """One request and its answer. After `close`, `completion` is set if the call may have been billed."""
 
     caller: Caller
     provider: Provider

@@ -8,7 +8,7 @@ from functools import partial
 from storysofar.chats.chats import Chats
 from storysofar.chats.scope import Scope
 from storysofar.providers.connection import Call
-from storysofar.turns.accounting import stake_of
+from storysofar.turns.accounting import pending_of
 from storysofar.turns.answer import or_pass_through, planned, take_turn
 from storysofar.turns.exchange import Caller, Exchange
 from storysofar.turns.identify import Identity, identify
@@ -64,7 +64,7 @@ class Relay:
         self._finished = self._recorded = False
 
     def planned_messages(self) -> bytes:
-        """For a client that sends the prompt itself."""
+        """The prompt as JSON, for a client that sends it itself."""
         request = self.exchange.request
         if self.exchange.turn is None:
             return bytes(request.history["messages"])
@@ -110,6 +110,6 @@ class Relay:
             exchange.conclude()
             # A chat that overflows is recorded although it got no answer, for it needs its folds most.
             if exchange.completion or (exchange.turn and (exchange.overflowed or not exchange.sent_at)):
-                self._chats.backlog.write(partial(record, self._chats, exchange), partial(stake_of, exchange))
+                self._chats.backlog.write(partial(record, self._chats, exchange), partial(pending_of, exchange))
         except Exception:
             log.exception("The turn was answered, but could not be recorded.")

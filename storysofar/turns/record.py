@@ -74,7 +74,7 @@ class Outcome:
 
 
 def record(chats: Chats, exchange: Exchange) -> None:
-    """For a turn that its client holds too, and would send again if a power cut undid this."""
+    """Stores a proxied turn without waiting for the disk: after a power cut, its client would send it again."""
     outcome, turn = Outcome.of(exchange), exchange.turn
     with chats.database.write(turn.identity.dialog.family if turn else None, flush=False) as connection:
         recorded = write_turn(chats, connection, outcome)
@@ -88,7 +88,7 @@ def write_turn(
     advance: Callable[[Dialog], Dialog] | None = None,
     new_topic: bool = False,
 ) -> Recorded:
-    """Under the family's lock. Call `announce` once it is committed. A history that we keep brings `advance`."""
+    """Writes a turn, under the family's lock; `announce` follows the commit. A history that we keep brings `advance`."""
     turn, entry, recorded = outcome.exchange.turn, outcome.entry, Recorded()
     started = outcome.exchange.caller.started
     if turn and outcome.last and (current := _current(chats.cache, connection, turn.identity.dialog, started)):

@@ -22,7 +22,7 @@ _HOLDERS = ("content", "tool_calls", "tools", NATIVE, "blocks", "block")
 
 @dataclass(frozen=True)
 class Marks:
-    """Those that we place in one prompt. With none, the client's own stay.
+    """The marks that we place in one prompt. With none, the client's own stay.
 
     A model that takes marks gets our text in the same parts either way, or its thinking would no longer hold.
     """
@@ -56,7 +56,7 @@ class Marks:
 
 
 def chat_marks(name: str | None, lives: Sequence[int], prompt: Sequence[Message], head: int, settled: int) -> Marks:
-    """On the head, on the recaps and on the last settled message: each outlasts a change to what follows it.
+    """Marks a turn's head, recaps and last settled message: each outlasts a change to what follows it.
 
     People pause so often that the longest life pays. An agent's next tool call comes within the shortest.
     """
@@ -71,7 +71,7 @@ def chat_marks(name: str | None, lives: Sequence[int], prompt: Sequence[Message]
 
 
 def reading_marks(name: str | None, lives: Sequence[int], prompt: Sequence[Message], sent: Sequence[Message]) -> Marks:
-    """For a call that is made once, and starts as the prompt that was `sent` before it."""
+    """The marks for a call that is made once, and starts as the prompt that was `sent` before it."""
     if not name:
         return Marks()
     return _placed(name, prompt, dict.fromkeys(_repeated(name, same_start(prompt, sent)), lives[0]))

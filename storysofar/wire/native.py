@@ -22,7 +22,7 @@ def is_only_words(fields: Json) -> bool:
 
 
 def native_of(fields: Json, protocol: str) -> Json | None:
-    """None if the message came in another protocol, or needed nothing of this one."""
+    """What only this protocol understands of a message. None if it came in another, or needed nothing."""
     native = fields.get(NATIVE)
     return native if isinstance(native, dict) and native.get("protocol") == protocol else None
 

@@ -12,7 +12,7 @@ _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
 
 def for_messages(params: Json, usual_limit: int) -> Json | None:
-    """None if something would be lost, or is misshapen. The chat endpoint is then the one to judge it."""
+    """The fields, or None if something would be lost or is misshapen. The chat endpoint must then judge it."""
     given = {name: value for name, value in params.items() if value is not None and name not in _IGNORED}
     # A run of tool calls needs its signed thinking back, which a dialog does not store.
     if given.get("tools") and "thinking" in given:

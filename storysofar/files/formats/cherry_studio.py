@@ -72,7 +72,7 @@ def read(entry: Entry) -> list[ChatFile]:
 
 
 def read_database(data: bytes) -> list[ChatFile] | None:
-    """None if this is not Cherry Studio's database."""
+    """The chats of a version 2 backup. None if this is not Cherry Studio's database."""
     with suppress(sqlite3.Error, msgspec.MsgspecError, TypeError), closing(sqlite3.connect(":memory:")) as database:
         # SQLite opens a database in memory only if these two bytes of its header ask for no write-ahead log.
         database.deserialize(b"".join([data[:18], b"\1\1", data[20:]]))

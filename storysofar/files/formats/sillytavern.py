@@ -16,7 +16,7 @@ _MACRO = re.compile(r"\{\{\s*(user|char|newline)\s*\}\}|<(user|char|bot)>", re.I
 _OLD_DATE = re.compile(r"(\d{4})-(\d+)-(\d+) ?@(\d+)h ?(\d+)m ?(\d+)s")
 
 
-class _Sent(NamedTuple):
+class _Dated(NamedTuple):
     entry: Entry  # a message, with the line that it comes from
     micros: int
 
@@ -57,7 +57,7 @@ def _as_sent(entries: list[Entry], merged: bool | None) -> ChatFile:
     lines = [entry.value for entry in entries]
     cast = _cast(header, lines)
     sent = [
-        _Sent(entry.part(message), _micros(entry.value.get("send_date")))
+        _Dated(entry.part(message), _micros(entry.value.get("send_date")))
         for entry in entries
         for message in _messages(entry.value, cast)
     ]
@@ -83,9 +83,9 @@ def _last_source(lines: list[Json]) -> object:
     return next((source for source in sources if source and source != "manual"), None)
 
 
-def _merged(sent: list[_Sent]) -> list[_Sent]:
+def _merged(sent: list[_Dated]) -> list[_Dated]:
     """As the DeepSeek source does it: a system message after the first turn becomes the user's."""
-    merged: list[_Sent] = []
+    merged: list[_Dated] = []
     for entry, micros in sent:
         message, last = entry.value, merged[-1].entry.value if merged else None
         if last and last["role"] != "system" and message["role"] == "system":
@@ -93,7 +93,7 @@ def _merged(sent: list[_Sent]) -> list[_Sent]:
         if last and last["role"] == message["role"] != "tool" and message.get("content"):
             last["content"] = f"{last.get('content', '')}\n\n{message['content']}"
         else:
-            merged.append(_Sent(entry.part(dict(message)), micros))
+            merged.append(_Dated(entry.part(dict(message)), micros))
     return merged
 
 
