@@ -45,7 +45,7 @@ class Embedded:
 def embedded(settings: Settings) -> Iterator[Embedded]:
     with TemporaryDirectory() as home:
         apart = {"home": Path(home), "database_url": None, "redis_url": None, "access_key": None}
-        settings = Settings(**dict(settings) | {"api_key": settings.provider_key()} | apart | {"unfolded_share": 0})
+        settings = Settings(**dict(settings) | apart | {"unfolded_share": 0})
         migrate(settings)
         app = create_app(settings)
         service = app.extensions["storysofar"]

@@ -26,9 +26,9 @@ def key_source(settings: Settings) -> Literal["environment", "file"] | None:
     return "environment" if settings.is_fixed("api_key") else "file" if settings.api_key else None
 
 
-def can_save_key(settings: Settings, tenant: str, name: str | None = None) -> bool:
+def can_save_key(settings: Settings, tenant: str, field: str = "api_key") -> bool:
     """Only under `up` does the worker read the same file. The environment would win over what is saved."""
-    return tenant == OWNER and settings.supervised and not settings.is_fixed(_field(name))
+    return tenant == OWNER and settings.supervised and not settings.is_fixed(field)
 
 
 def save_provider(
@@ -44,7 +44,7 @@ def save_provider(
     With no kind and no base, those stay. With no key the old one stays, but only at the old base.
     """
     name, settings = name or DEFAULT_PROVIDER, chats.settings
-    _may_save(settings, tenant, name)
+    _may_save(settings, tenant, "api_key" if name == DEFAULT_PROVIDER else "providers")
     if not re.fullmatch(PROVIDER_NAME, name):
         message = "A provider's name is up to 40 letters, digits, dots, hyphens and underscores."
         raise BadInput(message, "bad_provider_name")
@@ -59,7 +59,7 @@ def save_provider(
     if name == DEFAULT_PROVIDER:
         setting, values = setting_at(base, setting.key), {"api_key": setting.key}
         if base != settings.api_base:
-            _may_save(settings, tenant, name, "api_base")
+            _may_save(settings, tenant, "api_base")
             values["api_base"] = base
     proven = try_key(chats.providers.build(name, setting), settings.model if name == DEFAULT_PROVIDER else None)
     _save(chats, name, values)
@@ -69,7 +69,7 @@ def save_provider(
 def remove_provider(chats: Chats, tenant: str, name: str) -> None:
     """Its chats keep their recaps, and fold again once they talk to another provider."""
     settings = chats.settings
-    _may_save(settings, tenant, name, "providers")
+    _may_save(settings, tenant, "providers")
     values: dict[str, Any] = {"providers": {other: one for other, one in settings.providers.items() if other != name}}
     if settings.summary_provider == name != DEFAULT_PROVIDER:
         values |= {field: None for field in ("summary_provider", "summary_model") if not settings.is_fixed(field)}
@@ -89,18 +89,13 @@ def check_provider(chats: Chats, tenant: str, name: str | None = None) -> bool:
         raise
     with chats.database.write() as connection:
         last = read_faults(connection).get(provider.name)
-        if last and (last.fault is Fault.UNREACHABLE or (proven and last.fault is Fault.KEY_REFUSED)):
+        if last is Fault.UNREACHABLE or (proven and last is Fault.KEY_REFUSED):
             forget_provider(connection, provider.name)
     return proven
 
 
-def _field(name: str | None) -> str:
-    return "api_key" if name in (None, DEFAULT_PROVIDER) else "providers"
-
-
-def _may_save(settings: Settings, tenant: str, name: str, field: str | None = None) -> None:
-    field = field or _field(name)
-    if tenant != OWNER or not settings.supervised or settings.is_fixed(field):
+def _may_save(settings: Settings, tenant: str, field: str) -> None:
+    if not can_save_key(settings, tenant, field):
         raise Forbidden(f"This cannot be saved from here. Set {variable_name(field)}.", "cannot_save_key")
 
 

@@ -259,9 +259,6 @@ class Settings(BaseSettings):
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.home.chmod(0o700)
 
-    def provider_key(self) -> str | None:
-        return self.api_key.get_secret_value() if self.api_key else None
-
     def is_fixed(self, field: str) -> bool:
         """Whether the environment has the say, so that nothing saved counts."""
         return field not in SAVABLE or not self._given.isdisjoint({field, *FIXED_WITH.get(field, ())})

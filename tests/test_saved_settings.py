@@ -16,7 +16,7 @@ def test_another_process_takes_in_what_was_saved_and_tells_its_watchers(tmp_path
     assert (web.budget_tokens, worker.budget_tokens) == (4000, 16000)
     worker.refresh()
     worker.refresh()
-    assert (seen, worker.remember_hidden, worker.provider_key()) == ([4000], True, "sk-new")
+    assert (seen, worker.remember_hidden, worker.api_key.get_secret_value()) == ([4000], True, "sk-new")
     assert os.name == "nt" or web.key_file.stat().st_mode & 0o077 == 0
 
     worker.save(budget_tokens=None)

@@ -23,10 +23,6 @@ OWED_SECONDS = 365 * 24 * 3600
 _REWRITE = "rewrite"
 
 
-def erase(chats: Chats, pk: int, family: int) -> None:
-    erase_all(chats, [(pk, family)])
-
-
 def erase_all(chats: Chats, dialogs: Iterable[tuple[int, int]], unless_seen_since: float | None = None) -> None:
     """Erases chats, each given with its family. A running job finds its chat gone when it comes to publish."""
     touched: list[int] = []

@@ -28,4 +28,4 @@ class Faults:
 
     def follow(self) -> None:
         """Takes in what other processes have noted, so that a success here clears that too."""
-        self._known = {provider: last.fault for provider, last in self._database.query(read_faults).items()}
+        self._known = dict(self._database.query(read_faults))

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -9,9 +10,8 @@ DEFAULT_PORT = 5800
 FLOWER_PORT = 5555
 
 host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-port = click.option(
-    "--port", type=click.IntRange(1, 65535), default=DEFAULT_PORT, show_default=True, help="The port to listen on."
-)
+_port = partial(click.option, "--port", type=click.IntRange(1, 65535), show_default=True, help="The port to listen on.")
+port, flower_port = _port(default=DEFAULT_PORT), _port(default=FLOWER_PORT)
 server = click.option(
     "--server",
     type=click.Choice(["gunicorn", "waitress"]),

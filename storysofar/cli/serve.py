@@ -24,22 +24,12 @@ from storysofar.cli import options
     "--lan", is_flag=True, help="Serve the home network too: make an access key, and show a QR code that logs in."
 )
 @click.option("--open", "open_browser", is_flag=True, help="Open the dashboard in a browser.")
-@click.pass_context
-def up(
-    context: click.Context,
-    host: str,
-    port: int,
-    server: str,
-    flower_port: int,
-    demo: bool,
-    lan: bool,
-    open_browser: bool,
-) -> None:
+def up(host: str, port: int, server: str, flower_port: int, demo: bool, lan: bool, open_browser: bool) -> None:
     """Run everything on this machine: the API, a worker and Flower."""
     from storysofar.launch.lan import EVERY_ADDRESS
     from storysofar.launch.up import Start, up
 
-    if lan and context.get_parameter_source("host") is ParameterSource.DEFAULT:
+    if lan and click.get_current_context().get_parameter_source("host") is ParameterSource.DEFAULT:
         host = EVERY_ADDRESS
     start = Start(host, port, server, flower_port, lan, open_browser)
     if demo:
@@ -74,13 +64,7 @@ def worker(threads: int, pulse: Path | None) -> None:
 
 @click.command()
 @options.host
-@click.option(
-    "--port",
-    type=click.IntRange(1, 65535),
-    default=options.FLOWER_PORT,
-    show_default=True,
-    help="The port to listen on.",
-)
+@options.flower_port
 def flower(host: str, port: int) -> None:
     """Run only Flower, which shows the workers' tasks.
 

@@ -62,7 +62,7 @@ class Summariser:
         return total_tokens(prompt.messages) + (rules.tool_tokens(self._chat_fields) if prompt.aligned else 0)
 
     def ask(self, prompt: Prompt, wanted_tokens: int) -> Completion:
-        """Makes one summary call. Raises Junk if it is refused. No error quotes the provider, who may quote the chat."""
+        """Makes one summary call, or raises Junk if refused. No error quotes the provider, who may quote the chat."""
         check_caps(self.chats, self.dialog.tenant)
         fields = self._fields(prompt)
         least = rules.thinking_budget(fields) + max(1024, 3 * wanted_tokens)

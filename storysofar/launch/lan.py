@@ -19,7 +19,7 @@ HOME_NETWORKS = tuple(map(IPv4Network, ("192.168.0.0/16", "10.0.0.0/8", "172.16.
 
 
 def make_access_key(settings: Settings) -> None:
-    """Makes and saves the owner's key, since every request needs a key from now on, also after a start without --lan."""
+    """Makes and saves the owner's key, for every request needs a key from now on, also after a start without --lan."""
     if not settings.access_key:
         settings.save(access_key=secrets.token_hex(16))
 

@@ -13,7 +13,7 @@ from storysofar.settings import KEY_NAME, Settings, clean_key
 def ask_for_key(settings: Settings) -> None:
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
         return
-    while not settings.provider_key():
+    while not settings.api_key:
         click.echo("Paste your DeepSeek API key, or press Enter to skip. It stays hidden as you type.")
         click.echo("请粘贴 DeepSeek API 密钥（输入时不显示），或按回车跳过。")
         key = click.prompt(KEY_NAME, default="", show_default=False, hide_input=True)
@@ -41,7 +41,7 @@ def announce(settings: Settings, url: str, flower_url: str | None, password: str
     if settings.access_key and not settings.is_fixed("access_key"):
         rows["Access key"] = "every chat app needs it; `storysofar up --lan` shows it"
     lines = ["storysofar is ready. Ctrl-C stops it.", *(f"  {name:<10} {value}" for name, value in rows.items())]
-    if not settings.provider_key():
+    if not settings.api_key:
         lines += [
             f"No provider key yet: enter it at {url}/setup, set {KEY_NAME}, or try `storysofar up --demo`.",
             f"尚未设置密钥：请在 {url}/setup 填写，或设置 {KEY_NAME}，也可以先试试 `storysofar up --demo`。",

@@ -47,7 +47,7 @@ def alarms(chats: Chats, tenant: str, uptime: float, dialog: Dialog | None = Non
 def provider_alarms(database: Database, providers: Providers) -> list[Alarm]:
     """At most one for each provider. One with no key is no trouble while it is unused and another has a key."""
     with database.read() as connection:
-        faults = {name: one.fault for read in (read_pauses, read_faults) for name, one in read(connection).items()}
+        faults = {name: pause.fault for name, pause in read_pauses(connection).items()} | read_faults(connection)
     none_has_a_key = all(provider.lacks_key for provider in providers.by_name.values())
     return [
         Alarm("no_key" if provider.lacks_key else faults[name].value, provider)

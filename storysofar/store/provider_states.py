@@ -17,15 +17,6 @@ _PAUSE = "pause "
 
 
 @dataclass(frozen=True)
-class LastFault:
-    """It stands until a call to that provider succeeds."""
-
-    provider: str
-    fault: Fault
-    since: float
-
-
-@dataclass(frozen=True)
 class Pause:
     provider: str
     fault: Fault
@@ -36,9 +27,9 @@ class Pause:
         return self.fault.advice(self.provider)
 
 
-def read_faults(connection: Connection) -> dict[str, LastFault]:
-    rows = connection.execute(select(provider_faults))
-    return {row.provider: LastFault(row.provider, Fault(row.fault), row.since) for row in rows}
+def read_faults(connection: Connection) -> dict[str, Fault]:
+    """By provider. Each stands until a call to it succeeds."""
+    return {row.provider: Fault(row.fault) for row in connection.execute(select(provider_faults))}
 
 
 def set_fault(connection: Connection, provider: str, fault: Fault | None) -> None:

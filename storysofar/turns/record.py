@@ -88,7 +88,7 @@ def write_turn(
     advance: Callable[[Dialog], Dialog] | None = None,
     new_topic: bool = False,
 ) -> Recorded:
-    """Writes a turn, under the family's lock; `announce` follows the commit. A history that we keep brings `advance`."""
+    """Writes a turn, under the family's lock; `announce` follows the commit. A kept history brings `advance`."""
     turn, entry, recorded = outcome.exchange.turn, outcome.entry, Recorded()
     started = outcome.exchange.caller.started
     if turn and outcome.last and (current := _current(chats.cache, connection, turn.identity.dialog, started)):

@@ -72,7 +72,7 @@ def test_the_first_run_goes_from_a_key_to_the_first_request(product, provider, v
     page.get_by_label("Provider key").fill("sk-mistyped")
     press(page, "Test and save")
     expect(page.get_by_role("alert")).to_contain_text("refuses this key")
-    assert app.settings.provider_key() is None
+    assert app.settings.api_key is None
 
     page.get_by_label("Provider key").fill(f" {provider.key} ")
     page.keyboard.press("Enter")

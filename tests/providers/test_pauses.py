@@ -27,8 +27,7 @@ REFUSALS = {
 
 
 def faults(app):
-    with app.service.database.read() as connection:
-        return {name: last.fault for name, last in read_faults(connection).items()}
+    return app.service.database.query(read_faults)
 
 
 def test_a_refusal_is_known_by_its_providers_words_until_a_call_succeeds(product, server):

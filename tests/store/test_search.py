@@ -9,7 +9,7 @@ from itertools import count, islice
 import pytest
 from sqlalchemy import event, select
 
-from storysofar.chats.erasing import erase
+from storysofar.chats.erasing import erase_all
 from storysofar.chats.ids import new_dialog
 from storysofar.chats.indexing import index_quiet_chats
 from storysofar.folds.sweep import do_chores
@@ -211,7 +211,7 @@ def test_an_erased_chats_words_leave_the_file_and_their_hashes_leave_the_index(p
     library.save("a", "The password is Xylophonist.", *WORDS.split())
     library.index()
     assert size_of_postings(built) > 2 * before
-    erase(library.chats, library.dialogs["a"].pk, library.dialogs["a"].family)
+    erase_all(library.chats, [(library.dialogs["a"].pk, library.dialogs["a"].family)])
     assert not any(b"ylophonist" in file.read_bytes() for file in built.settings.home.glob("storysofar.db*"))
     assert size_of_postings(built) <= before
 
