@@ -5,6 +5,7 @@ import pytest
 
 from storysofar.demo.provider import StandIn
 from tests.product import Product
+from tests.providers.scripted import scripted
 from tests.roleplayer import SMALL, Roleplayer, Scribe, through
 from tests.servers import Command, Postgres, Redis, Up
 from tests.store.cable import Cable
@@ -46,6 +47,13 @@ def _own_settings(tmp_path_factory):
 def provider():
     with StandIn() as stand_in:
         yield stand_in
+
+
+@pytest.fixture
+def server():
+    """A provider that does what its `script` says."""
+    with scripted() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

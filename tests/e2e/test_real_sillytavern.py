@@ -1,23 +1,17 @@
 """The real SillyTavern, through the real `storysofar up`, to the stand-in provider."""
 
+import json
 import os
 import re
 
 import pytest
 
-from tests.e2e.tavern import sillytavern
 from tests.product import prose, text_in
+from tests.wire.clients import marks_in
 
 pytestmark = pytest.mark.slow
 
 BUDGET = 1600
-
-
-@pytest.fixture
-def tavern(tmp_path, provider):
-    provider.reply = lambda body: prose(f"Reply {len(provider.chat_calls)} is", 80)
-    with sillytavern(tmp_path) as running:
-        yield running
 
 
 def dialogs(launch):
@@ -37,42 +31,36 @@ def save_screenshot(page):
 
 
 @pytest.mark.parametrize("source", ["custom", "deepseek"])
-def test_a_chat_folds_and_follows_a_swipe_an_edit_and_a_sliding_window(up, launch, provider, tavern, source):
+def test_a_chat_folds_and_follows_a_swipe_an_edit_and_a_sliding_window(
+    up, launch, provider, tavern, say, play_past_a_fold, source
+):
     server = up(budget_tokens=BUDGET, recall_tokens=0)
     tavern.connect(source, f"{server.url}/v1", save_screenshot if source == "custom" else None)
     tavern.set_context(100_000)
     tavern.open_chat()
 
-    def say():
-        tavern.say(prose(f"Turn {len(tavern.texts)} is", 60))
-        server.settle()
-        return text_in(provider.chat_calls[-1])
-
-    while "<story_so_far>" not in (sent := say()):
-        assert len(tavern.texts) < 40
+    play_past_a_fold(server)
     texts, (dialog,) = tavern.texts, dialogs(launch)
-    assert texts[-1].startswith(f"Reply {len(provider.chat_calls)} is")
-    assert texts[3] not in sent and all(text in sent for text in [texts[1], *texts[-4:-1]])
     assert provider.chat_calls[-1]["stream"]
     assert "Write Seraphina's next reply" in provider.chat_calls[-1]["messages"][0]["content"]
     assert provider.summary_calls[0]["messages"][:3] == provider.chat_calls[-2]["messages"][:3]
 
     tavern.swipe()
     assert provider.chat_calls[-1]["messages"] == provider.chat_calls[-2]["messages"]
-    swiped_away, kept, sent = texts[-1], tavern.texts[-1], say()
+    swiped_away, kept, sent = texts[-1], tavern.texts[-1], say(server)
     assert kept in sent and swiped_away not in sent and len(provider.summary_calls) == 1
 
     stale = server.call("GET", f"/dialog/{dialog}/summary").json()["cached_summary"]
     tavern.edit(3, "I have changed my mind, and came by sea.")
-    sent = say()
+    sent = say(server)
     assert "came by sea" in sent and stale not in sent
     assert "came by sea" in text_in(provider.summary_calls[-1])
-    assert "<story_so_far>" in say()
+    assert "<story_so_far>" in say(server)
 
     # SillyTavern's own limit now drops old messages. They stay in the transcript, under their recaps.
     tavern.set_context(4095)
     for _ in range(10):
-        sent = say()
+        sent = say(server)
     assert tavern.run("return $('#chat .lastInContext').attr('mesid')") not in (None, "0", "1")
     exported = server.call("GET", f"/dialog/{dialog}/export").json()
     assert "<story_so_far>" in sent and dialogs(launch) == [dialog]
@@ -106,7 +94,7 @@ def test_an_imported_chat_is_folded_from_its_first_live_turn(up, launch, provide
 
 
 @pytest.mark.parametrize("source", ["custom", "deepseek"])
-def test_two_characters_on_a_community_preset_fold_and_stay_apart(up, launch, provider, tavern, source):
+def test_two_characters_on_a_community_preset_fold_and_stay_apart(up, launch, provider, tavern, say, source):
     server, rules = up(budget_tokens=BUDGET, recall_tokens=0), [prose(f"Rule {number}:", 300) for number in range(4)]
     tavern.connect(source, f"{server.url}/v1")
     tavern.set_context(100_000)
@@ -119,9 +107,8 @@ def test_two_characters_on_a_community_preset_fold_and_stay_apart(up, launch, pr
     for name, other in [("Odo", "Isaura"), ("Isaura", "Odo")]:
         tavern.open_chat(name)
         for _ in range(11):
-            tavern.say(prose(f"To {name} {len(tavern.texts)}", 60))
-            server.settle()
-            prompt, sent = provider.chat_calls[-1]["messages"], text_in(provider.chat_calls[-1])
+            sent = say(server, prose(f"To {name} {len(tavern.texts)}", 60))
+            prompt = provider.chat_calls[-1]["messages"]
             assert [sent.count(text) for text in (cards[name], *rules)] == [1] * 5
             assert (other in sent, prompt[-1]["content"]) == (False, "The story goes on:")
         if name == "Odo":
@@ -129,3 +116,27 @@ def test_two_characters_on_a_community_preset_fold_and_stay_apart(up, launch, pr
         assert "<story_so_far>" in sent
     assert len(dialogs(launch)) == 2
     assert not any(rules[0] in text_in(call) for call in provider.summary_calls)
+
+
+def test_a_chat_on_claude_is_cached_and_keeps_its_recaps_on_another_source(up, provider, tavern, say, play_past_a_fold):
+    claude = {"claude": {"kind": "anthropic", "base": provider.url, "key": provider.key}}
+    server = up(budget_tokens=BUDGET, recall_tokens=0, providers=json.dumps(claude))
+    tavern.connect("claude", f"{server.url}/p/claude/v1")
+    tavern.set_context(100_000)
+    tavern.open_chat()
+
+    play_past_a_fold(server)
+    texts, call = tavern.texts, provider.calls[-1]
+    assert call.body["stream"] and all("anthropic-beta" in call.headers for call in provider.calls)
+    assert {mark["ttl"] for _, mark in marks_in(call.body)} == {"1h"}
+    assert {call.path for call in provider.calls} == {"/v1/messages"}
+    assert len(provider.calls) == len(provider.chat_calls) + len(provider.summary_calls)
+
+    tavern.swipe()
+    assert provider.chat_calls[-1]["messages"] == provider.chat_calls[-2]["messages"]
+
+    recaps = len(provider.summary_calls)
+    tavern.connect("custom", f"{server.url}/v1")
+    sent = say(server)
+    assert "<story_so_far>" in sent and texts[3] not in sent and len(provider.summary_calls) == recaps
+    assert len(server.call("GET", "/dialogs").json()["dialogs"]) == 1

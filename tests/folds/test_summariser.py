@@ -17,12 +17,6 @@ PRIVATE = {"store": False, "user_id": "u7", "safety_settings": [{"threshold": "B
 NO_OTHER_HOSTS = {"provider": {"data_collection": "deny", "zdr": True}}
 
 
-@pytest.fixture
-def server():
-    with scripted() as running:
-        yield running
-
-
 def serve(server, summarise=None, refuse=lambda body: None):
     def script(request):
         if message := refuse(request.body):

@@ -3,7 +3,6 @@ import itertools
 import pytest
 
 from tests.product import prose
-from tests.providers.conftest import server  # noqa: F401
 
 
 @pytest.fixture
