@@ -22,10 +22,14 @@ def carried_pins(settings: Settings, source: Dialog) -> list[Pin]:
     return sorted([*copies, story], key=lambda pin: pin.source is None)
 
 
+def is_too_long_to_carry(settings: Settings, source: Dialog) -> bool:
+    return source.plan().tokens > 2 * budget_of(settings, source)
+
+
 def _story_so_far(settings: Settings, source: Dialog) -> str:
     """The recaps, and the messages that none covers yet."""
     planned, parts = source.plan(), []
-    if planned.tokens > 2 * budget_of(settings, source):
+    if is_too_long_to_carry(settings, source):
         raise Conflict("Most of that dialog is not folded yet. Fold it first, then carry it over.", "fold_first")
     for piece in planned.pieces():
         if isinstance(piece, Recap):

@@ -33,15 +33,20 @@ def alarms(chats: Chats, tenant: str, uptime: float, dialog: Dialog | None = Non
             found.append(Alarm("no_worker"))
     if chats.why_unwritable():
         found.append(Alarm("unwritable"))
-    try:
-        check_caps(chats, tenant)
-    except OverBudget:
-        found.append(Alarm("capped"))
+    found += capped(chats, tenant)
     requested = (dialog.last.fields or {}).get("model") if dialog and not dialog.provider else None
     models = dict.fromkeys(map(str, (settings.model, settings.summary_model, requested)))
     return found + [
         Alarm("retired", None, model, new) for model in models if (new := providers.default.successor(model))
     ]
+
+
+def capped(chats: Chats, tenant: str) -> list[Alarm]:
+    try:
+        check_caps(chats, tenant)
+    except OverBudget:
+        return [Alarm("capped")]
+    return []
 
 
 def provider_alarms(database: Database, providers: Providers) -> list[Alarm]:

@@ -40,9 +40,9 @@ def recent_chats(database: Database, tenant: str, limit: int) -> list[Listed]:
         return library.list_chats(connection, Among(tenant), limit)
 
 
-def characters(database: Database, tenant: str, card: str | None = None) -> list[Character]:
+def characters(database: Database, among: Among) -> list[Character]:
     with database.read() as connection:
-        return library.list_characters(connection, tenant, MOST_CHARACTERS, card)
+        return library.list_characters(connection, among, MOST_CHARACTERS)
 
 
 def listed(database: Database, dialog: Dialog) -> Listed | None:

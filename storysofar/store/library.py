@@ -80,10 +80,10 @@ def list_sequels(connection: Connection, pk: int, limit: int) -> list[Listed]:
     return [Listed(*row) for row in connection.execute(query.limit(limit))]
 
 
-def list_characters(connection: Connection, tenant: str, limit: int, card: str | None = None) -> list[Character]:
+def list_characters(connection: Connection, among: Among, limit: int) -> list[Character]:
     """The one with the newest chat first. A card with no name is worth a place only once it has two chats."""
     name, count = func.max(dialogs.c.character), func.count()
-    query = select(dialogs.c.card, name, count).where(dialogs.c.tenant == tenant, dialogs.c.card != NO_CARD)
-    query = query.where(dialogs.c.card == card) if card else query.having(name.is_not(None) | (count > 1))
+    query = select(dialogs.c.card, name, count).where(*among.conditions(), dialogs.c.card != NO_CARD)
+    query = query if among.card else query.having(name.is_not(None) | (count > 1))
     query = query.group_by(dialogs.c.card).order_by(func.max(dialogs.c.created_at).desc())
     return [Character(*row) for row in connection.execute(query.limit(limit))]

@@ -4,7 +4,7 @@ from storysofar.chats.carrying import carried_pins
 from storysofar.chats.chats import Chats
 from storysofar.chats.naming import LONGEST_NAME
 from storysofar.errors import Conflict
-from storysofar.memory.dialog import Dialog
+from storysofar.memory.dialog import Dialog, Kind
 from storysofar.store import cards
 from storysofar.store.database import Database
 from storysofar.store.dialogs import storable
@@ -43,7 +43,8 @@ def continue_in_new_chat(chats: Chats, dialog: Dialog, wanted: bool) -> None:
 
 
 def can_be_continued(dialog: Dialog) -> bool:
-    return bool(dialog.last.head)
+    """A chat that we keep has no card, and its client starts no new chat by itself."""
+    return bool(dialog.last.head) and dialog.kind is not Kind.KEPT
 
 
 def awaits_sequel(database: Database, dialog: Dialog) -> bool:

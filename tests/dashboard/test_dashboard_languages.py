@@ -1,4 +1,6 @@
 import re
+from html import unescape
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from babel.messages.extract import extract_from_dir
@@ -6,7 +8,7 @@ from babel.messages.pofile import read_po
 
 from storysofar.memory.cost.doctor import Miss
 from storysofar.memory.fold.policy import Cause
-from tests.dashboard.visitor import Visitor
+from tests.dashboard.visitor import Visitor, at, folded
 from web.dashboard.language import CATALOGUES
 
 SOURCES = CATALOGUES.parent
@@ -55,3 +57,32 @@ def test_a_chosen_language_is_remembered_and_errors_are_in_it(product):
     visitor = Visitor(product())
     visitor.read("/?lang=zh")
     assert "找不到这个聊天" in visitor.get("/chats/none").text
+
+
+def link(page, words):
+    return unescape(re.search(rf'href="([^"]*)"[^>]*>{words}</a>', page)[1])
+
+
+def test_a_link_that_switches_language_or_page_keeps_the_rest_of_the_query(product):
+    app = product(access_key="the-owners-own-access-key")
+    for number in range(26):
+        app.chat("灯 & wick", f"id-{number}")
+    visitor = Visitor(app)
+    login = visitor.get("/chats?q=%E7%81%AF+%26&all=").location
+    login = link(visitor.read(login), "中文")
+    assert "访问密钥" in visitor.read(login)
+    page = visitor.post(login, key="the-owners-own-access-key").text
+    for words, query in (("下一页", {"page": "2"}), ("English", {"page": "2", "lang": "en"}), ("First", {"page": "1"})):
+        address = link(page, words)
+        assert dict(parse_qsl(urlsplit(address).query, True)) == {"q": "灯 &", "all": "", **query}
+        page = visitor.read(address)
+
+
+def test_the_language_is_switched_on_a_forms_answer_and_at_a_wrong_address(product):
+    visitor = Visitor(folded(product()))
+    for came_from, page in ((at("read") + "?q=a", at("read") + "?q=a&lang=zh"), (at("unpin"), at("") + "?lang=zh")):
+        visitor.headers["Referer"] = f"http://localhost{came_from}"
+        assert link(visitor.post(at("redo"), profile="general").text, "中文") == page
+    assert "The story so far" in visitor.post(at("pin"), text=" ").text
+    visitor.headers["Accept"] = "text/html"
+    assert "页面" in visitor.get(link(visitor.get("/chast").text, "中文")).text

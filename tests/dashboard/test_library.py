@@ -155,3 +155,14 @@ def test_a_chat_that_was_under_way_when_first_seen_goes_on_in_a_new_one(product)
     Visitor(old.app).post(at("pin", old.id), text="Ilya cannot swim.")
     Visitor(old.app).post(at("continue", old.id))
     assert not knows_the_story(Player(old.app, "Pike")) and knows_the_story(Player(old.app))
+
+
+def test_a_character_counts_the_chats_that_its_page_lists_and_has_no_page_without_them(product):
+    app = product()
+    visitor, one_off = Visitor(app), Player(app)
+    id = Player(app).say("A", "B")
+    del one_off.messages[3]
+    one_off.say("Name this chat")
+    assert shelf(app, visitor) == {"Maren": "1"}
+    visitor.post(at("erase", id), sure="on")
+    assert visitor.get("/chats?card=Maren&q=a").location == "/chats?q=a"

@@ -25,6 +25,7 @@ from web.dashboard import (
 from web.dashboard.errors import stray_request
 from web.dashboard.formats import FILTERS, currency
 from web.dashboard.language import LANGUAGES, install_languages, translations
+from web.dashboard.links import here
 from web.dashboard.sessions import install_sessions
 
 # Some Windows registries call these plain text, and browsers would then refuse them.
@@ -39,7 +40,7 @@ def install_dashboard(app: Flask) -> None:
     install_languages(app)
     install_sessions(app)
     app.jinja_env.filters.update(FILTERS)
-    app.jinja_env.globals.update(settings=app.extensions["storysofar"].settings, currency=currency)
+    app.jinja_env.globals.update(settings=app.extensions["storysofar"].settings, currency=currency, here=here)
     for trouble in (404, 405, Unauthorized):
         app.register_error_handler(trouble, stray_request)
     about_the_server = login, overview, setup, settings, providers, reference

@@ -12,6 +12,7 @@ from web.context import service
 from web.dashboard.errors import error_page
 from web.dashboard.headers import protect
 from web.dashboard.language import remember_choice
+from web.dashboard.links import here
 from web.dashboard.sessions import fetch_secret
 from web.guards import admit, checks_access_itself, gate
 from web.limits import check_rate
@@ -54,7 +55,7 @@ def _require_login() -> ResponseReturnValue | None:
     except Unauthorized:
         if request.method == "POST":
             raise Unauthorized("Log in first.", "not_logged_in") from None
-        return redirect(url_for("login.form", next=url_for(str(request.endpoint), **request.view_args or {})))
+        return redirect(url_for("login.form", next=here()))
     g.logged_in = gate().required()
     return None
 

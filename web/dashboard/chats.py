@@ -2,6 +2,7 @@
 
 from flask import Response, render_template
 
+from storysofar.chats.carrying import is_too_long_to_carry
 from storysofar.memory.fold.policy import TAIL
 from storysofar.memory.message import total_tokens
 from storysofar.reports import listing, reading, trends
@@ -36,6 +37,7 @@ def story(id: str, **outcome: object) -> str:
         branches=listing.other_branches(service().database, dialog),
         shared_pins=service().chats.indexes.pins(dialog),
         awaits_sequel=awaits_sequel(service().database, dialog),
+        outgrown=is_too_long_to_carry(service().settings, dialog),
         **outcome,
     )
 

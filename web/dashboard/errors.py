@@ -1,12 +1,18 @@
 """A failure as a page, in the user's language."""
 
-from flask import flash, make_response, redirect, render_template, request, url_for
+from contextlib import suppress
+
+from flask import current_app, flash, make_response, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from storysofar.errors import BadInput, Conflict, NotFound, ProviderError, Refusal
+from storysofar.store.database import STORE_FAILURES
 from web.dashboard.headers import protect
+from web.dashboard.language import remember_choice
+from web.dashboard.links import here
+from web.dashboard.sessions import fetch_secret
 from web.errors import as_refusal, error_response
 
 
@@ -16,9 +22,10 @@ def error_page(error: Exception) -> ResponseReturnValue:
     if refusal.code in ("foreign_host", "foreign_origin"):  # another site gets no page, and so no form token
         return error_response(refusal)
     written = "" if isinstance(error, RequestEntityTooLarge) else request.form.get("text", "").strip()
-    if not written and (back := _way_back(refusal)):
+    if not written and _is_mishap(refusal):
         flash(explained(refusal)[0], "warning")
-        return redirect(back, 303)
+        id = (request.view_args or {})["id"]
+        return redirect(here() if request.method == "POST" else url_for("chats.story", id=id), 303)
     page = render_template("error.html", problem=explained(refusal), status=refusal.status, written=written)
     return page, refusal.status, refusal.headers
 
@@ -27,19 +34,19 @@ def stray_request(error: Exception) -> ResponseReturnValue:
     """A browser that opens an address where there is no page gets a page, and any other client the API's error."""
     if request.url_rule or request.method != "GET" or "text/html" not in request.accept_mimetypes.values():
         return error_response(as_refusal(error))
+    with suppress(*STORE_FAILURES):
+        fetch_secret(current_app)
+    remember_choice()
     for_apps = "v1" in request.path.split("/")
     code = "address_for_apps" if for_apps else "not_found"
     return protect(make_response(render_template("error.html", problem=(_plain_words()[code], None), stray=True), 404))
 
 
-def _way_back(refusal: Refusal) -> str | None:
-    id = (request.view_args or {}).get("id")
-    mishap = isinstance(refusal, (BadInput, Conflict, NotFound)) and refusal.code in _plain_words()
-    if not (id and mishap) or refusal.code in ("no_such_dialog", "bad_dialog_id", "stale_form"):
-        return None
-    if request.method == "POST" and (request.referrer or "").startswith(request.host_url):
-        return request.referrer
-    return url_for("chats.story", id=id)
+def _is_mishap(refusal: Refusal) -> bool:
+    """Within a chat that is still there."""
+    is_known = isinstance(refusal, (BadInput, Conflict, NotFound)) and refusal.code in _plain_words()
+    is_fatal = refusal.code in ("no_such_dialog", "bad_dialog_id", "stale_form")
+    return "id" in (request.view_args or {}) and is_known and not is_fatal
 
 
 def explained(refusal: Refusal) -> tuple[str, str | None]:
@@ -64,7 +71,6 @@ def _plain_words() -> dict[str, str]:
         "bad_budget": _("A budget is a whole number of tokens, at least 800."),
         "bad_provider_base": _("That is not an API's base URL. Copy it from the provider's site, with its https://."),
         "bad_provider_name": _("A provider's name has up to 40 Latin letters, digits, dots, hyphens and underscores."),
-        "cannot_save": _("Settings can be saved here only under storysofar up."),
         "no_card": _(
             "This chat has no card by which to know the new one. Send it one message from your chat app first."
         ),
@@ -72,13 +78,12 @@ def _plain_words() -> dict[str, str]:
         "provider_name_taken": _("There is a provider of that name already. Choose another name."),
         "provider_unreachable": _("The provider cannot be reached. Check the network and the base URL."),
         "unknown_provider": _("There is no such provider."),
-        "bad_dialog_id": _("A chat's id has 1 to 200 characters. Try one without slashes."),
+        "bad_dialog_id": _("There is no such page."),
         "bad_provider_key": _("That does not look like a key. Copy it again, without spaces."),
         "bad_start": _("The story must start at a message before the newest, and not at a tool's result."),
         "start_is_fixed": _("The start can be moved only while your chat app still sends it."),
         "bad_text": _("The text cannot be empty, or longer than 50,000 characters."),
         "body_too_large": _("That is too much at once. The limit is 32 MB."),
-        "cannot_save_key": _("The provider's key cannot be changed from here."),
         "daily_cap": _("Today's spending limit is reached."),
         "fold_first": _("Most of this chat is not folded yet. Fold it first, then carry it over."),
         "no_file": _("Choose a file first."),
@@ -94,9 +99,8 @@ def _plain_words() -> dict[str, str]:
         "nothing_to_fold": _("There is nothing to fold yet. The last 4 messages always stay as they are."),
         "provider_key_refused": _("The provider refuses this key. Copy it again from the provider's site."),
         "rate_limited": _("Too many tries. Wait a minute, then try again."),
-        "same_dialog": _("Choose another chat than this one."),
         "stale_form": _("This form has expired. Go back, reload the page and try again."),
         "store_down": _("The database cannot be reached. Try again shortly."),
         "too_many_pins": _("This chat has as many pins as it can hold. Remove one first."),
-        "too_many_requests": _("Too many tries. Wait a minute, then try again."),
+        "too_many_streams": _("Too many tries. Wait a minute, then try again."),
     }

@@ -1,6 +1,7 @@
 """The library: all chats, by character and by search."""
 
 from flask import flash, redirect, request, url_for
+from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 from werkzeug import Response
 
@@ -10,18 +11,21 @@ from storysofar.store.library import Among
 from storysofar.stories import characters
 from web.context import service, tenant
 from web.dashboard.blueprint import Pages
+from web.dashboard.links import here
 from web.dashboard.page import name_new_chats, page_number, render
 
 blueprint = Pages("library", __name__)
 
 
 @blueprint.get("/chats")
-def index() -> str:
+def index() -> ResponseReturnValue:
     name_new_chats()
     database, search = service().database, request.args.get("q", "")[:200].strip()
     among = Among(tenant(), storable(request.args.get("card", "")) or None, "all" in request.args)
+    shelf = listing.characters(database, among) if among.card or not search else []
+    if among.card and not shelf:  # its chats have been erased, or put under another card
+        return redirect(here(card=None))
     found = listing.find_chats(database, among, search, page_number())
-    shelf = listing.characters(database, tenant(), among.card) if among.card or not search else []
     shares = among.card and characters.shares_memory(database, tenant(), among.card)
     return render("library.html", shares=shares, found=found, search=search, among=among, shelf=shelf)
 

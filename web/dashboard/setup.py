@@ -6,7 +6,7 @@ from storysofar import provider_key
 from storysofar.errors import Refusal
 from storysofar.providers.table import KINDS
 from storysofar.reports.activity import last_arrival
-from storysofar.reports.alarms import provider_alarms
+from storysofar.reports.alarms import capped, provider_alarms
 from storysofar.reports.reading import newest_messages
 from storysofar.stories.story import clean_text, find_dialog
 from storysofar.turns.chat import answer_of, chat
@@ -54,5 +54,5 @@ def try_chat() -> Response:
 
 
 def _state() -> dict[str, object]:
-    troubles = provider_alarms(service().database, service().chats.providers)
+    troubles = provider_alarms(service().database, service().chats.providers) + capped(service().chats, tenant())
     return {"arrival": last_arrival(service().database, tenant()), "troubles": troubles}
