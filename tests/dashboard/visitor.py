@@ -1,7 +1,9 @@
 """A browser without scripts, on Flask's test client, and chats for it to look at."""
 
+import json
 import re
 from html import unescape
+from io import BytesIO
 from urllib.parse import quote
 
 from tests.product import prose, said
@@ -58,6 +60,11 @@ class Player:
 def field(page, name):
     """The value of the first field or button of this name."""
     return unescape(re.search(rf'name="{name}" value="(.*?)"', page)[1])
+
+
+def upload(label, length=3):
+    messages = [said(("user", "assistant")[at % 2], prose(f"{label}{at}")) for at in range(length)]
+    return BytesIO(json.dumps(messages).encode()), f"{label}.json"
 
 
 def play(app, turns, id=CHAT, words=""):
