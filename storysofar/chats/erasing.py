@@ -12,6 +12,7 @@ from storysofar.memory.dialog import Dialog
 from storysofar.store import notices
 from storysofar.store.database import Connection, Database
 from storysofar.store.erase import erase_rows, forget_last_prompt, was_seen_since
+from storysofar.store.postings import merge_postings
 from storysofar.store.timeouts import LONG_SECONDS, or_none
 
 # An erasure is acted on again for this long, for a request may have been about to cache what it had read.
@@ -70,6 +71,7 @@ def erase_leftovers(chats: Chats, pk: int, family: int) -> None:
 def rewrite_if_owed(database: Database) -> None:
     """Writes SQLite's file anew, if text was erased since that was last done."""
     if owed := database.query(notices.read_notice, _REWRITE):
+        merge_postings(database)
         database.rewrite_file()
         if database.empty_log():
             database.change_unflushed(notices.withdraw_notice, _REWRITE, owed)
