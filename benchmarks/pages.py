@@ -167,6 +167,7 @@ def main() -> None:
             "Edit a volume": f"/story/recap/{long.recaps[0].id}/long",
             "Versions": "/story/versions/long",
             "What changed": f"/story/version/{long.version}/long",
+            "Roll back": "/story/rollback/1/long",
             "Cost": "/story/cost/long",
             "Last prompt": "/story/prompt/long",
             "A chat's settings": "/story/options/long",

@@ -18,8 +18,7 @@ def name_chats(chats: Chats, tenant: str | None = None, seconds: float = ROUND_S
     """The newest first. What is left after `seconds` waits for the next round."""
     deadline = time.monotonic() + seconds
     while True:
-        with chats.database.read() as connection:
-            unnamed = cards.unnamed_chats(connection, tenant)
+        unnamed = chats.database.query(cards.unnamed_chats, tenant)
         for pk in unnamed:
             _name(chats.database, pk)
             if time.monotonic() > deadline:

@@ -31,8 +31,7 @@ class Import:
 
 
 def last_arrival(database: Database, tenant: str) -> Arrival | None:
-    with database.read() as connection:
-        return activity.last_arrival(connection, tenant)
+    return database.query(activity.last_arrival, tenant)
 
 
 def is_unused(database: Database, tenant: str) -> bool:
@@ -42,8 +41,7 @@ def is_unused(database: Database, tenant: str) -> bool:
 
 def failing_chats(database: Database, tenant: str, dialog: Dialog | None = None) -> list[Failing]:
     """Those whose last summary call failed, each with its newest reason."""
-    with database.read() as connection:
-        found = activity.failing_jobs(connection, tenant, dialog.pk if dialog else None, 10 * MOST_FAILING)
+    found = database.query(activity.failing_jobs, tenant, dialog.pk if dialog else None, 10 * MOST_FAILING)
     newest: dict[str, Failing] = {}
     for failing in found:
         newest.setdefault(failing.id, failing)
@@ -51,8 +49,7 @@ def failing_chats(database: Database, tenant: str, dialog: Dialog | None = None)
 
 
 def work_on(chats: Chats, dialog: Dialog) -> Work | None:
-    with chats.database.read() as connection:
-        waiting = open_jobs(connection, dialog.pk)
+    waiting = chats.database.query(open_jobs, dialog.pk)
     if not waiting:
         return None
     counts = progress(chats, dialog) if any(job.cause is Cause.IMPORT for job in waiting) else (0, 0)
@@ -61,8 +58,7 @@ def work_on(chats: Chats, dialog: Dialog) -> Work | None:
 
 def recent_imports(chats: Chats, tenant: str) -> list[Import]:
     """Those of the last day that needed recaps, with the unfinished first."""
-    with chats.database.read() as connection:
-        rows = activity.import_jobs(connection, tenant, MOST_IMPORTS)
+    rows = chats.database.query(activity.import_jobs, tenant, MOST_IMPORTS)
     found: dict[int, Import] = {}
     for pk, id, title, status in rows:
         dialog = chats.cache.by_pk(pk) if status in (Status.QUEUED, Status.RUNNING) else None

@@ -36,25 +36,20 @@ def find_chats(database: Database, among: Among, search: str = "", number: int =
 
 
 def recent_chats(database: Database, tenant: str, limit: int) -> list[Listed]:
-    with database.read() as connection:
-        return library.list_chats(connection, Among(tenant), limit)
+    return database.query(library.list_chats, Among(tenant), limit)
 
 
 def characters(database: Database, among: Among) -> list[Character]:
-    with database.read() as connection:
-        return library.list_characters(connection, among, MOST_CHARACTERS)
+    return database.query(library.list_characters, among, MOST_CHARACTERS)
 
 
 def listed(database: Database, dialog: Dialog) -> Listed | None:
-    with database.read() as connection:
-        return library.read_listed(connection, dialog.pk)
+    return database.query(library.read_listed, dialog.pk)
 
 
 def other_branches(database: Database, dialog: Dialog) -> list[Listed]:
-    with database.read() as connection:
-        return library.list_branches(connection, dialog.pk, dialog.family, MOST_RELATED)
+    return database.query(library.list_branches, dialog.pk, dialog.family, MOST_RELATED)
 
 
 def sequels(database: Database, dialog: Dialog) -> list[Listed]:
-    with database.read() as connection:
-        return library.list_sequels(connection, dialog.pk, MOST_RELATED)
+    return database.query(library.list_sequels, dialog.pk, MOST_RELATED)

@@ -70,8 +70,7 @@ def total(rows: list[Row]) -> Row:
 def turns(database: Database, currency: str, dialog: int, limit: int) -> list[TurnRow]:
     """The newest `limit` requests of the dialog with this `pk`, oldest first."""
     currency = currency.lower()
-    with database.read() as connection:
-        found = spending.last_requests(connection, dialog, limit)
+    found = database.query(spending.last_requests, dialog, limit)
     return [
         TurnRow(
             at=call.at,

@@ -27,8 +27,7 @@ def cheaper_summariser(
     """None if none is cheaper, if the settings have chosen one, or if the chat's text may not go elsewhere."""
     if providers.has_summariser or restricts_hosts(dialog.last.fields or {}):
         return None
-    with database.read() as connection:
-        calls = last_summary_calls(connection, currency.lower(), dialog.pk, CALLS)
+    calls = database.query(last_summary_calls, currency.lower(), dialog.pk, CALLS)
     paid, offers = sum(call.cost for call in calls), []
     for provider in providers.by_name.values():
         if provider.lacks_key or not (model := providers.usual_model(provider)):

@@ -60,8 +60,7 @@ def hit_rate(hit: int, miss: int) -> float | None:
 
 
 def _by_call(database: Database, currency: str, tenant: str, whole: Row, since: float) -> Spending:
-    with database.read() as connection:
-        rows = last_calls(connection, currency, tenant, since, MOST_POINTS)
+    rows = database.query(last_calls, currency, tenant, since, MOST_POINTS)
     cost = _running([row[0] or 0 for row in rows], whole.cost or 0)
     direct_cost = _running([row[1] or 0 for row in rows], whole.direct_cost or 0)
     numbers = list(range(whole.calls - len(rows) + 1, whole.calls + 1))

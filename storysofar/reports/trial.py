@@ -26,16 +26,14 @@ class Group:
 
 def compare_groups(database: Database, currency: str, tenant: str | None, days: int | None = None) -> list[Group]:
     """Calls that belong to no chat, or to an erased one, are in neither group."""
-    with database.read() as connection:
-        found = spending.sum_by_group(connection, currency.lower(), tenant, start_of_last(days))
+    found = database.query(spending.sum_by_group, currency.lower(), tenant, start_of_last(days))
     return [_group("folded", found.get(False)), _group("unfolded", found.get(True))]
 
 
 def rate_last_reply(database: Database, dialog: int, rating: int) -> None:
     """A second rating of one reply replaces the first."""
-    with database.write() as connection:
-        if not spending.rate_last_call(connection, dialog, rating):
-            raise Conflict("This dialog has had no reply through this server, so there is none to rate.", "no_reply")
+    if not database.change(spending.rate_last_call, dialog, rating):
+        raise Conflict("This dialog has had no reply through this server, so there is none to rate.", "no_reply")
 
 
 def _group(name: str, row: spending.Found | None) -> Group:

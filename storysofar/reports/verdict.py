@@ -48,8 +48,7 @@ class Verdict:
 
 def verdict(chats: Chats, dialog: Dialog, currency: str) -> Verdict | None:
     """None if no miss is costing the chat anything."""
-    with chats.database.read() as connection:
-        requests = read_requests(connection, currency, dialog.pk, MOST_REQUESTS)
+    requests = chats.database.query(read_requests, currency, dialog.pk, MOST_REQUESTS)
     places: defaultdict[Miss, list[int]] = defaultdict(list)
     for at, request in enumerate(requests):
         if request.cause:

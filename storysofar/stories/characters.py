@@ -14,22 +14,19 @@ from storysofar.stories.story import clean_text
 
 def rename_character(database: Database, tenant: str, card: str, name: str) -> None:
     name = " ".join(clean_text(name, "A name").split())[:LONGEST_NAME]
-    with database.write() as connection:
-        cards.rename_character(connection, tenant, storable(card), name)
+    database.change(cards.rename_character, tenant, storable(card), name)
 
 
 def share_memory(chats: Chats, tenant: str, card: str, wanted: bool) -> None:
     """A chat that its client has put into another memory stays there."""
     find = cards.chats_in_no_memory if wanted else cards.chats_sharing
-    with chats.database.read() as connection:
-        pks = find(connection, tenant, storable(card))
+    pks = chats.database.query(find, tenant, storable(card))
     if pks:
         set_memory(chats.database, tenant, pks, cards.SHARED + card if wanted else None)
 
 
 def shares_memory(database: Database, tenant: str, card: str) -> bool:
-    with database.read() as connection:
-        return bool(cards.chats_sharing(connection, tenant, card))
+    return bool(database.query(cards.chats_sharing, tenant, card))
 
 
 def continue_in_new_chat(chats: Chats, dialog: Dialog, wanted: bool) -> None:
@@ -48,5 +45,4 @@ def can_be_continued(dialog: Dialog) -> bool:
 
 
 def awaits_sequel(database: Database, dialog: Dialog) -> bool:
-    with database.read() as connection:
-        return cards.awaits_sequel(connection, dialog.pk)
+    return database.query(cards.awaits_sequel, dialog.pk)

@@ -59,8 +59,6 @@ def explained(refusal: Refusal) -> tuple[str, str | None]:
             402: _("The provider's balance is empty. Top it up, then try again."),
         }
         return words.get(refusal.status) or _("The provider did not answer as it should."), refusal.message
-    if refusal.code in ("bad_file", "no_messages"):
-        return _("This file cannot be read as a chat. Nothing was imported."), refusal.message
     return _("That did not work."), refusal.message
 
 

@@ -77,13 +77,17 @@ def refused(refusal: Refusal) -> ResponseReturnValue:
 
 
 def _explained(refusal: Refusal) -> tuple[str, str | None]:
+    """The refusal's own message names the file."""
     if isinstance(refusal, UnknownFile):
         return _("%(name)s is an unknown kind of file. Nothing was imported.", name=refusal.name), None
-    if refusal.code == "archive_too_large":
-        return _("This ZIP holds too much for one upload. Import it in parts."), refusal.message
-    if refusal.code == "dialog_id_taken":
-        return _("Another chat has this chat's id. Erase that one first. Nothing was imported."), refusal.message
-    return explained(refusal)
+    unreadable = _("This file cannot be read as a chat. Nothing was imported.")
+    words = {
+        "archive_too_large": _("This ZIP holds too much for one upload. Import it in parts."),
+        "bad_file": unreadable,
+        "dialog_id_taken": _("Another chat has this chat's id. Erase that one first. Nothing was imported."),
+        "no_messages": unreadable,
+    }
+    return (words[refusal.code], refusal.message) if refusal.code in words else explained(refusal)
 
 
 def _profile() -> str | None:
