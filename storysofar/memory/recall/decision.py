@@ -67,7 +67,7 @@ class Recall:
             match = (ranking := Ranking(self.sources, query)).best
         least, full = MATCHES[query.intent]
         least *= caution
-        claim, usual_turn = min(1, (match - least) / (full - least)), 2 * transcript.tokens() // len(transcript)
+        claim, usual_turn = (match - least) / (full - least), 2 * transcript.tokens() // len(transcript)
         room = min(self.most, purse.allowance(claim, query.intent is not Intent.REMARK, self.most, usual_turn, upset))
         if room < min(self.most, 2 * FRAME_TOKENS):
             return Decision(purse)

@@ -141,10 +141,12 @@ def test_a_swipe_recalls_what_the_turn_did_and_is_not_charged_again():
     assert decided(GULLS, tail, purse=first.purse) == first
 
 
-def test_a_purse_that_is_nearly_empty_gives_a_remark_less_than_a_question():
-    folded = around(KEY, "Hm.")
+def test_a_purse_that_is_nearly_empty_gives_a_remark_less_than_a_question_unless_its_match_is_beyond_doubt():
+    folded = around(f"{KEY} A heron saw me from the mill, and flew to Skerrow.", "Hm.")
     low = Purse(len(folded) + 1, lacking=2500)
-    assert decided(folded, chat(DIG), purse=low).tokens < 0.7 * decided(folded, chat(WHERE), purse=low).tokens
+    turns = WHERE, DIG, f"{DIG} The heron flies from the mill to Skerrow."
+    question, remark, sure_remark = (decided(folded, chat(turn), purse=low).tokens for turn in turns)
+    assert remark < 0.7 * question < sure_remark
 
 
 @pytest.mark.parametrize(("miles", "recalls"), [(20, True), (40, False)])
