@@ -34,7 +34,7 @@ class Purse:
         return Purse(length, max(0, self.lacking + self.spent - int(earned)))
 
     def allowance(self, claim: float, asks: bool, most: int, usual_turn: int, upset: int) -> int:
-        """`claim` is how plainly the turn looks back, and 1 is full. A remark's counts for less as the purse empties."""
+        """`claim` is how plainly the turn looks back, with 1 for a full claim. A low purse discounts a remark's."""
         size = RECALLS * most + TURNS * usual_turn
         held = max(0, size - self.lacking - upset)
         return int(min(1, max(0, claim) * (1 if asks else cbrt(held / size))) * held / 2)

@@ -25,7 +25,7 @@ def test_a_fold_takes_all_but_the_last_two_exchanges():
     assert status(story(*[100] * 20)).spans(Cause.INCREMENTAL) == [range(16)]
 
 
-@pytest.mark.parametrize(("words", "reply"), [(100, 1200), (900, 900), (1300, 400), (200, 2600)])
+@pytest.mark.parametrize(("words", "reply"), [(100, 1200), (900, 900), (1300, 400), (200, 2300)])
 def test_a_fold_starts_on_the_last_turn_that_is_within_the_budget(words, reply):
     assert BUDGET - words - reply < size_at_first_fold(words, reply) <= BUDGET
 

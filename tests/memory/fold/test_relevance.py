@@ -131,11 +131,9 @@ def test_a_long_refusal_is_no_recap_although_it_names_the_characters():
 
 
 def test_a_refusal_that_quotes_the_chat_a_few_times_is_no_recap():
-    refusal = 'No: "I have never left this town", "What scares him?" and "If he gives up" are lines I must decline.'
-    assert not is_about(refusal + " Shall we try another?", ENGLISH)
+    quotations = '"I have never left", "we show him the list" and "you never heard of me"'
+    assert not is_about(f"No, {quotations} are lines that I must decline. Shall we try another?", ENGLISH)
 
 
 def test_a_recap_that_lists_like_events_in_like_words_is_no_loop():
-    assert not is_repetitive(
-        " ".join(f"On day {n} they paid Voss {n + 20} crowns for the quay." for n in range(9)), ENGLISH
-    )
+    assert not is_repetitive(" ".join(f"On day {day} they paid Voss for the quay." for day in range(9)), ENGLISH)

@@ -46,3 +46,11 @@ def test_a_volume_that_is_merged_again_and_again_stays_shallow_and_keeps_its_cha
 
     assert 2 < depth(planned.recaps[0]) < 10
     assert [part for part in planned.recaps[0].with_parts() if not part.parts] == CHAPTERS
+
+
+def test_after_several_merges_an_edit_to_the_newest_chapter_brings_back_the_volume_before_it():
+    planned = plan(STORY, CHAPTERS[:5], tail=0)
+    for name in "abcd":
+        planned = with_volume(planned, Recap.volume(name, "Volume.", planned.recaps[:2]))
+    edited = STORY.rewritten([*STORY.messages[:9], Message.said("assistant", "Edited")])
+    assert [recap.id for recap in plan(edited, planned.recaps, tail=0).recaps] == ["c"]

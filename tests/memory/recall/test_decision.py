@@ -189,3 +189,8 @@ def test_a_note_that_is_full_of_gaps_keeps_to_its_allowance():
     """In Chinese, where the space after a gap's mark is a token of its own."""
     lines = (f"{'泥' if mile % 8 else '猫'}{mile}" for mile in range(900))
     assert 340 < count_tokens(note(chat("\n".join(lines)), "还记得猫吗", most=400)) <= 400
+
+
+def test_a_question_about_what_comes_up_all_the_time_recalls_nothing():
+    folded = chat(*(f"{'A gull' if n % 3 == 0 else 'We walk on'}, mile {n}." for n in range(240)))
+    assert note(folded, chat("Go on.", LONG_REPLY, "Was there a gull?"), most=1500) == ""

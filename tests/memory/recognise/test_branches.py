@@ -34,3 +34,8 @@ def test_under_another_head_one_exchange_may_be_a_canned_answer_but_two_prove_th
     client = Client(10)
     match = client.read(Message.said("system", "You sell tickets."), *client.history[-messages:], user("Next"))
     assert (len(match.in_place) >= proofs_needed(client.dialog, match)) == is_proof
+
+
+def test_a_request_that_holds_a_single_message_of_the_chat_may_be_a_side_request():
+    client = Client(10)
+    assert may_be_aside(client.dialog, client.read(CARD, client.history[0], user("Give this a title")))

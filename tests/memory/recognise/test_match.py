@@ -26,14 +26,15 @@ def test_an_exchange_that_was_copied_to_the_top_does_not_take_the_place_of_the_s
     assert pairs(stored, [*stored[-2:], *reworded[:-2]]) == [(old, old + 2) for old in range(10)]
 
 
-def test_two_stock_exchanges_are_placed_by_each_other_far_into_a_chat():
+def test_far_into_a_chat_two_stock_exchanges_are_placed_by_each_other_and_a_lone_phrase_is_not():
     stock = [user("Go on"), reply("As always"), user("And then"), reply("As ever")]
-    stored = [*exchanges(20), *stock, *exchanges(5, "Later"), *stock]
+    stored = [*exchanges(20), *stock, *exchanges(5, "Later"), *stock, *exchanges(20, "Last")]
     assert len(pairs(stored, stock)) == 4
+    assert pairs(stored, stock[:1]) == []
 
 
 def test_several_of_the_newest_replies_are_proof_in_case_the_last_are_stock_answers():
-    assert len(Client(20).turn().in_place) >= 3
+    assert len(Client(20).turn().in_place) >= 4
 
 
 @pytest.mark.parametrize(
