@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import partial
 
@@ -21,6 +22,12 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _no_skips_in_ci((yield))
+
+
+def pytest_collection_finish():
+    """Full collections walked every imported module, and took a tenth of the suite's time."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def _no_skips_in_ci(report):
@@ -70,8 +77,10 @@ def postgres():
 def database_url(request, tmp_path):
     """An empty database of each kind."""
     if request.param == "sqlite":
-        return f"sqlite:///{tmp_path / 'test.db'}"
-    return request.getfixturevalue("postgres").new_database()
+        yield f"sqlite:///{tmp_path / 'test.db'}"
+    else:
+        with request.getfixturevalue("postgres").new_schema() as url:
+            yield url
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -84,7 +84,7 @@ class Postgres:
     def __init__(self, durable=False):
         self.port, self._fsync = free_port(), "on" if durable else "off"
         self._folder = Path(tempfile.mkdtemp(prefix="storysofar-postgres-"))
-        self._account = {}
+        self._account, self._shared = {}, None
         if hasattr(os, "geteuid") and os.geteuid() == 0:
             # PostgreSQL refuses to run as root.
             shutil.chown(self._folder, "nobody")
@@ -111,9 +111,22 @@ class Postgres:
     def new_database(self):
         """Returns the URL of an empty database."""
         server, name = f"postgresql://storysofar:postgres-test-password@127.0.0.1:{self.port}", f"t{uuid.uuid4().hex}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+        self._execute(f"{server}/postgres", f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+    @contextmanager
+    def new_schema(self):
+        """Yields a URL that sees only an empty schema. A database has hundreds of files to copy, and to delete."""
+        self._shared, name = self._shared or self.new_database(), f"t{uuid.uuid4().hex}"
+        self._execute(self._shared, f"CREATE SCHEMA {name}")
+        yield f"{self._shared}?options=-csearch_path%3D{name}"
+        # Before its files reach the disk. If the test has left it locked, it goes with the server.
+        with suppress(psycopg.OperationalError):
+            self._execute(self._shared, f"SET lock_timeout = 100; DROP SCHEMA {name} CASCADE")
+
+    def _execute(self, url, statement):
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(statement)
 
 
 class Command:
