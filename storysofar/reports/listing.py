@@ -19,7 +19,6 @@ MOST_RELATED = 20
 class Found:
     page: Page[Listed]
     excerpts: dict[int, str] = field(default_factory=dict)  # by `pk`, the words around a match in a message
-    more: bool = False  # the search stopped at `MOST_FOUND`
 
 
 def find_chats(database: Database, among: Among, search: str = "", number: int = 1) -> Found:
@@ -27,9 +26,9 @@ def find_chats(database: Database, among: Among, search: str = "", number: int =
     with database.snapshot() as connection:
         if words := storable(search).strip():
             matches = library.search_chats(connection, among, words, MOST_FOUND + 1)
-            page = page_of(list(matches)[:MOST_FOUND], number, PAGE_SIZE)
+            page = page_of(list(matches), number, PAGE_SIZE, MOST_FOUND)
             excerpts = {chat.pk: quote.excerpt() for chat in page.items if (quote := matches[chat])}
-            return Found(page, excerpts, len(matches) > MOST_FOUND)
+            return Found(page, excerpts)
         rows = page_of(range(library.count_chats(connection, among)), number, PAGE_SIZE)
         listed = library.list_chats(connection, among, PAGE_SIZE, (rows.number - 1) * PAGE_SIZE)
     return Found(Page(listed, rows.number, rows.last, rows.total))

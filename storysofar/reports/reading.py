@@ -89,8 +89,7 @@ def parts_of(dialog: Dialog, placement: Placement) -> list[Placement]:
 
 def source_messages(dialog: Dialog, placement: Placement, number: int) -> Page[Shown]:
     page = page_of([at for span in placement.ranges for at in span], number, PAGE_SIZE)
-    shown = [show(at, dialog.transcript.messages[at]) for at in page.items]
-    return Page(shown, page.number, page.last, page.total)
+    return page.mapped(lambda at: show(at, dialog.transcript.messages[at]))
 
 
 def last_prompt(dialog: Dialog, number: int) -> Page[Shown]:
@@ -104,8 +103,7 @@ def last_prompt(dialog: Dialog, number: int) -> Page[Shown]:
         return named or ("recaps" if message.is_aside else "story")
 
     page = page_of(range(len(last.sent)), number, PAGE_SIZE)
-    shown = [replace(show(at, last.sent[at]), part=part(at)) for at in page.items]
-    return Page(shown, page.number, page.last, page.total)
+    return page.mapped(lambda at: replace(show(at, last.sent[at]), part=part(at)))
 
 
 def recalled(dialog: Dialog) -> list[str]:

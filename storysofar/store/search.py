@@ -81,6 +81,14 @@ def search(
                     yield chat.pk, next(iter(quotes), None)
 
 
+def ruled_out(connection: Connection, tenant: str, pk: int, phrases: Sequence[Phrase]) -> set[bytes]:
+    """The keys of those of a chat's messages that the index knows not to hold all the phrases. Give it a snapshot."""
+    insist_on_postings(connection)
+    query = entries_with(connection, tenant, [term for phrase in phrases for term in phrase.terms], [pk])
+    likely = b"".join(keys for _, keys in connection.execute(query.add_columns(entries.c.messages)))
+    return set().union(*read_entries(connection, pk).values()).difference(unpack(likely))
+
+
 def _batches(
     connection: Connection, tenant: str, phrases: Sequence[Phrase], wanted: ColumnElement[bool], after: Place | None
 ) -> Iterator[Sequence[Chat]]:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from storysofar.chats.indexing import index_quiet_chats
 from storysofar.reports.changes import changes
 from tests.dashboard.visitor import CHAT, Player, Visitor, at, field, folded, pages_of, play, recaps_of
 from tests.product import prose, said, text_in
@@ -281,3 +282,22 @@ def test_the_last_prompt_is_labelled_by_part_with_what_was_recalled(product):
     page = visitor.read(at("prompt", id))
     assert {"Head", "Recaps", "Story", "Old"} == set(re.findall(r'cover"><strong>(\w+)', page))
     assert "Quarrymouth" in re.search(r'id="recalled">.*?</details>', page, re.DOTALL)[0]
+
+
+def test_the_readers_search_finds_indexed_and_newer_messages_and_counts_on_as_it_is_paged(
+    product, database_url, monkeypatch
+):
+    monkeypatch.setattr("storysofar.chats.indexing.QUIET_SECONDS", -9)
+    app = product(database_url=database_url)
+    visitor, messages = Visitor(app), [said(("user", "assistant")[at % 2], f"雨夜 {at}") for at in range(130)]
+    messages[70]["content"] += " 灯塔下的 Café"
+    id = visitor.post("/import", files=upload("a.json", messages)).request.path.removeprefix("/chats/")
+    index_quiet_chats(app.service.chats)
+    app.proxy([*messages, said("user", "CAFE 和灯塔")], {"X-Storysofar-Dialog": id})
+
+    def found(query):
+        page = visitor.read(f"{at('read', id)}?q={query}")
+        return re.search("Found: (.*?)<", page)[1], re.findall(r'id="message-(\d+)', page)[:2]
+
+    assert found("灯塔+cafe")[1] == ["71", "131"] and found("灯塔+zither") == ("0", [])
+    assert found("雨夜") == ("120+", ["1", "2"]) and found("雨夜&page=2") == ("130", ["41", "42"])

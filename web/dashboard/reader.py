@@ -22,7 +22,7 @@ def show(id: str) -> ResponseReturnValue:
     turn, number = request.args.get("turn", type=int), request.args.get("message", type=int)
     if number := number if turn is None else reader.start_of(turn):
         return redirect(url_for("reader.show", id=id, page=page_with(number), _anchor=f"message-{number}"))
-    page = reader.search(search, page_number()) if search else reader.page(page_number())
+    page = reader.search(service().database, search, page_number()) if search else reader.page(page_number())
     head = [shown(at, message) for at, message in enumerate(dialog.last.head)] if page.number == 1 else []
     return render(
         "reader.html", dialog, page=page, search=search, turns=reader.turns, head=head, movable=can_move_start(dialog)
