@@ -12,6 +12,8 @@ from tests.memory.recall.asking import NOW, chat, note, talk
         (["yesterday", "昨天", "on Wednesday", "周三", "a day ago"], "2027-03-17", 1),
         (["last Tuesday", "the day before yesterday", "前天", "两天前", "2 days ago"], "2027-03-16", 1),
         (["last Thursday", "上周四", "上个星期四", "March 11th", "the 11th of March", "3月11号"], "2027-03-11", 1),
+        (["大前天", "three days ago", "三天前"], "2027-03-15", 1),
+        (["last Sunday", "周日", "星期天", "上周日"], "2027-03-14", 1),
         (["last week", "上周", "a week ago"], "2027-03-08", 7),
         (["last weekend", "上周末"], "2027-03-13", 2),
         (["last night", "昨晚"], "2027-03-17", 2),
