@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from storysofar.memory.fold.relevance import is_about, is_repetitive
@@ -137,3 +139,7 @@ def test_a_refusal_that_quotes_the_chat_a_few_times_is_no_recap():
 
 def test_a_recap_that_lists_like_events_in_like_words_is_no_loop():
     assert not is_repetitive(" ".join(f"On day {day} they paid Voss for the quay." for day in range(9)), ENGLISH)
+
+
+def test_a_long_record_of_dice_rolls_is_no_loop():
+    assert not is_repetitive(" ".join(random.Random(0).choices("123456", k=200)), ENGLISH)

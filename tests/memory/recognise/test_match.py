@@ -69,3 +69,20 @@ def test_a_file_with_an_edit_is_the_stored_chat_and_one_that_shares_only_half_is
     dialog = replace(Client().dialog, transcript=story, habits=imported_habits(story))
     file = Transcript.of([*messages[:4], *exchanges(differing, "Other"), *messages[4 + 2 * differing :]])
     assert bool(joined(dialog, file)) == is_same
+
+
+def test_a_tool_call_that_appears_among_old_turns_is_never_parted_from_its_result():
+    client = Client(4)
+    call = Message.of({"role": "assistant", "content": "Looking.", "tool_calls": [{"id": "1"}]})
+    result = Message.of({"role": "tool", "content": "Dark.", "tool_call_id": "1"})
+    client.history[3:3] = call, result
+    assert client.turn().transcript.messages[3:5] == (call, result)
+
+
+def test_the_end_of_a_head_that_is_newly_glued_to_an_edited_opening_does_not_become_story():
+    first, edited = (Message.said("user", f"{user('First', 60).text}\n{end}") for end in ("I knock.", "I shout."))
+    client = Client(head=(CARD, *(preset := [user("Rules"), user("Persona")])))
+    for words in (first, None, None, None):
+        client.turn(words)
+    glued = Message.said("user", "\n\n".join(message.text for message in (*preset, edited)))
+    assert client.read(CARD, glued, *client.history[1:], user("Next")).transcript.messages[0] == edited
