@@ -13,7 +13,7 @@ from storysofar.memory.recap import Recap
 from storysofar.memory.recognise.habits import Habits
 from storysofar.memory.transcript import Transcript
 
-TITLE_PART = 40
+TITLE_LENGTH = 80
 
 
 class Kind(StrEnum):
@@ -39,9 +39,8 @@ class LastRequest:
     purse: Purse = field(default_factory=Purse)  # recall's
     direct: DirectCache = field(default_factory=DirectCache)
     scope: bytes = b""  # whose request it was: its tenant, end user and memory
-    doubt: frozenset[int] = (
-        frozenset()
-    )  # the marks of our reply to an unrecorded request that had lost much of its start
+    # The marks of our reply to an unrecorded request that had lost much of its start.
+    doubt: frozenset[int] = frozenset()
 
     @property
     def sent_head(self) -> tuple[Message, ...]:
@@ -100,7 +99,7 @@ def title_of(transcript: Transcript) -> str:
     story = transcript.spoken(0, 8)
     first_words = next((message for message in story if message.role == "user"), None)
     openers = [message for message in dict.fromkeys([*story[:1], first_words]) if message]
-    length = 2 * TITLE_PART // max(1, len(openers))
+    length = TITLE_LENGTH // max(1, len(openers))
     return " · ".join(_shortened(plain_words(m.text), length) for m in openers)
 
 
