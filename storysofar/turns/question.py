@@ -73,7 +73,8 @@ class Question:
         fields = {"model": (last or {}).get("model", settings.model)} | self.params
         if stream:
             fields["stream"] = True
-        usual_limit = thinking_budget(fields) + ROOMY_TOKENS
+        # That protocol needs an output limit, and ours must not crowd the history out of a small context.
+        usual_limit = thinking_budget(fields) + min(ROOMY_TOKENS, (settings.context_tokens or 10**9) // 4)
         if provider.protocol == MESSAGES.name and (native := for_messages(fields, usual_limit)):
             return Request(MESSAGES, native)
         no_thinking = {} if "reasoning_effort" in fields else provider.quirks(fields["model"]).no_thinking

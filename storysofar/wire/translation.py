@@ -15,7 +15,7 @@ def for_messages(params: Json, usual_limit: int) -> Json | None:
     """The fields, or None if something would be lost or is misshapen. The chat endpoint must then judge it."""
     given = {name: value for name, value in params.items() if value is not None and name not in _IGNORED}
     # A run of tool calls needs its signed thinking back, which a dialog does not store.
-    if given.get("tools") and "thinking" in given:
+    if given.get("tools") and given.get("thinking") not in (None, {"type": "disabled"}):
         return None
     try:
         fields = {"max_tokens": given.pop("max_completion_tokens", given.pop("max_tokens", usual_limit))}

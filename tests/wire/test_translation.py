@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.wire.clients import CLAUDE
+from tests.wire.clients import CLAUDE, PIXEL, text
 
 SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "find", "description": "Finds.", "parameters": SCHEMA}}]
@@ -51,3 +51,17 @@ def test_a_tool_call_and_its_result_keep_openais_shape(app, provider, stream):
     assert ask(product, {"tools": TOOLS}, None, tool_results=[{"tool_call_id": "toolu_1", "content": "Here."}])["reply"]
     *_, used, result = provider.calls[-1].body["messages"]
     assert (used["content"][0]["input"], result["content"][0]["tool_use_id"]) == ({"name": "Odo"}, "toolu_1")
+
+
+def test_a_dialog_moves_to_anthropic_with_its_pictures_notes_and_open_calls_and_a_small_context(app, provider):
+    product, reply = app(context_tokens=16_400), provider.reply
+    product.chat([text("Look."), {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PIXEL}"}}])
+    product.dialog("POST", "test", "/messages", {"role": "system", "content": "An agent has joined."})
+    provider.reply = lambda body: {"tool_calls": [{"id": "a.1", "function": {"name": "find", "arguments": "{}"}}]}
+    product.chat("Find it.", params={"tools": TOOLS})
+    provider.reply = reply
+    for regenerate in (False, True):
+        ask(product, {"tools": TOOLS, "thinking": {"type": "disabled"}}, "Never mind.", regenerate=regenerate)
+        sent = json.dumps(provider.calls[-1].body)
+        assert provider.calls[-1].path == "/v1/messages"
+        assert all(part in sent for part in (PIXEL, "An agent has joined.", "tool_result", "Never mind."))
