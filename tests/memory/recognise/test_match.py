@@ -86,3 +86,12 @@ def test_the_end_of_a_head_that_is_newly_glued_to_an_edited_opening_does_not_bec
         client.turn(words)
     glued = Message.said("user", "\n\n".join(message.text for message in (*preset, edited)))
     assert client.read(CARD, glued, *client.history[1:], user("Next")).transcript.messages[0] == edited
+
+
+def test_the_first_words_stay_in_the_opening_when_a_message_is_put_in_before_them():
+    client = Client()
+    client.history = [reply("Greeting")]
+    for number in range(6):
+        client.history[1:1] = [Message.said("system", "It is night.")] if number == 3 else []
+        match = client.turn()
+    assert match.transcript.messages[: match.habits.opening] == tuple(client.history[:3])
