@@ -105,7 +105,7 @@ class Aligner:
             return self._by_text(old[::-1], new[::-1], True, replies_only)[::-1]
         pairs: list[Pair] = []
         done = misses = 0
-        for at in new:
+        for place, at in enumerate(new):
             if done == len(old) or misses > 4 * MOST_PLACES:
                 break
             fitting = [i for i in range(done, min(len(old), done + MOST_PLACES)) if self.is_back(old[i], at)]
@@ -113,10 +113,25 @@ class Aligner:
                 self._merged(fitting, old, at),
                 0 if fitting else misses + (not self.request[at].is_instruction),
             )
-            if held and not (replies_only and held != fitting):
+            if not held or (replies_only and held != fitting):
+                continue
+            later = new[place + 1 : place + MOST_PLACES]
+            if not (replies_only and self._is_chance(old[done : held[0] + 1], at, later)):
                 pairs += [(old[index], at) for index in held]
                 done = held[-1] + 1
         return pairs
+
+    def _is_chance(self, passed: range, new: int, later: Sequence[int]) -> bool:
+        """Whether pairing `new` with the last of `passed` would rule out better pairs, which the later ones make."""
+        *skipped, old = passed
+        ours = self.texts.of(self.stored[old])
+
+        def held(at: int) -> int:
+            return ours.letters_in(self.texts.of(self.request[at]))
+
+        if held(new) < len(ours.letters) and any(held(at) > MOST * len(ours.letters) > held(new) for at in later):
+            return True
+        return sum(any(self.is_back(each, at) for at in later) for each in skipped) > 1
 
     def _merged(self, fitting: list[int], old: range, new: int) -> list[int]:
         """Of the messages that fit, the nearest good one, and any others that bring lines of their own."""

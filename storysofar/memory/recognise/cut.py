@@ -45,7 +45,7 @@ def find_cut(known: Known, request: Sequence[Message], pairs: list[Pair], texts:
     stored = known.story.messages
     pairs = pairs[1:] if _is_stump(known, request, pairs, texts) else pairs
     # A stock phrase that starts a window may be paired with the same words in an opening that is gone.
-    while len(pairs) > 1 and 0 < pairs[0][0] < min(known.opening, pairs[1][0] - 1):
+    while len(pairs) > 1 and 0 < pairs[0][0] < min(known.opening, pairs[1][0] - 1) and known.is_repeated(pairs[0][0]):
         pairs = pairs[1:]
     index = next((index for index, (old, _) in enumerate(pairs) if old != index or old > known.opening), None)
     if index is None or index > known.opening or pairs[index][0] == index:
@@ -54,7 +54,7 @@ def find_cut(known: Known, request: Sequence[Message], pairs: list[Pair], texts:
     lost = stored[max(index, min(end, known.gone.stop)) : end]
     between = request[pairs[index - 1][1] + 1 if index else 0 : resumes]
     replaced = _rewritten(known, between, len(lost), texts) if lost else 0
-    has_moved = end <= known.opening and not known.gone and texts.held_by(lost, request)
+    has_moved = (end <= known.opening or index > 0) and not known.gone and texts.held_by(lost, request)
     gone = range(index, end - len(lost) if replaced or has_moved else end)
     return Cut(gone, pairs, pairs[0][1] if index else resumes - replaced)
 

@@ -25,7 +25,7 @@ class Asides:
 
     signs: frozenset[int] = frozenset()  # by which they are known again
     places: frozenset[int] = frozenset()  # each with the place where it stood
-    moved: frozenset[int] = frozenset()  # those that have been seen to move, and so are never story
+    moved: frozenset[int] = frozenset()  # those that have moved and have not stayed put since, and so are no story
 
 
 @dataclass(frozen=True)

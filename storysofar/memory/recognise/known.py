@@ -38,6 +38,9 @@ class Known:
         story, settled = self.story.spliced(0, 0, earlier), self.settled + len(messages)
         return replace(self, story=story, opening=opening, settled=settled, gone=range(0))
 
+    def is_repeated(self, at: int) -> bool:
+        return self.story.fingerprints.count(self.story.messages[at].fingerprint) > 1
+
     def pairs(self, request: Sequence[Message], texts: Texts, start: Pair = (0, 0)) -> list[Pair]:
         """The surest first: the settled story, then our last reply, and only then what was a guess."""
         stored, aligner = self.story.messages, Aligner(self.story.messages, request, texts)
@@ -47,7 +50,7 @@ class Known:
         pairs = aligner.pairs(range(sent, settled), range(start[1], len(request)), forward=start[0] > 0 or None)
         if not pairs or list(request[: pairs[0][1]]) != list(self.head):
             pairs = aligner.pairs(range(body, sent), range(pairs[0][1] if pairs else len(request))) + pairs
-        pairs = pairs if start[0] else _without_chance_start(stored, pairs)
+        pairs = pairs if start[0] else _without_chance_start(self, pairs)
         after = pairs[-1][1] if pairs else start[1] - 1
         reply = []
         if settled < len(stored) and stored[-1].role == "assistant":
@@ -62,11 +65,11 @@ class Known:
         return aligner.pairs(range(start[0], body), range(pairs[0][1] if pairs else len(request))) + pairs
 
 
-def _without_chance_start(stored: Sequence[Message], pairs: list[Pair]) -> list[Pair]:
+def _without_chance_start(known: Known, pairs: list[Pair]) -> list[Pair]:
     """A stock phrase in the head, or at the start of a window, may have been paired with one from long before."""
     start = 0
     for index, ((old, _), (following, _)) in enumerate(pairwise(pairs)):
-        if stored[old].role == "assistant":
+        if known.story.messages[old].role == "assistant" and not (old in known.gone and known.is_repeated(old)):
             break
         start = index + 1 if following > old + 1 else start
     return pairs[start:]

@@ -69,11 +69,15 @@ class Text:
     def letters(self) -> str:
         return "".join(line.letters for line in self.lines)
 
+    def letters_in(self, other: "Text") -> int:
+        """Of the lines that both have."""
+        return sum(len(line.letters) for line in self.lines if line.hash in other.hashes)
+
     def came_back_in(self, other: "Text", exactly: bool = False) -> bool:
         """Whether the other holds most of this one, or is mostly a part of it. Either may be glued to more."""
         if not (self.lines and other.lines):
             return not self.lines and not other.lines
-        if sum(len(line.letters) for line in self.lines if line.hash in other.hashes) > MOST * len(self.letters):
+        if self.letters_in(other) > MOST * len(self.letters):
             return True
         if exactly:
             return other.hashes <= self.hashes

@@ -99,7 +99,10 @@ def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match
     story = Story.of(request[: cut.head], known, sifted)
     gone = range(sifted.carried_at, sifted.carried_at + len(cut.gone))
     size, loss = story.size(gone, total_tokens(request)), cut.loss(known)
-    window = habits.window.after(_turn(habits, sifted), size, loss, rules.shown_windows) if gone else Window(size)
+    # A window keeps the opening always or never, so what went from right after it was removed by the user.
+    is_other = cut.gone.start < known.gone.start and not habits.window.proven
+    window = replace(habits.window, cuts=0) if is_other else habits.window
+    window = window.after(_turn(habits, sifted), size, loss, rules.shown_windows) if gone else Window(size)
     # An imported file holds only what the user still shows.
     if gone and (rules.remember_hidden or not habits.turns):
         window = replace(window, proven=True)

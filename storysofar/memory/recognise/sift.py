@@ -7,7 +7,7 @@ story as an edit does, or if it is among the user's new words.
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from zlib import crc32
 
 from storysofar.memory.message import Message
@@ -203,10 +203,12 @@ class Sieve:
         before, left = self._habits.asides, self._left
         counts = Counter(line.hash for line, _ in self._aside)
         places = [_placed(line, place) for line, place in self._aside]
+        # A whole message that stays put while the chat goes on had only been paired wrongly, and is story after all.
+        whole = self._texts.hashes(chain(*self._result.notes.values()) if self._result.advanced else ())
         moved = {
             line.hash
             for (line, _), place in zip(self._aside, places, strict=True)
-            if line.hash in before.moved
+            if (line.hash in before.moved and not (line.hash in whole and place in before.places))
             or line.hash in left
             or (line.hash in before.signs and place not in before.places)
         }
