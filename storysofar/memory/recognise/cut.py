@@ -75,7 +75,7 @@ def _is_stump(known: Known, request: Sequence[Message], pairs: list[Pair], texts
 
 def _rewritten(known: Known, between: Sequence[Message], lost: int, texts: Texts) -> int:
     """How many of the last messages before the story goes on stand in the lost ones' place: all, or none."""
-    ending = [message for message in known.head if not message.is_instruction][-lost - 2 :]
+    ending = [message for message in known.head if not message.is_instruction][-lost - 1 :]
     head = signs_of(texts.lines([*ending, *known.story.messages[: min(1, known.opening)]]))
     for at in reversed(range(len(between))):
         if between[at].is_instruction or any(is_among(line, known.asides) for line in texts.of(between[at]).lines):

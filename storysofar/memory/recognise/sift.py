@@ -91,7 +91,7 @@ class Sieve:
             return
         text, own = self._texts.of(message), self._texts.hashes(held)
         if meets_head:  # Merging glues the end of the head to the first message that follows it.
-            front = [*self._known.head[-2:], *self._stored[: min(olds[0], self._known.opening)][:2]]
+            front = [*self._known.head[-2:], *self._stored[: min(olds[0], self._known.opening)]]
             self._leave(line for line in self._texts.lines(front) if line.hash in text.hashes and line.hash not in own)
         others = [line for line in text.lines if line.hash not in own]
         lost = [line for line in self._texts.lines(held) if line.hash not in text.hashes]
