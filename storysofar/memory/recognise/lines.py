@@ -42,8 +42,7 @@ def line_of(text: str) -> Line:
 
 
 def lines_in(fields: Json) -> list[Line]:
-    """In a message with no text, a tool call or an attachment counts as a line."""
-    return [line for line in _split(text_of(fields)) if line.letters] or list(map(line_of, other_parts(fields)))
+    return _counted(_split(text_of(fields)), fields)
 
 
 def signs_of(lines: Iterable[Line]) -> set[int]:
@@ -58,8 +57,10 @@ class Text:
     """One message, split once for all the comparisons of a request."""
 
     def __init__(self, message: Message) -> None:
-        self.message = message
-        self.lines = lines_in(message.fields)
+        fields = message.fields
+        self._text = text_of(fields)
+        self._with_blanks = _split(self._text)
+        self.lines = _counted(self._with_blanks, fields)
 
     @cached_property
     def hashes(self) -> set[int]:
@@ -68,6 +69,10 @@ class Text:
     @cached_property
     def letters(self) -> str:
         return "".join(line.letters for line in self.lines)
+
+    def only(self, hashes: Container[int]) -> str:
+        lines = zip(self._text.split("\n"), self._with_blanks, strict=True)
+        return "\n".join(raw for raw, line in lines if not line.letters or line.hash in hashes).strip()
 
     def letters_in(self, other: "Text") -> int:
         """Of the lines that both have."""
@@ -104,7 +109,7 @@ class Texts(dict[bytes, Text]):
         kept = [line.hash in hashes for line in self.of(message).lines]
         if all(kept):
             return message
-        return with_text(message, _only(message.text, hashes)) if any(kept) else None
+        return with_text(message, self.of(message).only(hashes)) if any(kept) else None
 
     def held_by(self, messages: Sequence[Message], others: Sequence[Message]) -> bool:
         """Whether every line of `messages` stands in `others`."""
@@ -128,9 +133,9 @@ def with_text(message: Message, text: str) -> Message:
     return message.with_fields(fields | {"content": kept})
 
 
-def _only(text: str, hashes: Container[int]) -> str:
-    lines = zip(text.split("\n"), _split(text), strict=True)
-    return "\n".join(raw for raw, line in lines if not line.letters or line.hash in hashes).strip()
+def _counted(lines: list[Line], fields: Json) -> list[Line]:
+    """In a message with no text, a tool call or an attachment counts as a line."""
+    return [line for line in lines if line.letters] or list(map(line_of, other_parts(fields)))
 
 
 def _split(text: str) -> list[Line]:
