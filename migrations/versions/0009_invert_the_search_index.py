@@ -14,10 +14,12 @@ def upgrade() -> None:
     op.drop_index(f"{PAGES}_dialog_ix", PAGES)
     op.execute(f"ALTER TABLE {PAGES} DROP COLUMN indexed_hashes")
     op.add_column(DIALOGS, sa.Column("indexed_stamp", sa.Integer, nullable=False, server_default="0"))
-    behind = sa.text("indexed_stamp != story_stamp + options_stamp AND NOT dormant")
-    op.create_index(
-        f"{DIALOGS}_indexed_stamp_ix", DIALOGS, ["indexed_stamp"], sqlite_where=behind, postgresql_where=behind
-    )
+    for name, columns, where in (
+        ("indexed_stamp", ["indexed_stamp"], "indexed_stamp != story_stamp + options_stamp AND NOT dormant"),
+        ("memory_seen_at", ["tenant", "memory", "seen_at"], "memory IS NOT NULL"),  # for listing a memory's chats
+    ):
+        only = sa.text(where)
+        op.create_index(f"{DIALOGS}_{name}_ix", DIALOGS, columns, sqlite_where=only, postgresql_where=only)
     number = sa.BigInteger().with_variant(sa.Integer, "sqlite")
     op.create_table(
         ENTRIES,

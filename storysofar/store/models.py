@@ -27,6 +27,7 @@ VERSION_TABLE = f"{PREFIX}alembic_version"
 UNNAMED = "card IS NULL AND length > 2 AND NOT dormant"
 # The chats that have changed since their search entries were written. A dormant one is never searched.
 UNINDEXED = "indexed_stamp != story_stamp + options_stamp AND NOT dormant"
+IN_MEMORY = "memory IS NOT NULL"
 # The inverted index over `entries`. Each engine has its own kind, so only the migrations define it.
 POSTINGS = f"{PREFIX}postings"
 
@@ -51,8 +52,10 @@ def _of_dialog(**options: Any) -> Column[int]:
     return Column("dialog", Number, ForeignKey(f"{PREFIX}dialogs.pk", ondelete="CASCADE"), nullable=False, **options)
 
 
-def _partial_index(table: str, column: str, where: str) -> Index:
-    return Index(f"{PREFIX}{table}_{column}_ix", column, sqlite_where=text(where), postgresql_where=text(where))
+def _partial_index(table: str, name: str, where: str, *columns: str) -> Index:
+    """By default on the column that it is named after."""
+    only = text(where)
+    return Index(f"{PREFIX}{table}_{name}_ix", *(columns or [name]), sqlite_where=only, postgresql_where=only)
 
 
 dialogs = Table(
@@ -98,12 +101,19 @@ dialogs = Table(
     UniqueConstraint("tenant", "id"),
     Index(None, "tenant", "end_user", "seen_at"),
     # It holds all that a turn reads to see whether its memory has changed.
-    Index(
-        f"{PREFIX}dialogs_memory_ix",
-        *("tenant", "memory", "end_user", "dormant", "family", "story_stamp", "options_stamp"),
-        sqlite_where=text("memory IS NOT NULL"),
-        postgresql_where=text("memory IS NOT NULL"),
+    _partial_index(
+        "dialogs",
+        "memory",
+        IN_MEMORY,
+        "tenant",
+        "memory",
+        "end_user",
+        "dormant",
+        "family",
+        "story_stamp",
+        "options_stamp",
     ),
+    _partial_index("dialogs", "memory_seen_at", IN_MEMORY, "tenant", "memory", "seen_at"),
     Index(None, "tenant", "seen_at"),
     Index(None, "tenant", "card", "character", "created_at"),
     _partial_index("dialogs", "created_at", UNNAMED),

@@ -17,6 +17,7 @@ from storysofar.memory.dialog import Kind
 from storysofar.memory.message import Message
 from storysofar.memory.transcript import Transcript
 from storysofar.store.cards import name_card, rename_character
+from storysofar.store.catalogue import read_dialogs
 from storysofar.store.dialogs import change_dialog, save_dialog
 from storysofar.store.models import entries
 from storysofar.store.postings import merge_postings
@@ -150,7 +151,7 @@ def test_an_indexed_chat_that_cannot_match_is_not_read(library):
     assert not any("storysofar_messages" in statement for statement in statements)
 
 
-def test_a_search_does_no_more_work_in_a_store_of_eight_times_the_size(product, monkeypatch):
+def test_a_search_or_a_list_does_no_more_work_in_a_store_of_eight_times_the_size(product, monkeypatch):
     monkeypatch.setattr("storysofar.store.search.BATCH", 2)
     monkeypatch.setattr("storysofar.store.search.MATCHES_A_CHAT", 2)
     library, steps = Library(product()), []
@@ -161,7 +162,10 @@ def test_a_search_does_no_more_work_in_a_store_of_eight_times_the_size(product, 
 
     def work(chats):
         for number in range(len(library.dialogs) // 2, chats):
-            library.save(str(number), "The goat ate the rope", "A heron" * (number < 3), "Fog" * (number % 3 == 0))
+            own = {"memory": f"m{number}", "end_user": f"u{number}"}
+            library.save(
+                str(number), "The goat ate the rope", "A heron" * (number < 3), "Fog" * (number % 3 == 0), **own
+            )
             library.save(f"rewound{number}", "The goat", dormant=True)
         library.index()
         merge_postings(database)
@@ -169,6 +173,10 @@ def test_a_search_does_no_more_work_in_a_store_of_eight_times_the_size(product, 
         for words, found in (("goat", 3), ("fog", 3), ("heron", 3), ("sheep", 0), ('"rope the goat"', 0)):
             steps.clear()
             assert len(library.find(words, limit=3)) == found
+            counts.append(len(steps))
+        for having, found in (({}, 3), ({"memory": "m1"}, 1), ({"end_user": "u1"}, 1), ({"id": "1"}, 1)):
+            steps.clear()
+            assert len(database.query(read_dialogs, "owner", having, "", None, 3)[0]) == found
             counts.append(len(steps))
         return counts
 
