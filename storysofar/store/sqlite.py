@@ -2,18 +2,18 @@
 
 import shutil
 import sqlite3
+import time
 from pathlib import Path
 
 from sqlalchemy.pool import ConnectionPoolEntry
 
-from storysofar.store.timeouts import wait_limit
+from storysofar.store.timeouts import PROBE_SECONDS, wait_limit
 
 LOG_BYTES = 2**20
 # Room for the log, and for the file to take it in.
 LEAST_FREE_BYTES = 2 * LOG_BYTES
 
 PRAGMAS = (
-    "journal_mode = WAL",
     "synchronous = FULL",  # an acknowledged turn survives a power cut
     "foreign_keys = ON",
     "secure_delete = ON",  # erased text is overwritten
@@ -41,9 +41,23 @@ class StoreFile:
 
 
 def prepare_connection(connection: sqlite3.Connection, _record: object) -> None:
+    _turn_log_on(connection)
     for pragma in PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
     connection.create_function("spell_terms", 1, spell_terms, deterministic=True)
+
+
+def _turn_log_on(connection: sqlite3.Connection) -> None:
+    """For this, SQLite does not wait by itself while another process sets a new file up."""
+    give_up_at = time.monotonic() + wait_limit.get()
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up_at:
+                raise
+        time.sleep(PROBE_SECONDS)
 
 
 def spell_terms(hashes: bytes) -> str:

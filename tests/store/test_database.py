@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 import subprocess
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -85,3 +86,14 @@ def test_chats_fold_behind_pgbouncer_in_transaction_mode(product, pooled_url):
         list(pool.map(talk, "abcd"))
     assert server.settle() == []
     assert all(server.chat("Go on.", id)["used_summary"] for id in "abcd")
+
+
+def test_a_new_file_is_opened_while_another_process_is_setting_it_up(tmp_path):
+    database = Database(Settings(database_url=f"sqlite:///{tmp_path / 'new.db'}"))
+    with closing(sqlite3.connect(tmp_path / "new.db", check_same_thread=False)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        (release := threading.Timer(0.05, other.rollback)).start()
+        with database.read() as connection:
+            assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+        release.join()
+    database.close()
