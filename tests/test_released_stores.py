@@ -26,7 +26,8 @@ def holds(now, then):
         return all(name in now and holds(now[name], value) for name, value in then.items())
     if isinstance(then, list):
         return len(now) == len(then) and all(map(holds, now, then))
-    return now == then
+    # From 3.43 on, SQLite adds amounts with less rounding error.
+    return now == (pytest.approx(then, rel=1e-12) if isinstance(then, float) else then)
 
 
 @pytest.mark.parametrize("store", sorted(STORES.glob("*.db")), ids=lambda path: path.stem)

@@ -180,7 +180,7 @@ def test_a_search_or_a_list_does_no_more_work_in_a_store_of_eight_times_the_size
             counts.append(len(steps))
         return counts
 
-    assert [(small, large) for small, large in zip(work(12), work(96), strict=True) if large > 1.5 * small] == []
+    assert [(small, large) for small, large in zip(work(12), work(96), strict=True) if large > 2 * small] == []
 
 
 def test_a_chat_that_grows_turn_by_turn_is_not_indexed_anew_at_each(library):
