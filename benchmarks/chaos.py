@@ -25,6 +25,7 @@ from benchmarks.cluster import Cluster, cluster
 from benchmarks.marked_chat import Attempt, MarkedChat
 from storysofar.access import add_key
 from storysofar.chats.broker import FOLD_TASK, celery_app
+from storysofar.chats.policy import fold_status
 from storysofar.demo.provider import StandIn
 from storysofar.store.models import dialogs, jobs
 from tests.servers import wait_until
@@ -167,7 +168,7 @@ class Run:
             wait_until(lambda: not self.count_jobs(jobs.c.due_at.is_not(None)))
         with service.database.read() as connection:
             awake = connection.scalars(select(dialogs.c.pk).filter_by(dormant=False)).all()
-        due = sum(bool(service.chats.fold_status(service.chats.cache.by_pk(pk), retry=True).due()) for pk in awake)
+        due = sum(bool(fold_status(service.settings, service.chats.cache.by_pk(pk), retry=True).due()) for pk in awake)
         done, undone = self.count_jobs(jobs.c.status == "done"), self.count_jobs(jobs.c.status != "done")
         self.check(done and not undone and not due, f"jobs done: {done}; not done: {undone}; folds still due: {due}")
         with service.database.read() as connection:

@@ -88,8 +88,8 @@ def fill(home: Path) -> Dialog:
         for number in range(CHATS):
             add_chat(service, connection, f"short-{number}", 4)
         dialog = fold(connection, add_chat(service, connection, "long", MESSAGES))
-    name_chats(service.chats, seconds=3600)
-    index_quiet_chats(service.chats, seconds=3600)
+    name_chats(service.database, seconds=3600)
+    index_quiet_chats(service.database, seconds=3600)
     service.database.close()
     return dialog
 

@@ -66,7 +66,7 @@ def long_chat(app: Embedded, texts: Iterator[str]) -> None:
     for label, own in ("first folded turn", app), ("next turn", app), ("first turn after a restart", restarted(app)):
         print(f"  {label}: {turn(own, f'Do you remember the dragon? {label}'):.0f} ms")
     chats = restarted(app).service.chats
-    dialog = get_dialog(chats, OWNER, "long")
+    dialog = get_dialog(chats.cache, OWNER, "long")
     plan = dialog.plan()
     print(f"  of that, its index: {cpu_ms(chats.indexes.folded, dialog, plan):.0f} ms")
 

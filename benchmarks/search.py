@@ -61,7 +61,7 @@ def fill(chats: Chats, folder: Path, numbers: range) -> None:
 
 def first_page(chats: Chats, words: str) -> str:
     """The median milliseconds, and the chats on the page."""
-    ask = partial(list_dialogs, chats, "owner", {}, words, None, PAGE)
+    ask = partial(list_dialogs, chats.database, "owner", {}, words, None, PAGE)
     return f"{1000 * statistics.median(timeit.repeat(ask, number=1, repeat=TRIES)):.0f} ({len(ask().dialogs)})"
 
 
@@ -86,7 +86,7 @@ def main() -> None:
         for before, count in pairwise([0, *options.chats]):
             fill(chats, options.folder, range(before, count))
             size, started = megabytes(chats), time.perf_counter()
-            index_quiet_chats(chats, seconds=3600)
+            index_quiet_chats(chats.database, seconds=3600)
             seconds, grown = time.perf_counter() - started, megabytes(chats) - size
             print(
                 f"Indexing {count - before:,} more chats took {seconds:.0f} s, and added {grown:.0f} MB to {size:.0f}."

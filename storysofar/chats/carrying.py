@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import replace
 
-from storysofar.chats.chats import budget_of
+from storysofar.chats.policy import budget_of
 from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.mask import mask

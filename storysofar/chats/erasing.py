@@ -9,6 +9,7 @@ from storysofar.chats.cache import KEPT_SECONDS
 from storysofar.chats.chats import Chats
 from storysofar.chats.ids import family_of
 from storysofar.memory.dialog import Dialog
+from storysofar.settings import Settings
 from storysofar.store import notices
 from storysofar.store.database import Connection, Database
 from storysofar.store.erase import erase_rows, forget_last_prompt, was_seen_since
@@ -47,7 +48,7 @@ def erase_unstored(chats: Chats, tenant: str, *, dialog_id: str | None = None, e
     with chats.database.write(family_of(tenant, dialog_id) if dialog_id else None) as connection:
         for name in _names(tenant, dialog_id, end_user):
             notices.post_notice(connection, name, repr(time.time()), chats.settings.chat_seconds + KEPT_SECONDS)
-        notices.post_erased(connection, no_chat(tenant), _cached_seconds(chats))
+        notices.post_erased(connection, no_chat(tenant), _cached_seconds(chats.settings))
     chats.replies.forget(no_chat(tenant))
 
 
@@ -99,9 +100,9 @@ def _names(tenant: str, dialog_id: str | None, end_user: str | None) -> list[str
     return [f"gone {kind} {family_of(tenant, name)}" for kind, name in named.items() if name]
 
 
-def _cached_seconds(chats: Chats) -> float:
+def _cached_seconds(settings: Settings) -> float:
     """By then every cached copy has expired by itself."""
-    return max(KEPT_SECONDS, chats.settings.reply_cache_seconds)
+    return max(KEPT_SECONDS, settings.reply_cache_seconds)
 
 
 def _drop_last_prompt(chats: Chats, pk: int, family: int) -> None:
@@ -112,7 +113,7 @@ def _drop_last_prompt(chats: Chats, pk: int, family: int) -> None:
 
 def _tell_all(chats: Chats, connection: Connection, dialogs: list[int]) -> None:
     for pk in dialogs:
-        notices.post_erased(connection, pk, _cached_seconds(chats))
+        notices.post_erased(connection, pk, _cached_seconds(chats.settings))
     if chats.database.file:
         notices.post_notice(connection, _REWRITE, secrets.token_hex(8), OWED_SECONDS)
 

@@ -2,7 +2,6 @@
 
 import time
 
-from storysofar.chats.chats import Chats
 from storysofar.store.database import Database
 from storysofar.store.search_index import chats_to_index, new_entries, next_step, take_step
 
@@ -11,14 +10,13 @@ ROUND_SECONDS = 3
 BATCH = 100
 
 
-def index_quiet_chats(chats: Chats, seconds: float = ROUND_SECONDS) -> None:
+def index_quiet_chats(database: Database, seconds: float = ROUND_SECONDS) -> None:
     """What is left after `seconds` waits for the next round."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        with chats.database.read() as connection:
-            pks = chats_to_index(connection, time.time() - QUIET_SECONDS, BATCH)
+        pks = database.query(chats_to_index, time.time() - QUIET_SECONDS, BATCH)
         for pk in pks:
-            while time.monotonic() < deadline and _index_further(chats.database, pk):
+            while time.monotonic() < deadline and _index_further(database, pk):
                 pass
         if len(pks) < BATCH:
             return

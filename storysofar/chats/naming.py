@@ -2,7 +2,6 @@
 
 import time
 
-from storysofar.chats.chats import Chats
 from storysofar.memory.dialog import Kind, title_of
 from storysofar.memory.transcript import Transcript
 from storysofar.store import cards
@@ -14,13 +13,13 @@ MOST_COMPARED = 5
 LONGEST_NAME = 60
 
 
-def name_chats(chats: Chats, tenant: str | None = None, seconds: float = ROUND_SECONDS) -> None:
+def name_chats(database: Database, tenant: str | None = None, seconds: float = ROUND_SECONDS) -> None:
     """The newest first. What is left after `seconds` waits for the next round."""
     deadline = time.monotonic() + seconds
     while True:
-        unnamed = chats.database.query(cards.unnamed_chats, tenant)
+        unnamed = database.query(cards.unnamed_chats, tenant)
         for pk in unnamed:
-            _name(chats.database, pk)
+            _name(database, pk)
             if time.monotonic() > deadline:
                 return
         if len(unnamed) < cards.BATCH:

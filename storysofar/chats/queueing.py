@@ -2,9 +2,10 @@
 
 import time
 
-from storysofar.chats.chats import Chats
+from storysofar.chats.policy import fold_status
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import Cause
+from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.database import Connection
 
@@ -16,6 +17,6 @@ def queue_fold(connection: Connection, dialog: Dialog, cause: Cause) -> jobs.Job
     return jobs.queue(connection, dialog.pk, cause, due_at)
 
 
-def queue_if_due(chats: Chats, connection: Connection, dialog: Dialog) -> jobs.Job | None:
-    cause = None if dialog.in_control_group else chats.fold_status(dialog).due()
+def queue_if_due(settings: Settings, connection: Connection, dialog: Dialog) -> jobs.Job | None:
+    cause = None if dialog.in_control_group else fold_status(settings, dialog).due()
     return queue_fold(connection, dialog, cause) if cause else None

@@ -99,7 +99,7 @@ def export(dialog: str | None, output: str, key_name: str | None) -> None:
         headings = ["dialog", "last turn", "messages", "title"]
         click.echo(table(headings, rows, numbers=[2]) if rows else "There are no chats yet.")
     else:
-        options.write_output(output, export_chat(service.database, get_dialog(service.chats, tenant, dialog)))
+        options.write_output(output, export_chat(service.database, get_dialog(service.chats.cache, tenant, dialog)))
 
 
 def _skipped(found: "Gathering") -> list[str]:

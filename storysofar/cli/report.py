@@ -34,7 +34,7 @@ def report(by: "By", days: int | None, dialog: str | None, key_name: str | None,
     from storysofar.stories.story import get_dialog
 
     service, owner = open_store(key_name)
-    chat = None if dialog is None else get_dialog(service.chats, owner, dialog)
+    chat = None if dialog is None else get_dialog(service.chats.cache, owner, dialog)
     database, currency = service.database, service.settings.currency
     rows = reports.report(database, currency, key_name, by, days, chat.pk if chat else None)
     if format == "csv":

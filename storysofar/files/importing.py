@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.naming import LONGEST_NAME
+from storysofar.chats.policy import fold_status
 from storysofar.chats.scope import Scope
 from storysofar.files.chat_file import ChatFile
 from storysofar.files.matching import Incoming, change_by
@@ -12,6 +13,7 @@ from storysofar.folds.estimate import likely_cost
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.recognise.marks import reply_marks
+from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.cards import name_card
 from storysofar.store.database import Connection
@@ -57,7 +59,7 @@ def estimate(
         before, after = change_by(chats, file, dialog_id, profile)
         changed += after is not before
         messages += max(0, len(after.transcript) - len(before.transcript))
-        if own := [after.transcript.tokens(span.start, span.stop) for span in _spans(chats, before, after)]:
+        if own := [after.transcript.tokens(span.start, span.stop) for span in _spans(chats.settings, before, after)]:
             sizes += own
             costs.append(likely_cost(chats, after, own, currency or chats.settings.currency))
     return Estimate(changed, messages, len(sizes), sum(sizes), None if None in costs else sum(filter(None, costs)))
@@ -87,7 +89,7 @@ def import_chat(
             stamp = stamp_by_id(connection, tenant, before.id)
             if stamp == ((before.pk, before.story_stamp, before.options_stamp) if before.story_stamp else None):
                 _save(connection, file, before, after)
-                due = _spans(chats, before, after)
+                due = _spans(chats.settings, before, after)
                 job = jobs.queue(connection, after.pk, Cause.IMPORT, time.time()) if due else None
                 break
     if job:
@@ -100,17 +102,17 @@ def progress(chats: Chats, dialog: Dialog) -> tuple[int, int]:
     """The chapters written, and all that there will be. They are equal once no import job is open."""
     working = any(job.cause is Cause.IMPORT for job in chats.database.query(jobs.open_jobs, dialog.pk))
     dialog = chats.cache.by_pk(dialog.pk) or dialog
-    fold_status = chats.fold_status(dialog, retry=True)
-    done = sum(not part.parts for recap in fold_status.plan.recaps for part in recap.with_parts())
-    return done, done + (max(1, len(fold_status.spans(Cause.IMPORT))) if working else 0)
+    status = fold_status(chats.settings, dialog, retry=True)
+    done = sum(not part.parts for recap in status.plan.recaps for part in recap.with_parts())
+    return done, done + (max(1, len(status.spans(Cause.IMPORT))) if working else 0)
 
 
-def _spans(chats: Chats, before: Dialog, after: Dialog) -> list[range]:
+def _spans(settings: Settings, before: Dialog, after: Dialog) -> list[range]:
     """A chat within the budget stays word for word. Importing again takes up an import that did not finish."""
-    fold_status = chats.fold_status(after, retry=True)
+    status = fold_status(settings, after, retry=True)
     if after is before and (before.last.scope or (before.version and not before.recaps)):
         return []
-    return fold_status.spans(Cause.IMPORT) if fold_status.due() else []
+    return status.spans(Cause.IMPORT) if status.due() else []
 
 
 def _save(connection: Connection, file: Incoming, before: Dialog, after: Dialog) -> None:

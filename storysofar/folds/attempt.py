@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 from storysofar.chats.chats import Chats
+from storysofar.chats.policy import fold_status
 from storysofar.folds.waste import check_waste
 from storysofar.folds.writing import Writer
 from storysofar.memory.dialog import Dialog
@@ -77,7 +78,7 @@ class Attempt:
     def _fold_status(self) -> FoldStatus:
         # A span that has failed is tried again only by the job that waited for it, or on request.
         waited = self.job.cause not in AUTOMATIC or time.time() >= self.dialog.backoff.retry_at
-        status, context = self.chats.fold_status(self.dialog, retry=waited), self._writer.summariser.context
+        status, context = fold_status(self.chats.settings, self.dialog, retry=waited), self._writer.summariser.context
         policy = replace(status.policy, chapter=context and int(context * SUMMARISER_SHARE))
         return replace(status, plan=self._base(self.dialog, self.dialog.transcript), policy=policy)
 

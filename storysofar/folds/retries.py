@@ -4,6 +4,7 @@ import random
 import time
 
 from storysofar.chats.chats import Chats
+from storysofar.chats.policy import fold_status
 from storysofar.chats.queueing import queue_if_due
 from storysofar.errors import OverBudget, Refusal
 from storysofar.folds.attempt import Attempt
@@ -13,6 +14,7 @@ from storysofar.memory.fold.policy import AUTOMATIC
 from storysofar.memory.fold.summary_call import Junk
 from storysofar.memory.message import unpack
 from storysofar.providers.refusals import is_outage
+from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.dialogs import change_dialog
 from storysofar.store.timings import Timing, add_timing
@@ -40,11 +42,11 @@ def close_job(chats: Chats, run: Attempt, seconds: float) -> None:
             return
         if run.version:
             add_timing(connection, Timing.FOLD, seconds)
-            if dialog.backoff.failures and not chats.fold_status(dialog).skipped_tokens():
+            if dialog.backoff.failures and not fold_status(chats.settings, dialog).skipped_tokens():
                 change_dialog(connection, dialog.pk, failures=0, retry_at=0, skipped=b"")
         # Turns that came while the job ran could not queue their own.
         if dialog.story_stamp != run.story_stamp:
-            following = queue_if_due(chats, connection, dialog)
+            following = queue_if_due(chats.settings, connection, dialog)
     if following:
         chats.broker.announce(following.id)
 
@@ -67,7 +69,7 @@ def record_trouble(chats: Chats, run: Attempt, error: Exception, seconds: float)
             longest = LONGEST_AFTER_JUNK if isinstance(error, Junk) else LONGEST_AFTER_OUTAGE
             due_at = now + min(longest, FIRST_BACK_OFF * 2 ** min(failures - 1, 20)) * random.uniform(1, 1.25)
             blamed = isinstance(error, Junk) or (is_outage(error) and failures >= FAILURES_BEFORE_BLAME)
-            skipped = _skipped(chats, run) if blamed else b""
+            skipped = _skipped(chats.settings, run) if blamed else b""
             change_dialog(connection, dialog.pk, failures=failures, retry_at=due_at, skipped=skipped)
             if job.cause not in AUTOMATIC:
                 due_at = min(due_at, now + 2 * FIRST_BACK_OFF * attempts)
@@ -85,9 +87,9 @@ def _postponed(error: Exception, now: float) -> float | None:
     return error.until if isinstance(error, Paused) else None
 
 
-def _skipped(chats: Chats, run: Attempt) -> bytes:
+def _skipped(settings: Settings, run: Attempt) -> bytes:
     """A small span fails for having too little to summarise. It should grow instead, so the whole chat waits."""
-    least = chats.fold_status(run.dialog).policy.budget // 8
+    least = fold_status(settings, run.dialog).policy.budget // 8
     spans = [request.span for request in run.refused if request.source_tokens >= least]
     return b"".join(dict.fromkeys(unpack(run.dialog.backoff.skipped + b"".join(spans)))) if spans else b""
 

@@ -9,6 +9,7 @@ from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import erase_all, rewrite_if_owed
 from storysofar.chats.indexing import index_quiet_chats
 from storysofar.chats.naming import name_chats
+from storysofar.chats.policy import fold_status
 from storysofar.chats.queueing import queue_fold
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import Cause
@@ -16,6 +17,7 @@ from storysofar.providers.registry import Providers
 from storysofar.settings import DEFAULT_PROVIDER
 from storysofar.store import jobs, notices, schedule
 from storysofar.store.cards import close_continued
+from storysofar.store.database import Database
 from storysofar.store.erase import tidy
 from storysofar.store.idempotency import delete_old_answers
 from storysofar.store.ledger import DAY
@@ -46,7 +48,7 @@ def _queue_idle_folds(chats: Chats) -> None:
     for pk, family in chats.database.query(schedule.idle_chats):
         with chats.database.write(family) as connection:
             dialog = chats.cache.locked(connection, pk) if schedule.take_idle(connection, pk) else None
-            if dialog and _is_warm(chats.providers, dialog) and chats.fold_status(dialog).worth_idle_fold():
+            if dialog and _is_warm(chats.providers, dialog) and fold_status(chats.settings, dialog).worth_idle_fold():
                 queue_fold(connection, dialog, Cause.IDLE)
 
 
@@ -59,19 +61,25 @@ def _is_warm(providers: Providers, dialog: Dialog) -> bool:
 
 def do_chores(chats: Chats) -> None:
     """One chore that the store fails leaves the others to be done."""
-    for chore in (_tidy, raise_alerts, _expire_hourly, name_chats, index_quiet_chats):
-        or_none(partial(chore, chats), LONG_SECONDS)
+    for chore in (
+        partial(_tidy, chats.database),
+        partial(raise_alerts, chats),
+        partial(_expire_hourly, chats),
+        partial(name_chats, chats.database),
+        partial(index_quiet_chats, chats.database),
+    ):
+        or_none(chore, LONG_SECONDS)
 
 
-def _tidy(chats: Chats) -> None:
-    with chats.database.write(flush=False) as connection:
+def _tidy(database: Database) -> None:
+    with database.write(flush=False) as connection:
         notices.delete_old_notices(connection)
         delete_old_answers(connection)
         close_continued(connection)
         schedule.pull_back_jobs(connection)
         families = schedule.untidy_families(connection)
     for family in families:
-        with chats.database.write(family) as connection:
+        with database.write(family) as connection:
             tidy(connection, family)
 
 

@@ -36,9 +36,9 @@ class Shown:
     recap: Placement | None = None  # the one that stands for it in the prompt
 
 
-def makeup(dialog: Dialog, fold_status: FoldStatus) -> Makeup:
+def makeup(dialog: Dialog, status: FoldStatus) -> Makeup:
     transcript = dialog.transcript
-    plan, room = fold_status.plan, 0 if dialog.in_control_group else max(0, fold_status.room)
+    plan, room = status.plan, 0 if dialog.in_control_group else max(0, status.room)
     volumes = sum(recap.tokens for recap in plan.recaps if recap.parts)
     tokens = {
         "head": total_tokens(dialog.last.head),
@@ -50,7 +50,7 @@ def makeup(dialog: Dialog, fold_status: FoldStatus) -> Makeup:
     }
     start = transcript.start_of_last(2 * TURNS_AVERAGED)
     turn = 2 * transcript.tokens(start) / max(1, len(transcript) - start)
-    foldable = bool(replace(fold_status, retry=True).spans(Cause.INCREMENTAL))
+    foldable = bool(replace(status, retry=True).spans(Cause.INCREMENTAL))
     return Makeup(plan.placements, tokens, max(1, round(room / turn)) if turn else 0, foldable)
 
 

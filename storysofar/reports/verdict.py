@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from storysofar.chats.chats import Chats
+from storysofar.chats.policy import keeps_steady
 from storysofar.memory.cost.doctor import Miss
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import total_tokens
@@ -62,7 +63,7 @@ def verdict(chats: Chats, dialog: Dialog, currency: str) -> Verdict | None:
         return None
     cause = max(current, key=lambda cause: (_cost(current[cause]) or 0, _tokens(current[cause])))
     missed, saving = current[cause], 0.0
-    may_switch = not dialog.in_control_group and not chats.keeps_steady(dialog)
+    may_switch = not dialog.in_control_group and not keeps_steady(chats.settings, dialog)
     if {Miss.HEAD, Miss.RULES} & current.keys() and may_switch:
         # Rules are moved once they have been seen to stay, so their first misses are paid for in any case.
         saving = _cost(current.get(Miss.RULES, [])[2:]) or 0

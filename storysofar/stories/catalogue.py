@@ -13,6 +13,7 @@ from storysofar.errors import BadInput
 from storysofar.memory.dialog import Dialog
 from storysofar.store import catalogue
 from storysofar.store.catalogue import DialogRow, UserRow
+from storysofar.store.database import Database
 from storysofar.store.dialogs import save_dialog, storable
 from storysofar.store.search import Place
 from storysofar.stories.story import changing, set_options
@@ -27,10 +28,10 @@ class DialogPage(NamedTuple):
 
 
 def list_dialogs(
-    chats: Chats, tenant: str, having: Mapping[str, str | None], words: str, after: str | None, limit: int
+    database: Database, tenant: str, having: Mapping[str, str | None], words: str, after: str | None, limit: int
 ) -> DialogPage:
     given = {name: storable(value) for name, value in having.items() if value is not None}
-    with chats.database.snapshot() as connection:
+    with database.snapshot() as connection:
         rows, quotes = catalogue.read_dialogs(
             connection, tenant, given, words, _place(after) if after else None, limit + 1
         )
@@ -39,10 +40,9 @@ def list_dialogs(
     return DialogPage(page, excerpts, _CURSOR.pack(page[-1].seen_at, page[-1].pk).hex() if rows[limit:] else None)
 
 
-def list_users(chats: Chats, tenant: str, after: str | None, limit: int) -> tuple[list[UserRow], str | None]:
+def list_users(database: Database, tenant: str, after: str | None, limit: int) -> tuple[list[UserRow], str | None]:
     """A page, and the `after` of the next."""
-    with chats.database.read() as connection:
-        rows = catalogue.read_users(connection, tenant, storable(after or ""), limit + 1)
+    rows = database.query(catalogue.read_users, tenant, storable(after or ""), limit + 1)
     return rows[:limit], rows[limit - 1].name if rows[limit:] else None
 
 
@@ -60,8 +60,7 @@ def erase_user(chats: Chats, tenant: str, user: str) -> int:
     erase_unstored(chats, tenant, end_user=storable(user))
     erased = 0
     while True:
-        with chats.database.read() as connection:
-            found = catalogue.chats_of_user(connection, tenant, storable(user))
+        found = chats.database.query(catalogue.chats_of_user, tenant, storable(user))
         if not found:
             return erased
         erase_all(chats, found)

@@ -17,12 +17,12 @@ def rename_character(database: Database, tenant: str, card: str, name: str) -> N
     database.change(cards.rename_character, tenant, storable(card), name)
 
 
-def share_memory(chats: Chats, tenant: str, card: str, wanted: bool) -> None:
+def share_memory(database: Database, tenant: str, card: str, wanted: bool) -> None:
     """A chat that its client has put into another memory stays there."""
     find = cards.chats_in_no_memory if wanted else cards.chats_sharing
-    pks = chats.database.query(find, tenant, storable(card))
+    pks = database.query(find, tenant, storable(card))
     if pks:
-        set_memory(chats.database, tenant, pks, cards.SHARED + card if wanted else None)
+        set_memory(database, tenant, pks, cards.SHARED + card if wanted else None)
 
 
 def shares_memory(database: Database, tenant: str, card: str) -> bool:

@@ -36,7 +36,7 @@ def add_message(chats: Chats, dialog: Dialog, message: Message, user: str | None
         transcript = history.appended(current.transcript, [message])
         changed = replace(as_kept(current, user), transcript=transcript, seen_at=time.time())
         saved = save_dialog(connection, current, changed)
-        job = queue_if_due(chats, connection, saved)
+        job = queue_if_due(chats.settings, connection, saved)
     chats.cache.put(saved)
     if job:
         chats.broker.announce(job.id)
@@ -62,7 +62,7 @@ def _revise(chats: Chats, dialog: Dialog, id: int, change: Callable[[Transcript,
         removed = len(current.transcript) - len(transcript)
         habits = replace(current.habits, opening=max(min(at, opening), opening - removed))
         saved = save_dialog(connection, current, replace(current, transcript=transcript, habits=habits))
-        job = queue_if_due(chats, connection, saved)
+        job = queue_if_due(chats.settings, connection, saved)
         delete_traces(connection, current, saved, id)
     erase_leftovers(chats, saved.pk, saved.family)
     if job:

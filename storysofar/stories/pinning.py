@@ -63,7 +63,7 @@ def carry_over(chats: Chats, source: Dialog, id: str) -> Dialog:
         for new in carried:
             if new.text not in held:
                 add_pin(connection, heir.pk, new)
-    return get_dialog(chats, source.tenant, id)
+    return get_dialog(chats.cache, source.tenant, id)
 
 
 def _add(connection: Connection, dialog: Dialog, new: Pin) -> None:

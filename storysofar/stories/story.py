@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from storysofar.chats.cache import ChatCache
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import erase_all, erase_unstored
 from storysofar.chats.ids import check_id, new_dialog
+from storysofar.chats.policy import fold_status
 from storysofar.chats.profiles import load_profile
 from storysofar.errors import BadInput, Conflict, NotFound
 from storysofar.memory.dialog import Dialog, Kind
@@ -15,6 +17,7 @@ from storysofar.memory.fold.policy import Cause
 from storysofar.memory.fold.revise import corrected, only_edits, with_replaced
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recap import Recap
+from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.database import Connection, Database
 from storysofar.store.dialogs import change_dialog, insert_dialog, stamp_by_id, storable
@@ -24,19 +27,19 @@ LONGEST_TEXT = 50_000
 LONGEST_TITLE = 200
 
 
-def find_dialog(chats: Chats, tenant: str, id: str) -> Dialog | None:
-    return chats.cache.by_id(tenant, check_id(id))
+def find_dialog(cache: ChatCache, tenant: str, id: str) -> Dialog | None:
+    return cache.by_id(tenant, check_id(id))
 
 
-def get_dialog(chats: Chats, tenant: str, id: str) -> Dialog:
-    if (dialog := find_dialog(chats, tenant, id)) is None:
+def get_dialog(cache: ChatCache, tenant: str, id: str) -> Dialog:
+    if (dialog := find_dialog(cache, tenant, id)) is None:
         raise NotFound(f"There is no dialog {id!r}.", "no_such_dialog")
     return dialog
 
 
 def dialog_or_new(chats: Chats, tenant: str, id: str) -> Dialog:
     """The dialog, or else a new one that is not stored until it is changed."""
-    return find_dialog(chats, tenant, id) or replace(
+    return find_dialog(chats.cache, tenant, id) or replace(
         new_dialog(chats.settings, tenant, Kind.KEPT, id), seen_at=time.time()
     )
 
@@ -57,7 +60,7 @@ def request_fold(chats: Chats, dialog: Dialog, cause: Cause, recap_id: str | Non
     with changing(chats, dialog) as (connection, current):
         if recap_id is not None:
             _standing(current, recap_id)
-        elif not spans_to_fold(chats, current, cause):
+        elif not spans_to_fold(chats.settings, current, cause):
             raise Conflict("There is nothing to fold: the last 4 messages always stay as they are.", "nothing_to_fold")
         job = jobs.queue(connection, current.pk, cause, time.time(), recap_id)
     assert job
@@ -65,12 +68,12 @@ def request_fold(chats: Chats, dialog: Dialog, cause: Cause, recap_id: str | Non
     return job
 
 
-def spans_to_fold(chats: Chats, dialog: Dialog, cause: Cause) -> list[range]:
+def spans_to_fold(settings: Settings, dialog: Dialog, cause: Cause) -> list[range]:
     """What a fold that is asked for now would read."""
-    fold_status = chats.fold_status(dialog, retry=True)
+    status = fold_status(settings, dialog, retry=True)
     if cause is Cause.FULL:
-        fold_status = replace(fold_status, plan=plan(dialog.transcript, only_edits(dialog.recaps), tail=0))
-    return fold_status.spans(cause)
+        status = replace(status, plan=plan(dialog.transcript, only_edits(dialog.recaps), tail=0))
+    return status.spans(cause)
 
 
 def get_job(database: Database, tenant: str, id: str) -> jobs.Job:
@@ -114,7 +117,7 @@ def set_options(chats: Chats, dialog: Dialog, **options: str | int | None) -> No
 def erase_dialog(chats: Chats, tenant: str, id: str) -> None:
     """A first turn that is under way is not stored, although there is no dialog to be found yet."""
     erase_unstored(chats, tenant, dialog_id=check_id(id))
-    dialog = get_dialog(chats, tenant, id)
+    dialog = get_dialog(chats.cache, tenant, id)
     erase_all(chats, [(dialog.pk, dialog.family)])
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.ids import new_dialog
+from storysofar.chats.policy import fold_status
 from storysofar.errors import BadInput
 from storysofar.memory.dialog import Kind
 from storysofar.memory.fold.policy import SMALLEST_GAP, Cause
@@ -23,9 +24,9 @@ def summarise(chats: Chats, tenant: str, messages: list[Json]) -> tuple[str, str
     with chats.database.write(blank.family) as connection:
         dialog = chats.cache.by_stamp(stamp_by_id(connection, tenant, blank.id), connection)
         dialog = dialog or save_dialog(connection, blank, replace(blank, transcript=transcript, seen_at=time.time()))
-        fold_status = chats.fold_status(dialog, retry=True)
-        if fold_status.plan.text and not fold_status.spans(Cause.SUMMARY):
-            return dialog.id, fold_status.plan.text
+        status = fold_status(chats.settings, dialog, retry=True)
+        if status.plan.text and not status.spans(Cause.SUMMARY):
+            return dialog.id, status.plan.text
         if dialog.backoff.failures and transcript.tokens() < SMALLEST_GAP:
             # So little text is its own shortest summary.
             return dialog.id, "\n".join(message.line for message in transcript.messages)

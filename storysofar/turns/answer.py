@@ -16,6 +16,7 @@ from storysofar.errors import Refusal
 from storysofar.memory.message import digest, total_tokens
 from storysofar.providers.fields import tool_tokens
 from storysofar.providers.refusals import BAD_PROMPT
+from storysofar.settings import Settings
 from storysofar.store.dialogs import stamp_by_pk
 from storysofar.store.timeouts import or_none
 from storysofar.turns.exchange import Caller, Exchange
@@ -41,15 +42,15 @@ def take_turn(
     if _answered_from_cache(chats, exchange):
         return exchange
     check_caps(chats, caller.tenant)
-    body = _send(chats, exchange)
+    body = _send(chats.settings, exchange)
     if _overflowed(exchange) and exchange.turn:
         shorter = planned(chats, caller, request, identity, use_recaps)
         if shorter.turn and shorter.prompt != exchange.prompt:
             shorter.sent_at, exchange = exchange.sent_at, shorter
-            body = _send(chats, exchange)
+            body = _send(chats.settings, exchange)
             _overflowed(exchange)
     if request.history and _refused(exchange):
-        _send_as_it_came(chats, exchange, body)
+        _send_as_it_came(chats.settings, exchange, body)
     return exchange
 
 
@@ -100,21 +101,21 @@ def _answered_from_cache(chats: Chats, exchange: Exchange) -> bool:
     return True
 
 
-def _send(chats: Chats, exchange: Exchange) -> bytes:
+def _send(settings: Settings, exchange: Exchange) -> bytes:
     request = exchange.request
     body = or_pass_through(lambda: planned_body(exchange)) if request.history else planned_body(exchange)
     if body is None and exchange.turn:
         exchange.as_it_came, exchange.prompt = True, exchange.turn.identity.request
-    exchange.post(body := body or write_body(request.fields, request.history), chats.settings.chat_seconds)
+    exchange.post(body := body or write_body(request.fields, request.history), settings.chat_seconds)
     return body
 
 
-def _send_as_it_came(chats: Chats, exchange: Exchange, refused: bytes) -> None:
+def _send_as_it_came(settings: Settings, exchange: Exchange, refused: bytes) -> None:
     """What the provider refuses may be a change of ours."""
     for body in unplanned_bodies(exchange, refused):
         log.warning("The provider refused a prompt that we had changed, so the request goes as it came.")
         exchange.as_it_came, exchange.cache_key = True, None
-        exchange.post(body, chats.settings.chat_seconds)
+        exchange.post(body, settings.chat_seconds)
         if not _refused(exchange):
             return
 

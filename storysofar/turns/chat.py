@@ -14,6 +14,7 @@ from storysofar.errors import Conflict, ProviderError, Unavailable
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.message import Json, digest
 from storysofar.settings import Settings
+from storysofar.store.backlog import Backlog
 from storysofar.store.idempotency import IdempotentCall
 from storysofar.turns.accounting import chat_entry
 from storysofar.turns.answer import take_turn
@@ -87,7 +88,7 @@ def _turn(chats: Chats, caller: Caller, question: Question, stream: bool, idempo
     try:
         yield from _reply(exchange)
     except BaseException:
-        _enter_call(chats, exchange, dialog)
+        _enter_call(chats.backlog, exchange, dialog)
         raise
     yield _commit(chats, exchange, question, idempotent)
 
@@ -144,11 +145,11 @@ def _advance(settings: Settings, question: Question, outcome: Outcome, current: 
     return replace(owned, transcript=transcript, habits=identity.match.habits, last=last, seen_at=started)
 
 
-def _enter_call(chats: Chats, exchange: Exchange, dialog: Dialog) -> None:
+def _enter_call(backlog: Backlog, exchange: Exchange, dialog: Dialog) -> None:
     """For a call that leaves no turn, but may have been billed."""
     if exchange.completion:
         entry, _ = chat_entry(replace(exchange, turn=None), exchange.completion)
-        chats.backlog.enter(replace(entry, dialog=dialog.pk if dialog.story_stamp else None))
+        backlog.enter(replace(entry, dialog=dialog.pk if dialog.story_stamp else None))
 
 
 def _answer(currency: str, exchange: Exchange, recorded: Recorded) -> Answer:

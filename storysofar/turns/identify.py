@@ -8,6 +8,7 @@ import orjson
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.ids import branch_of, new_dialog
+from storysofar.chats.policy import budget_of
 from storysofar.chats.scope import Scope
 from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog, Kind
@@ -16,6 +17,7 @@ from storysofar.memory.recognise.branches import Rewind, proofs_needed, rewind_o
 from storysofar.memory.recognise.marks import Probes, first_probes, further_probes, template_mark
 from storysofar.memory.recognise.match import Match, Rules, first_sight, holds_last_request, recognise
 from storysofar.memory.recognise.opening import UNPROVEN_HEAD
+from storysofar.store.database import Database
 from storysofar.store.dialogs import Stamp, shown_windows, stamps_of_branches
 from storysofar.store.marks import find_marks
 from storysofar.turns.inheriting import inherited
@@ -64,14 +66,14 @@ def identify(chats: Chats, scope: Scope, messages: RawMessages, id: str | None) 
     blank = inherited(chats, scope.own(new_dialog(chats.settings, scope.tenant, Kind.PROXIED)), request)
     if best and (twin := _twin(blank, best)):
         return Identity(twin, best.match, request, scope)
-    return Identity(blank, _first_sight(chats, scope, request), request, scope)
+    return Identity(blank, _first_sight(chats.database, scope, request), request, scope)
 
 
 def rules_for(chats: Chats, dialog: Dialog, ask_store: bool = True) -> Rules:
     settings = chats.settings
     remember = settings.remember_hidden if dialog.remember_hidden is None else dialog.remember_hidden
     shown = partial(chats.database.try_read, shown_windows, dialog.tenant, dialog.end_user)
-    budget, context = dialog.budget_tokens or settings.budget_tokens, dialog.last.context or settings.context_tokens
+    budget, context = budget_of(settings, dialog), dialog.last.context or settings.context_tokens
     # A past that fills a small context must be folded, even if the budget could hold it.
     return Rules(min(budget, context // 2) if context else budget, remember, lambda: (ask_store and shown()) or ())
 
@@ -118,16 +120,14 @@ class _Search:
         for probes_of in (first_probes, further_probes):
             yield from self._marked(probes_of(self.scope.salt, len(self.messages), self.messages.__getitem__))
         for family in list(self.proofs)[:MOST_CANDIDATES]:
-            with self.chats.database.read() as connection:
-                branches = stamps_of_branches(connection, family)
+            branches = self.chats.database.query(stamps_of_branches, family)
             yield from branches
 
     def _marked(self, probes: Probes) -> list[Stamp]:
         """The chats that only these marks point to come first."""
         if not probes:
             return []
-        with self.chats.database.read() as connection:
-            found = find_marks(connection, self.scope.tenant, list(probes))
+        found = self.chats.database.query(find_marks, self.scope.tenant, list(probes))
         proving = [mark for mark in found if probes[mark.number] is not None and not mark.shared]
         for mark in proving:
             self.proofs.setdefault(mark.family, set()).add(probes[mark.number] or 0)
@@ -151,12 +151,12 @@ class _Search:
         return candidate.is_proven and is_whole and newest in match.in_place and not dialog.dormant
 
 
-def _first_sight(chats: Chats, scope: Scope, request: Sequence[Message]) -> Match:
+def _first_sight(database: Database, scope: Scope, request: Sequence[Message]) -> Match:
     """A long start that an unrelated chat has opened with too is a template, and stays head."""
     match = first_sight(request)
     if len(match.head) <= UNPROVEN_HEAD:
         return match
-    with chats.database.read() as connection:
+    with database.read() as connection:
         is_template = bool(find_marks(connection, scope.tenant, [template_mark(scope.salt, match.head)]))
     return first_sight(request, start_is_set=is_template)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from storysofar.chats.cache import ChatCache
 from storysofar.chats.carrying import carried_pins
 from storysofar.chats.chats import Chats
 from storysofar.errors import Conflict
@@ -23,9 +24,9 @@ def inherited(chats: Chats, new: Dialog, request: Sequence[Message]) -> Dialog:
     if shared and not new.memory:
         text = "\n".join(message.text for message in request)
         likely = (pk for memory, pk in shared.items() if memory.removeprefix(SHARED).partition("#")[0] in text)
-        if sibling := _with_same_card(chats, likely, request):
+        if sibling := _with_same_card(chats.cache, likely, request):
             new = replace(new, memory=sibling.memory)
-    if source := _with_same_card(chats, continued, request):
+    if source := _with_same_card(chats.cache, continued, request):
         # The old chat may have outgrown what can be carried since it was chosen. Its offer then stands.
         with suppress(Conflict):
             options = {name: getattr(source, name) for name in _OPTIONS}
@@ -33,6 +34,6 @@ def inherited(chats: Chats, new: Dialog, request: Sequence[Message]) -> Dialog:
     return new
 
 
-def _with_same_card(chats: Chats, pks: Iterable[int], request: Sequence[Message]) -> Dialog | None:
-    olds = filter(None, map(chats.cache.by_pk, pks))
+def _with_same_card(cache: ChatCache, pks: Iterable[int], request: Sequence[Message]) -> Dialog | None:
+    olds = filter(None, map(cache.by_pk, pks))
     return next((old for old in olds if starts_with_card_of(request, old)), None)

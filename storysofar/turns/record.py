@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from storysofar.chats.cache import ChatCache
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import no_chat, was_erased_unstored
+from storysofar.chats.policy import fold_status
 from storysofar.chats.queueing import queue_fold
 from storysofar.chats.scope import Scope
 from storysofar.memory.dialog import Backoff, Dialog, Kind, LastRequest
@@ -17,7 +18,7 @@ from storysofar.memory.plan.shared import withheld
 from storysofar.memory.recognise.marks import reply_marks
 from storysofar.memory.transcript import Transcript
 from storysofar.providers.fields import kept_fields
-from storysofar.settings import DEFAULT_PROVIDER
+from storysofar.settings import DEFAULT_PROVIDER, Settings
 from storysofar.store import dialogs, jobs
 from storysofar.store.database import Connection
 from storysofar.store.ledger import Entry, add_entry
@@ -98,7 +99,9 @@ def write_turn(
         else:
             after = advanced(chats, connection, turn.identity, current, outcome.last, outcome.reply, started)
         if after:
-            recorded = _save(chats, connection, current, _routed(after, outcome.exchange), outcome.exchange, new_topic)
+            recorded = _save(
+                chats.settings, connection, current, _routed(after, outcome.exchange), outcome.exchange, new_topic
+            )
             if after.kind is Kind.PROXIED and not after.last.doubt:
                 write_marks(connection, after, marks_of(turn.identity, outcome.reply))
     elif not turn and outcome.reply:
@@ -146,28 +149,28 @@ def _routed(dialog: Dialog, exchange: Exchange) -> Dialog:
 
 
 def _save(
-    chats: Chats, connection: Connection, before: Dialog, after: Dialog, exchange: Exchange, new_topic: bool
+    settings: Settings, connection: Connection, before: Dialog, after: Dialog, exchange: Exchange, new_topic: bool
 ) -> Recorded:
     now, idle_seconds = time.time(), exchange.provider.idle_seconds(exchange.fields["model"], after.protocol)
-    fold_status = chats.fold_status(after, retry=now >= after.backoff.retry_at)
-    cause = None if after.in_control_group else fold_status.due()
-    idle = idle_seconds and not after.in_control_group and exchange.sent_at and fold_status.worth_idle_fold()
+    status = fold_status(settings, after, retry=now >= after.backoff.retry_at)
+    cause = None if after.in_control_group else status.due()
+    idle = idle_seconds and not after.in_control_group and exchange.sent_at and status.worth_idle_fold()
     after = dialogs.save_dialog(connection, before, after, idle_at=now + idle_seconds if idle else None)
     topic_starts = len(after.transcript) - 2
-    if new_topic and not after.in_control_group and fold_status.foldable(Cause.TOPIC, topic_starts) >= SMALLEST_GAP:
+    if new_topic and not after.in_control_group and status.foldable(Cause.TOPIC, topic_starts) >= SMALLEST_GAP:
         return Recorded(None, after, jobs.queue(connection, after.pk, Cause.TOPIC, now, str(topic_starts)))
-    return Recorded(None, after, queue_fold(connection, after, cause) if cause else None, fold_status.room)
+    return Recorded(None, after, queue_fold(connection, after, cause) if cause else None, status.room)
 
 
 def _log_turn(entry: Entry, recorded: Recorded) -> None:
     dialog, tokens = recorded.dialog, entry.hit + entry.miss
     if dialog is None or dialog.in_control_group:
-        fold_status = "passed through"
+        status = "passed through"
     elif recorded.job or recorded.room < 0:
-        fold_status = "a fold is due"
+        status = "a fold is due"
     else:
-        fold_status = f"next fold within {recorded.room:,} tokens"
+        status = f"next fold within {recorded.room:,} tokens"
     own = f", the client's own {entry.direct_tokens:,}" if entry.direct_tokens != tokens else ""
     figures = f"{tokens:,} tokens in ({entry.hit:,} cache hits{own}), {entry.output:,} out"
     extra = {"dialog": dialog and dialog.id, "tenant": entry.tenant, "hit": entry.hit, "miss": entry.miss}
-    log.info("%s: %s; %s", dialog.id if dialog else "no chat", figures, fold_status, extra=extra)
+    log.info("%s: %s; %s", dialog.id if dialog else "no chat", figures, status, extra=extra)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from storysofar.chats.chats import Chats, budget_of
+from storysofar.chats.chats import Chats
+from storysofar.chats.policy import budget_of, keeps_steady
 from storysofar.memory.cost.doctor import Miss
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import Json, Message, total_tokens
@@ -61,7 +62,7 @@ def plan_turn(chats: Chats, provider: Provider, identity: Identity, fields: Json
         plain = Turn(identity, fields, list(identity.request), Plan(match.transcript, ()), drifting)
         return replace(plain, asides=_asides(match), head_length=len(match.head), settled_length=len(match.head))
 
-    head, moved, rules = _steadied(dialog, match, drifting, chats.keeps_steady(dialog))
+    head, moved, rules = _steadied(dialog, match, drifting, keeps_steady(chats.settings, dialog))
     shared = chats.indexes.shared(dialog, searched=bool(chats.settings.recall_tokens))
     pins, layout, opening = shared_pins(shared.pins, dialog.pins), rules.layout, match.habits.opening
     planned = plan(match.transcript, dialog.recaps if use_recaps else ())

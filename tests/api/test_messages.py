@@ -56,7 +56,7 @@ def test_a_changed_message_leaves_the_prompt_recall_the_search_and_the_file(prod
         server.chat("Zanzibar4111 is my card." if number == turn else prose(f"Turn{number}", 20))
         assert server.settle() == []
     server.chat("What is my card?")
-    indexing.index_quiet_chats(server.service.chats)
+    indexing.index_quiet_chats(server.service.database)
     assert server.ok("GET", "/dialogs?q=zanzibar")["dialogs"] and "Zanzibar" in server.sent
     server.dialog(change[0], "test", f"/messages/{listed(server)[2 * turn]['id']}", change[1])
     assert not any(b"anzibar" in file.read_bytes() for file in server.settings.home.glob("storysofar.db*"))

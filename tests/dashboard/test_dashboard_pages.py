@@ -292,7 +292,7 @@ def test_the_readers_search_finds_indexed_and_newer_messages_and_counts_on_as_it
     visitor, messages = Visitor(app), [said(("user", "assistant")[at % 2], f"雨夜 {at}") for at in range(130)]
     messages[70]["content"] += " 灯塔下的 Café"
     id = visitor.post("/import", files=upload("a.json", messages)).request.path.removeprefix("/chats/")
-    index_quiet_chats(app.service.chats)
+    index_quiet_chats(app.service.database)
     app.proxy([*messages, said("user", "CAFE 和灯塔")], {"X-Storysofar-Dialog": id})
 
     def found(query):

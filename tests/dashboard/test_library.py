@@ -12,7 +12,7 @@ from tests.product import prose, said
 
 
 def shelf(app, visitor):
-    name_chats(app.service.chats)
+    name_chats(app.service.database)
     return dict(re.findall(r'<span dir="auto">(.*?)</span> <span class="meta">(\d+)', visitor.read("/chats")))
 
 
@@ -88,7 +88,7 @@ def test_a_characters_chats_share_a_memory_while_its_switch_is_on(old):
         player.say("Hello")
         return "Ilya cannot swim." in app.sent
 
-    name_chats(app.service.chats)
+    name_chats(app.service.database)
     card = field(visitor.read("/chats?card=Maren"), "card")
     assert 'aria-checked="true"' in visitor.post("/character/memory", card=card, share="on").text
     new = Player(app, greeting="waves", user="ann")

@@ -37,7 +37,7 @@ class Library:
             self.dialogs[id] = save_dialog(connection, before, after)
 
     def index(self):
-        index_quiet_chats(self.chats, seconds=60)
+        index_quiet_chats(self.chats.database, seconds=60)
 
     def find(self, words, limit=None, tenant="owner"):
         ids = {dialog.pk: id for id, dialog in self.dialogs.items()}

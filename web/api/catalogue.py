@@ -12,7 +12,7 @@ api = Api("catalogue", __name__)
 def dialogs(query: schemas.DialogsQuery) -> schemas.DialogPage:
     """List or search the dialogs, those last used first."""
     having = {"id": query.id, "end_user": query.user, "memory": query.memory}
-    page = catalogue.list_dialogs(service().chats, tenant(), having, query.q, query.after, query.limit)
+    page = catalogue.list_dialogs(service().database, tenant(), having, query.q, query.after, query.limit)
     found = [schemas.DialogState.of(row, excerpt=page.excerpts.get(row.pk)) for row in page.dialogs]
     return schemas.DialogPage(dialogs=found, next=page.next)
 
@@ -20,7 +20,7 @@ def dialogs(query: schemas.DialogsQuery) -> schemas.DialogPage:
 @api.serves("GET", "/users")
 def users(query: schemas.PageQuery) -> schemas.UserPage:
     """List the end users who have dialogs, by name."""
-    rows, following = catalogue.list_users(service().chats, tenant(), query.after, query.limit)
+    rows, following = catalogue.list_users(service().database, tenant(), query.after, query.limit)
     found = [schemas.UserState.of(row, user=row.name, updated_at=row.seen_at) for row in rows]
     return schemas.UserPage(users=found, next=following)
 

@@ -51,7 +51,7 @@ def api_chat_turn(body: schemas.ApiChatRequest) -> Response:
     """
     id = reachable_id(body.user_id or schemas.ANONYMOUS)
     opened, events = _ask(Question(id, body.message, default_user=None if id == schemas.ANONYMOUS else id))
-    answer, dialog = answer_of(events), find_dialog(service().chats, tenant(), id)
+    answer, dialog = answer_of(events), find_dialog(service().chats.cache, tenant(), id)
     meta = schemas.ApiChatMeta(history_length=answer.history_length)
     data = schemas.ApiChatData(reply=answer.reply, summary=(dialog and dialog.plan().text) or "", meta=meta)
     return _with_left_out(json_response(schemas.ApiChatAnswer(data=data)), opened)

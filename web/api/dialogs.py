@@ -15,7 +15,7 @@ api = Api("dialogs", __name__)
 
 
 def dialog_named(id: str) -> Dialog:
-    return story.get_dialog(service().chats, tenant(), id)
+    return story.get_dialog(service().chats.cache, tenant(), id)
 
 
 def dialog_or_new(id: str) -> Dialog:
@@ -28,7 +28,7 @@ def summary(id: str) -> schemas.CurrentSummary:
 
     It is null before the first fold, and for an unknown id.
     """
-    dialog = story.find_dialog(service().chats, tenant(), id)
+    dialog = story.find_dialog(service().chats.cache, tenant(), id)
     return schemas.CurrentSummary(dialog_id=id, cached_summary=dialog.plan().text if dialog else None)
 
 
@@ -50,7 +50,7 @@ def job(id: str) -> schemas.JobState:
 @api.serves("GET", "/dialog/<path:id>/summaries")
 def versions(id: str, query: schemas.VersionsQuery) -> schemas.Versions:
     """List the versions."""
-    dialog = story.find_dialog(service().chats, tenant(), id)
+    dialog = story.find_dialog(service().chats.cache, tenant(), id)
     found = history.list_versions(service().database, dialog, query.before, query.limit) if dialog else []
     return schemas.Versions(versions=[schemas.VersionState.of(version) for version in found])
 
@@ -85,7 +85,7 @@ def clear(id: str) -> schemas.Done:
 
     The history and the old versions stay, and nothing is queued.
     """
-    if dialog := story.find_dialog(service().chats, tenant(), id):
+    if dialog := story.find_dialog(service().chats.cache, tenant(), id):
         story.clear(service().chats, dialog)
     return schemas.Done(message="The dialog has no summary now.")
 

@@ -3,6 +3,7 @@
 from flask import Response, render_template
 
 from storysofar.chats.carrying import is_too_long_to_carry
+from storysofar.chats.policy import fold_status, keeps_steady
 from storysofar.memory.fold.policy import TAIL
 from storysofar.memory.message import total_tokens
 from storysofar.reports import listing, reading, trends
@@ -29,7 +30,7 @@ def story(id: str, **outcome: object) -> str:
         "story.html",
         dialog,
         work=work,
-        makeup=reading.makeup(dialog, service().chats.fold_status(dialog)),
+        makeup=reading.makeup(dialog, fold_status(service().settings, dialog)),
         newest=reading.newest_messages(dialog, TAIL),
         tokens=trends.chat_tokens(service().database, dialog, currency()),
         outdated=reading.still_missed(outdated_edits(service().database, dialog), dialog),
@@ -60,7 +61,7 @@ def cost(id: str) -> str:
         tokens=trends.chat_tokens(service().database, dialog, currency()),
         verdict=verdict(service().chats, dialog, currency()),
         cheaper=cheaper_summariser(service().database, service().chats.providers, dialog, currency()),
-        steady=service().chats.keeps_steady(dialog),
+        steady=keeps_steady(service().settings, dialog),
     )
 
 

@@ -42,7 +42,7 @@ def rename() -> Response:
 
 @blueprint.post("/character/memory")
 def share_memory() -> Response:
-    characters.share_memory(service().chats, tenant(), request.form["card"], request.form["share"] == "on")
+    characters.share_memory(service().database, tenant(), request.form["card"], request.form["share"] == "on")
     return _back()
 
 

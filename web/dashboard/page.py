@@ -27,11 +27,11 @@ def render(template: str, dialog: Dialog | None = None, **values: object) -> str
 
 def name_new_chats() -> None:
     """So that a chat that has just begun is under its character without waiting for the worker."""
-    name_chats(service().chats, tenant(), NAMING_SECONDS)
+    name_chats(service().database, tenant(), NAMING_SECONDS)
 
 
 def dialog_named(id: str) -> Dialog:
-    return get_dialog(service().chats, tenant(), id)
+    return get_dialog(service().chats.cache, tenant(), id)
 
 
 def page_number() -> int:

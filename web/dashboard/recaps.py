@@ -60,7 +60,8 @@ def redo(id: str) -> ResponseReturnValue:
     profile = load_profile(chats.settings, request.form["profile"]).name
     if "sure" not in request.form:
         sizes = [
-            dialog.transcript.tokens(span.start, span.stop) for span in story.spans_to_fold(chats, dialog, Cause.FULL)
+            dialog.transcript.tokens(span.start, span.stop)
+            for span in story.spans_to_fold(chats.settings, dialog, Cause.FULL)
         ]
         cost = likely_cost(chats, dialog, sizes, currency())
         return render("redo.html", dialog, profile=profile, tokens=sum(sizes), cost=cost)

@@ -24,7 +24,7 @@ blueprint = Pages("setup", __name__, url_prefix="/setup")
 
 @blueprint.get("")
 def show(**problems: object) -> str:
-    settings, trial = service().settings, find_dialog(service().chats, tenant(), TRIAL)
+    settings, trial = service().settings, find_dialog(service().chats.cache, tenant(), TRIAL)
     return render(
         "setup.html",
         None,

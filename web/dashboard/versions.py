@@ -4,6 +4,7 @@ from flask import flash, request
 from flask_babel import gettext as _
 from werkzeug import Response
 
+from storysofar.chats.policy import fold_status
 from storysofar.folds.estimate import likely_cost
 from storysofar.reports.changes import changes
 from storysofar.reports.paging import page_of
@@ -40,7 +41,7 @@ def diff(id: str, number: int) -> str:
 def confirm(id: str, number: int) -> str:
     chats, dialog = service().chats, dialog_named(id)
     version = history.get_version(chats.database, dialog, number)
-    effect = effect_of(dialog, version.recaps, chats.fold_status(dialog).policy.budget)
+    effect = effect_of(dialog, version.recaps, fold_status(chats.settings, dialog).policy.budget)
     unfolded = effect.tokens_then - effect.tokens_now
     refolding = likely_cost(chats, dialog, [unfolded], currency()) if effect.over_budget else None
     standing = history.standing(dialog, version)
