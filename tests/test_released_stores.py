@@ -5,11 +5,13 @@ import shutil
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 from urllib.parse import quote
 
 import pytest
 
 from storysofar.access import add_key
+from storysofar.chats.indexing import index_quiet_chats
 from storysofar.demo.provider import StandIn
 from storysofar.settings import Settings
 from storysofar.store.migrate import migrate
@@ -101,7 +103,10 @@ def write_store():
             for each in (id, "云南")
             for part in ("summaries", "recaps", "pins", "export")
         ]
-        answers = {path: product.ok("GET", path) for path in [*paths, "/report?by=chat"]}
+        with patch("storysofar.chats.indexing.QUIET_SECONDS", 0):
+            index_quiet_chats(product.service.database)
+        paths += ["/report?by=chat", *(f"/dialogs?q={quote(words)}" for words in ("去哪里", '"stop 2" harb'))]
+        answers = {path: product.ok("GET", path) for path in paths}
         expected = {"answers": answers, "key": add_key(product.service.database, "second"), "dialog": id}
         (store := STORES / f"{version('storysofar')}.db").unlink(missing_ok=True)
         with product.service.database.read() as connection:
