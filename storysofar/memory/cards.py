@@ -52,21 +52,24 @@ class Card:
     def is_used_by(self, new: "Card") -> bool:
         """Lore comes and goes, and a changed line may as well be another card's. So a change needs a witness.
 
-        Where lines only came or only went, that is the same greeting or the same cast, as one card may be blank.
+        Where words changed within a line, that is the same lead or else the same greeting, as cards share templates.
+        Where lines only came or only went, it is the same greeting or the same cast, as one card may be blank.
         Where some took the place of others, what is said of the character must be unchanged.
         """
         if not (self.lines and new.lines and all(map(self.mentions, new.cast.names))):
             return False
-        went, came = self._lacking_in(new), new._lacking_in(self)
+        same_greeting = bool(self.greeting) and not _unmatched(self.greeting, new.greeting)
+        have_leads = min(self.cast.evidence, new.cast.evidence) > 0
+        same_lead = have_leads and self.name == new.name
+        reworded = same_lead if have_leads else same_greeting
+        went, came = self._lacking_in(new, reworded), new._lacking_in(self, reworded)
         if not (went or came) or self._holds_the_character(new, went, came):
             return True
-        same_greeting = bool(self.greeting) and not _unmatched(self.greeting, new.greeting)
-        same_lead = self.name == new.name and min(self.cast.evidence, new.cast.evidence) > 0
         same_cast = same_lead and all(map(new.mentions, self.cast.names))
         return not (went and came) and (same_greeting or same_cast)
 
-    def _lacking_in(self, other: "Card") -> Lines:
-        return _unmatched(self.lines, other.lines | other.others)
+    def _lacking_in(self, other: "Card", reworded: bool) -> Lines:
+        return _unmatched(self.lines, other.lines | other.others, reworded)
 
     def _holds_the_character(self, new: "Card", went: Lines, came: Lines) -> bool:
         """The new chat is about the same name, and what is said of that name has not been replaced."""
@@ -125,13 +128,17 @@ def _lines(messages: Iterable[Message]) -> Lines:
     return frozenset(filter(None, (line.strip() for message in messages for line in message.text.split("\n"))))
 
 
-def _unmatched(lines: Lines, among: Lines) -> Lines:
-    """Those that are not among the others, not even as a macro rewords them."""
+def _unmatched(lines: Lines, among: Lines, reworded: bool = True) -> Lines:
+    """Those that are not among the others, not even with other numbers or, if `reworded`, a few other words."""
     if not (rest := lines - among):
         return rest
     rivals = [_phrases(line) for line in among - lines]
     phrases = ((line, _phrases(line)) for line in rest)
-    return frozenset(line for line, own in phrases if not any(2 * len(own & rival) > len(own) for rival in rivals))
+    return frozenset(
+        line
+        for line, own in phrases
+        if not any(2 * len(own & rival) > len(own) if reworded else own == rival for rival in rivals)
+    )
 
 
 def _size(lines: Lines) -> int:

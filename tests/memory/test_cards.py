@@ -110,3 +110,37 @@ def test_two_settings_that_both_narrate_the_user_are_told_apart():
         for place in ("a drowned city with nine towers", "red dunes that sing at night")
     )
     assert city.name == desert.name and not city.is_used_by(desert)
+
+
+@pytest.mark.parametrize(
+    ("line", "words", "greetings"),
+    [
+        ("Write {}'s next reply in a fictional chat with Tomas.", ("Maren", "Pike"), ("Maren nods.", "Pike spits.")),
+        (
+            "{} is one of the two who live on Gull Rock.",
+            ("Maren", "Pike"),
+            ("Maren opens the door to you.", "Pike opens the door to you."),
+        ),
+        ("You are a patient tutor who teaches {} to beginners.", ("French", "Spanish"), ("Bonjour!", "Hola!")),
+        (
+            "你是文字冒险游戏的主持人，请推进剧情。背景：{}。",
+            ("末日", "修仙"),
+            ("废墟里一片寂静。", "山门前云雾缭绕。"),
+        ),
+    ],
+)
+def test_two_cards_from_one_template_are_not_one_card_with_a_macro(line, words, greetings):
+    world = "All know Maren.\nAll know Pike."
+    one, other = (card(f"{PRESET}\n{world}\n{line.format(w)}", g) for w, g in zip(words, greetings, strict=True))
+    assert not one.is_used_by(other) and not other.is_used_by(one)
+
+
+@pytest.mark.parametrize(
+    ("who", "greetings"), [(MAREN, ("Maren nods.", "Maren waves.")), ("a city", ("it rains.",) * 2)]
+)
+def test_a_macro_may_change_words_under_the_same_character_or_greeting(who, greetings):
+    old, new = (
+        card(f"{PRESET}\n{who}\nthe day on which this scene is set is {day}", greeting)
+        for day, greeting in zip(("Monday", "Friday"), greetings, strict=True)
+    )
+    assert old.is_used_by(new)
