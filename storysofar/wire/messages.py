@@ -262,7 +262,8 @@ def _foreign_turn(fields: Json) -> Json:
     if is_only_words(fields):
         return {"role": fields["role"], "content": fields["content"]}
     role = "assistant" if fields["role"] == "assistant" else "user"
-    blocks = [_block(part) for part in spoken_parts(fields) if part.get("text") != ""]
+    # Anthropic refuses a block of only white space, which models do write before a tool call.
+    blocks = [_block(part) for part in spoken_parts(fields) if words_in(part).strip()]
     if fields["role"] == "tool":
         block = {"type": "tool_result", "tool_use_id": _NOT_IN_IDS.sub("_", str(fields.get("tool_call_id")))}
         return {"role": role, "content": [_result_block(block, blocks)]}

@@ -65,3 +65,13 @@ def test_a_dialog_moves_to_anthropic_with_its_pictures_notes_and_open_calls_and_
         sent = json.dumps(provider.calls[-1].body)
         assert provider.calls[-1].path == "/v1/messages"
         assert all(part in sent for part in (PIXEL, "An agent has joined.", "tool_result", "Never mind."))
+
+
+def test_blank_text_beside_a_tool_call_or_as_its_result_does_not_block_the_dialog(app, provider):
+    call = {"id": "toolu_1", "function": {"name": "find", "arguments": "{}"}}
+    product, reply, provider.reply = app(), provider.reply, lambda body: {"content": "\n\n", "tool_calls": [call]}
+    ask(product, {"tools": TOOLS}, [text("Look."), text(" ")])
+    provider.reply = reply
+    ask(product, {"tools": TOOLS}, None, tool_results=[{"tool_call_id": "toolu_1", "content": "\n"}])
+    asked, used, result = (turn["content"] for turn in provider.calls[-1].body["messages"])
+    assert (len(asked), [block["type"] for block in used], result[0]["content"]) == (1, ["tool_use"], [])
