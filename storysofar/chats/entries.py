@@ -16,7 +16,7 @@ def call_entry(
     """One call, priced. With no usage, the counts are ours and all input counts as a miss."""
     usage = answer.usage or Usage(total_tokens(prompt), output_tokens(answer), None)
     tokens = Tokens(usage.hit or 0, usage.prompt - (usage.hit or 0), usage.output, usage.written, usage.written_long)
-    cost = provider.price(model, at, tokens) if usage.cost is None else provider.in_dollars(usage.cost)
+    cost = provider.price(model, at, tokens, for_ledger=True) if usage.cost is None else provider.in_dollars(usage.cost)
     estimated = not answer.usage or cost.guessed
     return Entry(tenant, None, at, kind, model, *tokens[:3], estimated, cost.usd, cost.cny, provider=provider.name)
 

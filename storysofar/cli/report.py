@@ -73,7 +73,7 @@ def _spending(rows: list["Row"], by: str, currency: str) -> str:
         [[row.label or "(no chat)", *(_figure(getattr(row, name)) for name in names)] for row in rows],
     )
     unpriced = f"\nCalls with no known price, left out of the money: {rows[-1].unpriced:,}. Set STORYSOFAR_PRICES."
-    estimated = f"\nCalls whose usage or price is an estimate, as after Stop: {rows[-1].estimated:,}."
+    estimated = f"\nCalls with estimated usage (as after Stop) or a guessed price: {rows[-1].estimated:,}."
     return spending + (unpriced if rows[-1].unpriced else "") + (estimated if rows[-1].estimated else "")
 
 

@@ -86,8 +86,11 @@ class Provider:
         """The model to use in place of a name that is no longer accepted."""
         return RETIRED.get(model) if self._is_deepseek else None
 
-    def price(self, model: str, at: float, tokens: Tokens) -> Cost:
-        """Prices a call at the Unix time `at`: by the user's own prices, this provider's list, or else a guess."""
+    def price(self, model: str, at: float, tokens: Tokens, for_ledger: bool = False) -> Cost:
+        """Prices a call at the Unix time `at`: by the user's own prices, this provider's list, or else a guess.
+
+        A budget holds only if the ledger has a price for every call. Such a price is too wild to base advice on.
+        """
         own, billed_as = self._settings.prices, self.quirks(model).billed_as or model
         if rates := own.get(f"{self.name}/{model}") or own.get(model) or own.get(billed_as):
             amount = at_rates(rates, tokens)
@@ -97,14 +100,14 @@ class Provider:
         seller, name = KINDS[self.kind].price_list, billed_as[:200].removeprefix("models/")
         if seller and (usd := listed_price(seller, name, at, tokens)) is not None:
             return self.in_dollars(usd)
-        # A guess keeps the budgets at work. A server on this machine may well be a relay to one that charges.
-        has_budget = self._settings.has_budget
-        if self._is_local and self.kind == "compatible" and not (has_budget or self.quirks(model).is_closed):
+        # A server on this machine may well be a relay to one that charges.
+        at_any_price = for_ledger and self._settings.has_budget
+        if self._is_local and self.kind == "compatible" and not (at_any_price or self.quirks(model).is_closed):
             return Cost(None, None)
         for seller, listed in ((None, name.rpartition("/")[2]), ("openrouter", name)):
             if (usd := listed_price(seller, listed, at, tokens)) is not None:
                 return self.in_dollars(usd, guessed=True)
-        return self.in_dollars(at_rates(UNLISTED, tokens), guessed=True) if has_budget else Cost(None, None)
+        return self.in_dollars(at_rates(UNLISTED, tokens), guessed=True) if at_any_price else Cost(None, None)
 
     def in_dollars(self, usd: float, guessed: bool = False) -> Cost:
         return Cost(usd, usd * self._settings.cny_per_usd, guessed)

@@ -45,7 +45,7 @@ def _ledger(totals: Mapping[str, float], currency: str) -> Iterator[Metric]:
         ("provider_calls", "Provider calls, summary calls included.", totals["calls"] - totals["cached_calls"]),
         ("reply_cache_hits", "Requests answered from the reply cache.", totals["cached_calls"]),
         ("unpriced_calls", "Calls of a model with no known price.", totals["calls"] - totals[f"{money}_calls"]),
-        ("estimated_calls", "Calls whose usage we had to estimate.", totals["estimated_calls"]),
+        ("estimated_calls", "Calls whose usage or price we had to estimate.", totals["estimated_calls"]),
         ("direct_tokens", "Input that the clients' own requests would have sent.", totals["direct_tokens"]),
     ):
         yield CounterMetricFamily(f"storysofar_{name}", about, value)

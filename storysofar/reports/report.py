@@ -24,7 +24,7 @@ class Row:
     direct_cost: float | None
     saved: float | None  # negative for a loss
     unpriced: int = 0
-    estimated: int = 0  # calls for which the provider reported no usage, so that the counts are our own
+    estimated: int = 0  # calls whose counts are our own, or whose price is a guess
 
 
 @dataclass(frozen=True)

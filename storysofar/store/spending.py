@@ -43,10 +43,10 @@ def last_requests(connection: Connection, dialog: int, limit: int) -> Sequence[F
 
 
 def last_summary_calls(connection: Connection, currency: str, dialog: int, limit: int) -> Sequence[Found]:
-    """Those that have a price, newest first."""
+    """Those whose cost is known, newest first."""
     cost, input = calls.c[currency].label("cost"), (calls.c.hit + calls.c.miss).label("input")
     query = select(calls.c.at, calls.c.provider, calls.c.model, input, calls.c.output, cost)
-    query = query.where(calls.c.dialog == dialog, calls.c.kind == "summary", cost.is_not(None))
+    query = query.where(calls.c.dialog == dialog, calls.c.kind == "summary", cost.is_not(None), ~calls.c.estimated)
     return connection.execute(query.order_by(calls.c.id.desc()).limit(limit)).all()
 
 

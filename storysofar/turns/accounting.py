@@ -56,9 +56,10 @@ def pending_of(exchange: Exchange) -> Pending:
 def _direct_cost(provider: Provider, entry: Entry, usage: Usage | None, hit: int, miss: int) -> Cost:
     """Where the provider gave its own figure for our call, the list only says how the two calls compare."""
     writes = (usage.written, usage.written_long) if usage else (0, 0)
-    cost = provider.price(entry.model, entry.at, Tokens(hit, miss, entry.output, *(min(miss, n) for n in writes)))
+    direct = Tokens(hit, miss, entry.output, *(min(miss, n) for n in writes))
     if usage is None or usage.cost is None:
-        return cost
+        return provider.price(entry.model, entry.at, direct, for_ledger=True)
+    cost = provider.price(entry.model, entry.at, direct)
     listed = provider.price(entry.model, entry.at, Tokens(entry.hit, entry.miss, entry.output, *writes))
     ours, theirs = listed.usd or listed.cny, cost.usd or cost.cny or 0
     return provider.in_dollars(usage.cost * (theirs / ours if ours else 1))
@@ -74,5 +75,5 @@ def _with_diagnosis(provider: Provider, entry: Entry, comparison: Comparison) ->
 
 
 def _free(provider: Provider, entry: Entry) -> Entry:
-    nothing = provider.price(entry.model, entry.at, Tokens(0, 0, 0))
+    nothing = provider.price(entry.model, entry.at, Tokens(0, 0, 0), for_ledger=True)
     return replace(entry, kind="cached", hit=0, miss=0, output=0, usd=nothing.usd, cny=nothing.cny)

@@ -128,3 +128,16 @@ def test_a_model_in_no_price_list_raises_the_alert(product, caplog):
 def test_a_model_that_the_user_has_priced_at_nothing_never_meets_the_cap(product):
     app = product(model="mine", prices={"mine": {"hit": 0, "miss": 0, "output": 0}}, daily_cap=0.0001)
     assert [app.chat(prose("hello"))["cost"] for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("model", ["unheard-of", "deepseek-r1"])
+def test_the_estimate_that_keeps_a_cap_is_no_ground_for_advice(product, provider, model):
+    cheap = {"kind": "deepseek", "base": provider.url, "key": provider.key}
+    app = product(model=model, providers={"cheap": cheap}, daily_cap=100, budget_tokens=800)
+    for turn in range(14):
+        app.chat(prose(f"turn{turn}"), system=prose("rules", 300))
+        app.settle()
+    app.chat("Hello.", system=prose("other rules", 300))
+    doctor = app.dialog("GET", "test", "/doctor")
+    assert provider.summary_calls and doctor["verdict"]["lost_tokens"] and spent(app).cost
+    assert (doctor["verdict"]["cost"], doctor["cheaper_summariser"]) == (None, None)

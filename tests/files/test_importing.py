@@ -56,8 +56,8 @@ def test_an_estimate_writes_nothing_and_counts_the_chapters_that_are_then_writte
     }
 
 
-def test_an_unknown_model_has_no_likely_cost(product):
-    app = product(budget_tokens=800, model="local")
+def test_an_unknown_model_has_no_likely_cost_even_under_a_cap(product):
+    app = product(budget_tokens=800, model="local", daily_cap=1)
     assert estimate(app.service.chats, OWNER, [ChatFile("a", story(41))]).cost is None
 
 
