@@ -43,7 +43,9 @@ def entries_with(
     match = spell_terms(_packed(every))
     if some:
         match = f"({match}) AND ({spell_terms(_packed(some)).replace(' ', ' OR ')})"
-    return select(entries.c.dialog).join(_FTS, _FTS.c.rowid == entries.c.id).where(_FTS.c[POSTINGS].match(match))
+    # An outer join is left out of a query that only counts.
+    found = _FTS.outerjoin(entries, _FTS.c.rowid == entries.c.id)
+    return select(entries.c.dialog).select_from(found).where(_FTS.c[POSTINGS].match(match))
 
 
 def merge_postings(database: Database) -> None:

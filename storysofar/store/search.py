@@ -10,7 +10,7 @@ from functools import cache, partial
 from itertools import count, takewhile
 from typing import Any, NamedTuple
 
-from sqlalchemy import Boolean, ColumnElement, Connection, Row, Select, and_, literal_column, select
+from sqlalchemy import Boolean, ColumnElement, Connection, Row, Select, and_, literal_column, select, true
 
 from storysofar.memory.message import unpack
 from storysofar.memory.phrases import Phrase, phrases_of, plain
@@ -19,8 +19,8 @@ from storysofar.store.postings import entries_with, insist_on_postings
 from storysofar.store.search_index import IS_BEHIND, NAMES, plain_names, read_entries, read_story, read_texts
 
 BATCH = 50
-# So many matches can be listed in about the time that it takes to try one chat.
-MATCHES_A_CHAT = 20
+# For each chat that has been tried, so many matches are worth listing, as a whole list ends the walk.
+MATCHES_A_CHAT = 40
 PKS_A_STATEMENT = 5000
 
 Chat = Row[*tuple[Any, ...]]
@@ -108,8 +108,9 @@ def _batches(
 
 def _matches(connection: Connection, tenant: str, phrase: Phrase, most: int) -> set[int] | None:
     """The dialogs whose entries may hold the phrase. None if there are too many entries."""
-    pks = connection.scalars(entries_with(connection, tenant, phrase.terms).limit(most)).all()
-    return set(pks) if len(pks) < most else None
+    query = entries_with(connection, tenant, phrase.terms)
+    has_more = connection.scalar(query.with_only_columns(true(), maintain_column_froms=True).offset(most).limit(1))
+    return None if has_more else set(connection.scalars(query))
 
 
 def _listed(connection: Connection, pks: Sequence[int], wanted: ColumnElement[bool], after: Place) -> list[Chat]:
