@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from unittest.mock import patch
 
 import click
 import psutil
@@ -19,6 +20,7 @@ import requests
 from sqlalchemy import func, select
 
 from benchmarks.cluster import Cluster, cluster
+from storysofar.chats import indexing
 from storysofar.demo.provider import StandIn
 from storysofar.memory.tokens import encoding
 from storysofar.store import models
@@ -76,6 +78,14 @@ def stored_bytes(servers: Cluster) -> int:
         return connection.exec_driver_sql("SELECT pg_database_size(current_database())").scalar()
 
 
+def indexing_ms(servers: Cluster) -> tuple[float, float]:
+    """The worker's job and PostgreSQL's. It is done here, as the worker would wait for the chats to go quiet."""
+    started, before = time.process_time(), cpu_ms(servers)
+    with patch.object(indexing, "QUIET_SECONDS", 0):
+        indexing.index_quiet_chats(servers.service.database, seconds=3600)
+    return 1000 * (time.process_time() - started), (cpu_ms(servers) - before)["PostgreSQL"]
+
+
 def memory(servers: Cluster) -> str:
     web, worker = (commands[0].family()[-1].memory_info().rss / 1e6 for commands in (servers.webs, servers.workers))
     return f"web process {web:.0f} MB, worker {worker:.0f} MB"
@@ -99,6 +109,8 @@ def measure_warm(servers: Cluster, chats: list[list[dict[str, str]]], turns: int
     click.echo("CPU a turn: " + ", ".join(f"{n} {spent[n] / total:.1f} ms" for n in ("web", "PostgreSQL", "Redis")))
     a_fold = (spent["worker"] - idle * seconds) / max(1, folds)
     click.echo(f"CPU a fold: worker {a_fold:.0f} ms, besides {idle:.0f} ms a second when idle")
+    own, server = (ms / total for ms in indexing_ms(servers))
+    click.echo(f"CPU a turn for search's index: worker {own:.1f} ms, PostgreSQL {server:.1f} ms")
     said = sum(len(message["content"]) for messages in chats for message in messages[1:])
     click.echo(f"Stored a turn: {(stored_bytes(servers) - size) / total:,.0f} bytes, for {said / total:,.0f} of text")
     click.echo(f"Memory with every chat at hand: {memory(servers)}")
