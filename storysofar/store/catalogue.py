@@ -43,13 +43,9 @@ def read_dialogs(
 ) -> tuple[list[DialogRow], dict[int, Quote | None]]:
     """Newest first, and what a search found in each. `having` gives the values that some columns must have."""
     wanted = [dialogs.c.kind != Kind.SUMMARY, *(dialogs.c[name] == value for name, value in having.items())]
-    if not words:
-        rows = connection.execute(newest_first(_ROWS.where(dialogs.c.tenant == tenant, *wanted), after).limit(limit))
-        return [DialogRow(*row) for row in rows], {}
-    found = dict(islice(search(connection, tenant, words, *wanted, after=after), limit))
-    return [
-        DialogRow(*row) for row in connection.execute(newest_first(_ROWS.where(dialogs.c.pk.in_(found)), None))
-    ], found
+    found = dict(islice(search(connection, tenant, words, *wanted, after=after), limit)) if words else {}
+    query = _ROWS.where(dialogs.c.pk.in_(found)) if words else _ROWS.where(dialogs.c.tenant == tenant, *wanted)
+    return [DialogRow(*row) for row in connection.execute(newest_first(query, after).limit(limit))], found
 
 
 def read_users(connection: Connection, tenant: str, after: str, limit: int) -> list[UserRow]:

@@ -71,12 +71,12 @@ def search(
     insist_on_postings(connection)
     phrases, wanted = phrases_of(words), and_(dialogs.c.tenant == tenant, *conditions)
     for chats in _batches(connection, tenant, phrases, wanted, after):
-        likely = cache(partial(_likely_messages, connection, tenant, chats))
+        likely = cache(partial(_likely_messages, connection, tenant, [chat.pk for chat in chats]))
         for chat in chats:
             names = plain_names((chat.title, chat.character))
             lacking = [phrase for phrase in phrases if not phrase.is_in(names)]
-            if chat.is_behind or all(chat.pk in likely(phrase) for phrase in lacking):
-                tries = (_quote(connection, chat, phrase, likely(phrase).get(chat.pk, ())) for phrase in lacking)
+            if chat.is_behind or all(chat.pk in likely(phrase.terms) for phrase in lacking):
+                tries = (_quote(connection, chat, phrase, likely(phrase.terms).get(chat.pk, ())) for phrase in lacking)
                 if len(quotes := list(takewhile(bool, tries))) == len(lacking):
                     yield chat.pk, next(iter(quotes), None)
 
@@ -84,9 +84,8 @@ def search(
 def ruled_out(connection: Connection, tenant: str, pk: int, phrases: Sequence[Phrase]) -> set[bytes]:
     """The keys of those of a chat's messages that the index knows not to hold all the phrases. Give it a snapshot."""
     insist_on_postings(connection)
-    query = entries_with(connection, tenant, [term for phrase in phrases for term in phrase.terms], [pk])
-    likely = b"".join(keys for _, keys in connection.execute(query.add_columns(entries.c.messages)))
-    return set().union(*read_entries(connection, pk).values()).difference(unpack(likely))
+    terms = tuple(term for phrase in phrases for term in phrase.terms)
+    return _indexed_besides(connection, pk, _likely_messages(connection, tenant, [pk], terms).get(pk, ()))
 
 
 def _batches(
@@ -124,20 +123,25 @@ def _listed(connection: Connection, pks: Sequence[int], wanted: ColumnElement[bo
 
 
 def _likely_messages(
-    connection: Connection, tenant: str, chats: Sequence[Chat], phrase: Phrase
+    connection: Connection, tenant: str, pks: Sequence[int], terms: tuple[str, ...]
 ) -> Mapping[int, Sequence[bytes]]:
-    """By dialog, the keys in the entries that have all of the phrase's terms."""
+    """By dialog, the keys in the entries that have all of the terms."""
     likely = defaultdict(list)
-    query = entries_with(connection, tenant, phrase.terms, [chat.pk for chat in chats])
-    for pk, keys in connection.execute(query.add_columns(entries.c.messages)):
+    for pk, keys in connection.execute(entries_with(connection, tenant, terms, pks).add_columns(entries.c.messages)):
         likely[pk].append(keys)
     return likely
 
 
+def _indexed_besides(connection: Connection, pk: int, likely: Sequence[bytes]) -> set[bytes]:
+    """The keys that a chat's other entries hold."""
+    return set().union(*read_entries(connection, pk).values()).difference(unpack(b"".join(likely)))
+
+
 def _quote(connection: Connection, chat: Chat, phrase: Phrase, likely: Sequence[bytes]) -> Quote | None:
-    keys = unpack(b"".join(likely))
     if chat.is_behind:
-        ruled_out = set().union(*read_entries(connection, chat.pk).values()).difference(keys)
-        keys = [key for key in read_story(connection, chat.pk) if key not in ruled_out]
+        unlikely = _indexed_besides(connection, chat.pk, likely)
+        keys = [key for key in read_story(connection, chat.pk) if key not in unlikely]
+    else:
+        keys = unpack(b"".join(likely))
     texts = read_texts(connection, chat.family, keys)
     return next((Quote(phrase, text) for text in texts if phrase.is_in(plain(text))), None)
