@@ -125,11 +125,12 @@ class Aligner:
         """Whether pairing `new` with the last of `passed` would rule out better pairs, which the later ones make."""
         *skipped, old = passed
         ours = self.texts.of(self.stored[old])
+        most = MOST * len(ours.letters)
 
         def held(at: int) -> int:
             return ours.letters_in(self.texts.of(self.request[at]))
 
-        if held(new) < len(ours.letters) and any(held(at) > MOST * len(ours.letters) > held(new) for at in later):
+        if held(new) < most and any(held(at) > most for at in later):
             return True
         return sum(any(self.is_back(each, at) for at in later) for each in skipped) > 1
 
