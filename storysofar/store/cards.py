@@ -7,7 +7,7 @@ from sqlalchemy import Connection, and_, bindparam, exists, func, select, text, 
 
 from storysofar.memory.cards import OPENING, Card, asides_in
 from storysofar.memory.message import HASH_SIZE, Message, unpack
-from storysofar.store.models import UNNAMED, dialogs, pages, pins
+from storysofar.store.models import OPTIONS_CHANGED, UNNAMED, dialogs, pages, pins
 from storysofar.store.state import read_state
 from storysofar.store.transcripts import PASSING, read_aside, read_messages
 
@@ -30,8 +30,6 @@ class Opening(NamedTuple):
     card: Card
 
 
-# So that search indexes the new name.
-_CHANGED = {"options_stamp": dialogs.c.options_stamp + 1}
 _heirs = dialogs.alias()
 _TAKEN_UP = exists().where(
     pins.c.source == dialogs.c.pk,
@@ -95,11 +93,13 @@ def name_card(connection: Connection, tenant: str, pk: int, card: str, name: str
     """A name that the card's other chats have wins, as the user may have chosen it."""
     given = select(dialogs.c.character).filter_by(tenant=tenant, card=card).limit(1)
     character = connection.scalar(given) or name if card else None
-    connection.execute(update(dialogs).filter_by(pk=pk, card=None).values(card=card, character=character, **_CHANGED))
+    connection.execute(
+        update(dialogs).filter_by(pk=pk, card=None).values(card=card, character=character, **OPTIONS_CHANGED)
+    )
 
 
 def rename_character(connection: Connection, tenant: str, card: str, name: str) -> None:
-    connection.execute(update(dialogs).filter_by(tenant=tenant, card=card).values(character=name, **_CHANGED))
+    connection.execute(update(dialogs).filter_by(tenant=tenant, card=card).values(character=name, **OPTIONS_CHANGED))
 
 
 def chats_in_no_memory(connection: Connection, tenant: str, card: str) -> list[int]:

@@ -13,7 +13,7 @@ from storysofar.memory.recognise.window import Bounds
 from storysofar.memory.transcript import Transcript
 from storysofar.store import transcripts
 from storysofar.store.driver import change, look_up
-from storysofar.store.models import dialogs
+from storysofar.store.models import OPTIONS_CHANGED, dialogs
 from storysofar.store.pins import add_pin, read_pins
 from storysofar.store.state import Held, read_state, write_state
 from storysofar.store.transcripts import ASLEEP, PASSING
@@ -190,7 +190,7 @@ def _write_aside(connection: Connection, before: Dialog, after: Dialog) -> None:
 
 def change_dialog(connection: Connection, pk: int, **columns: object) -> None:
     """Changes the title, the options or the back-off."""
-    connection.execute(update(dialogs).filter_by(pk=pk).values(**columns, options_stamp=dialogs.c.options_stamp + 1))
+    connection.execute(update(dialogs).filter_by(pk=pk).values(**columns, **OPTIONS_CHANGED))
 
 
 def storable(text: str) -> str:

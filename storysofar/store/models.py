@@ -123,6 +123,9 @@ dialogs = Table(
     _partial_index("dialogs", "tidy_at", "tidy_at IS NOT NULL"),
 )
 
+# Goes with every change to a chat's names or options, so that cached copies and the search index follow.
+OPTIONS_CHANGED = {"options_stamp": dialogs.c.options_stamp + 1}
+
 # Each distinct message is stored once for a chat and its branches.
 messages = Table(
     f"{PREFIX}messages",

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from storysofar.memory.plan.prompt import Pin
-from storysofar.store.models import dialogs, pins
+from storysofar.store.models import OPTIONS_CHANGED, dialogs, pins
 
 
 def read_pins(connection: Connection, dialog: int) -> tuple[Pin, ...]:
@@ -18,12 +18,12 @@ def read_pins(connection: Connection, dialog: int) -> tuple[Pin, ...]:
 
 def add_pin(connection: Connection, dialog: int, pin: Pin) -> None:
     connection.execute(insert(pins), {"dialog": dialog, "created_at": time.time(), **asdict(pin)})
-    connection.execute(update(dialogs).filter_by(pk=dialog).values(options_stamp=dialogs.c.options_stamp + 1))
+    connection.execute(update(dialogs).filter_by(pk=dialog).values(**OPTIONS_CHANGED))
 
 
 def change_pin(connection: Connection, dialog: int, pin: Pin) -> None:
     connection.execute(update(pins).filter_by(dialog=dialog, id=pin.id).values(text=pin.text, tokens=pin.tokens))
-    connection.execute(update(dialogs).filter_by(pk=dialog).values(options_stamp=dialogs.c.options_stamp + 1))
+    connection.execute(update(dialogs).filter_by(pk=dialog).values(**OPTIONS_CHANGED))
 
 
 def remove_pins(connection: Connection, dialog: int, unwanted: list[Pin]) -> None:
@@ -33,7 +33,5 @@ def remove_pins(connection: Connection, dialog: int, unwanted: list[Pin]) -> Non
 def delete_pins(connection: Connection, *conditions: ColumnElement[bool]) -> list[int]:
     """Returns the chats that lost one."""
     holders = list(connection.scalars(delete(pins).where(*conditions).returning(pins.c.dialog)))
-    connection.execute(
-        update(dialogs).where(dialogs.c.pk.in_(holders)).values(options_stamp=dialogs.c.options_stamp + 1)
-    )
+    connection.execute(update(dialogs).where(dialogs.c.pk.in_(holders)).values(**OPTIONS_CHANGED))
     return holders

@@ -4,7 +4,7 @@ import time
 
 from sqlalchemy import Connection, case, select, update
 
-from storysofar.store.models import dialogs, jobs
+from storysofar.store.models import OPTIONS_CHANGED, dialogs, jobs
 from storysofar.store.notices import SKEW_SECONDS
 
 BATCH = 100
@@ -51,4 +51,4 @@ def pull_back_chats(connection: Connection) -> None:
     seen = {"seen_at": now, "idle_at": case((columns.idle_at > 0, now)), "story_stamp": columns.story_stamp + 1}
     connection.execute(update(dialogs).where(columns.seen_at > now + SKEW_SECONDS).values(seen))
     waiting = update(dialogs).where(columns.retry_at > now + LONGEST_WAIT)
-    connection.execute(waiting.values(retry_at=now, options_stamp=columns.options_stamp + 1))
+    connection.execute(waiting.values(retry_at=now, **OPTIONS_CHANGED))

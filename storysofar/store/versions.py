@@ -13,7 +13,7 @@ from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.recap import Recap
 from storysofar.store.database import upsert
-from storysofar.store.models import dialogs, recaps, versions
+from storysofar.store.models import OPTIONS_CHANGED, dialogs, recaps, versions
 
 LOOK_BACK = 64
 
@@ -47,9 +47,7 @@ def add_version(
     ids = [recap.id for recap in standing]
     row = {"dialog": dialog.pk, "number": number, "created_at": time.time(), "cause": cause, "task_id": task_id}
     connection.execute(insert(versions), {**row, "recaps": ids})
-    connection.execute(
-        update(dialogs).filter_by(pk=dialog.pk).values(version=number, options_stamp=dialogs.c.options_stamp + 1)
-    )
+    connection.execute(update(dialogs).filter_by(pk=dialog.pk).values(version=number, **OPTIONS_CHANGED))
     return number
 
 
