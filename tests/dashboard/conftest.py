@@ -2,8 +2,6 @@ import pytest
 from flask import Flask
 from jinja2 import FileSystemBytecodeCache
 
-from tests.dashboard.sentences import Numbered, Table
-
 
 @pytest.fixture(autouse=True)
 def _compile_templates_once(tmp_path_factory, monkeypatch):
@@ -11,9 +9,3 @@ def _compile_templates_once(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(
         Flask, "jinja_options", {"bytecode_cache": FileSystemBytecodeCache(tmp_path_factory.getbasetemp())}
     )
-
-
-@pytest.fixture
-def table(monkeypatch):
-    monkeypatch.setattr("web.dashboard.language.translations", lambda language: Numbered())
-    return Table
