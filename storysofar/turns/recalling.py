@@ -14,7 +14,6 @@ from storysofar.memory.recall.note import written
 from storysofar.memory.recall.purse import Purse
 from storysofar.memory.recall.ranking import Source
 from storysofar.store.memories import read_quoted
-from storysofar.wire.thinking import is_signed
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,7 @@ def recall(chats: Chats, dialog: Dialog, plan: Plan, memory: Memory, spare: int 
     if not memory.chats:
         # Recalling most of what little a young chat has folded would undo the fold.
         most = min(most, (transcript.tokens() - plan.tokens) // 3)
-    # A note that comes and goes within a run would cost the model its signed thinking.
-    at_steps = not any(map(is_signed, transcript.messages[plan.newest_words :]))
-    decision = Recall(transcript, plan.folded, sources, most, now).decide(dialog.last.purse, at_steps)
+    decision = Recall(transcript, plan.folded, sources, most, now).decide(dialog.last.purse)
     foreign = [quote for quote in decision.quotes if quote.chat != dialog.pk]
     messages = {q.key: transcript.messages[q.position] for q in decision.quotes if q.chat == dialog.pk}
     if foreign:

@@ -236,7 +236,7 @@ def test_a_huge_tool_result_is_folded_to_its_ends_once_answered_and_recall_fetch
     assert "BUILD STARTED" in app.sent
     assert "BUILD FAILED" in app.sent
     assert "mismatch in quarry" not in app.sent
-    app.proxy(messages)
+    app.proxy([*messages, said("user", "What did the log say of the zlib checksum?")])
     assert "mismatch in quarry" in app.sent
     assert provider.chat_calls[-1]["messages"][1]["content"].startswith("Mend the build.")
 

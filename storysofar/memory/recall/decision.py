@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from storysofar.memory.message import HASH_SIZE
 from storysofar.memory.recall.note import FRAME_TOKENS, Quote, choose
-from storysofar.memory.recall.passages import words_of
 from storysofar.memory.recall.purse import Purse
 from storysofar.memory.recall.query import Intent, Query, query_of
 from storysofar.memory.recall.ranking import Ranking, Source
@@ -39,28 +38,24 @@ class Recall:
     most: int  # tokens
     now: float
 
-    def decide(self, purse: Purse, at_steps: bool = True) -> Decision:
-        """`purse` is as the last request left it. Without `at_steps`, a run of tool calls searches nothing new."""
+    def decide(self, purse: Purse) -> Decision:
+        """`purse` is as the last request left it."""
         transcript, words = self.transcript, self._last("user")
         if words is None or self.most <= 0 or not any(len(source.index) for source in self.sources):
             return Decision(purse)
         text, room = transcript.messages[words].text, purse.room if purse.length > words else 0
         purse = purse.at(len(transcript), sum(source.index.tokens for source in self.sources), self.most)
-        if transcript.can_cut(len(transcript) - 1) or (step := self._last("assistant") or 0) < words:
-            return self._paid_for(query_of(text, self.now), words, words, purse)
-        if at_steps:
-            query = query_of(text, self.now, "\n".join(map(words_of, transcript.messages[step:])))
-            if (decision := self._paid_for(query, step, words if room else step, purse)).quotes:
-                return replace(decision, purse=replace(decision.purse, room=0))
-        # What the user's words recalled stays for their whole run. It stands where it did, so it is cached.
+        if not any(message.role == "tool" for message in transcript.messages[words:]):
+            return self._paid_for(query_of(text, self.now), words, purse)
+        # In a run of tool calls the note stays as it was. A change would cost the cache and the model's reasoning.
         ranking = Ranking(self.sources, query_of(text, self.now)) if room else None
         return self._chosen(ranking, min(room, self.most), words, purse) if ranking else Decision(purse)
 
-    def _paid_for(self, query: Query, position: int, changed: int, purse: Purse) -> Decision:
-        """A note lasts one turn, so the cache is missed once more from the reply before `changed` on."""
+    def _paid_for(self, query: Query, position: int, purse: Purse) -> Decision:
+        """A note lasts one turn, so the cache is missed once more from the reply before `position` on."""
         transcript, ranking = self.transcript, None
-        upset = transcript.tokens(max(0, changed - 1))
-        caution = min(1, upset / LONG_TURN) if transcript.messages[position].role == "user" else 1
+        upset = transcript.tokens(max(0, position - 1))
+        caution = min(1, upset / LONG_TURN)
         if query.intent is Intent.REMARK:
             match = self._departure(query, position, caution)
         else:

@@ -39,16 +39,13 @@ class Query:
     days: range = range(0)  # in Unix seconds, if it asks about certain days
 
 
-def query_of(words: str, now: float, step: str = "") -> Query:
-    """The user's words, or those of their paragraphs that ask most plainly. `step` is an agent's latest."""
+def query_of(words: str, now: float) -> Query:
+    """The user's words, or those of their paragraphs that ask most plainly."""
     paragraphs = _PARAGRAPH_BREAK.split(_TAG.sub(" ", _ends(words)).strip())
     intents = [_intent_of(paragraph.strip()) for paragraph in paragraphs]
     intent = max(intents)
     asking = "\n".join(paragraph for paragraph, own in zip(paragraphs, intents, strict=True) if own == intent)
-    own, further = (list(dict.fromkeys(terms_of(text))) for text in (_REMINDER.sub(" ", asking), _ends(step)))
-    if step:
-        # The question, if it was one, had its answer from recall at the first step.
-        return Query(Intent.REMARK, tuple(dict.fromkeys(own[: MOST_TERMS // 2] + further))[:MOST_TERMS])
+    own = list(dict.fromkeys(terms_of(_REMINDER.sub(" ", asking))))
     return Query(intent, tuple(own[:MOST_TERMS]), days_in(asking, now) if intent else range(0))
 
 

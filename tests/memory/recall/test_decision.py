@@ -67,15 +67,15 @@ def test_a_message_that_also_stands_unfolded_is_not_recalled():
     assert KEY not in note(around(KEY, "Hm."), chat(KEY, "Yes.", WHERE))
 
 
-def test_in_a_run_of_tool_calls_the_latest_step_is_searched_for_too():
+def test_a_step_in_a_run_of_tool_calls_brings_no_new_note():
     call = {"id": "1", "function": {"name": "run", "arguments": "{}"}}
     step = [
         Message.of({"role": "assistant", "content": None, "tool_calls": [call]}),
         Message.of({"role": "tool", "tool_call_id": "1", "content": "Refused: ledger replica checksum mismatch"}),
     ]
     folded = around("A checksum mismatch on the ledger replica means that it needs a reindex.", "Noted.")
-    assert note(folded, "Deploy it.") == ""
-    assert "needs a reindex" in note(folded, [*chat("Deploy it."), *step])
+    assert "needs a reindex" in note(folded, "Why is there a ledger replica checksum mismatch?")
+    assert note(folded, [*chat("Deploy it."), *step]) == ""
 
 
 def test_a_pasted_document_is_searched_by_the_question_at_its_end():
@@ -172,11 +172,6 @@ def test_a_question_in_passing_leaves_a_paragraph_a_remark():
         query_of("I pull my hood up and walk on through the rain. Where is that inn again?", NOW).intent
         is Intent.REMARK
     )
-
-
-def test_a_long_task_and_a_long_step_are_both_searched_for():
-    task, step = (" ".join(f"{name}{number}" for number in range(200)) for name in ("task", "step"))
-    assert {"task24", "step24"} <= set(query_of(task, NOW, step).terms)
 
 
 def test_the_cache_is_not_missed_for_a_note_that_would_be_mostly_our_own_words():
