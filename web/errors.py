@@ -47,6 +47,9 @@ def status_line(status: int, message: str) -> str:
 def _from_flask(error: HTTPException) -> Refusal:
     if error.code == 413:
         return TooLarge(TOO_LARGE, "body_too_large")
+    # Codex tries a WebSocket first. After a 426 it turns to HTTP at once, and after any other status it tries again.
+    if request.headers.get("Upgrade", "").lower() == "websocket":
+        return Refusal("WebSockets are not served. Send the request over HTTP.", "no_websockets", 426)
     if error.code == 404 or (isinstance(error, MethodNotAllowed) and is_unknown(error)):
         hint = "No such address. A chat client's base URL ends in /v1."
         return NotFound(f"{hint} /openapi.json describes what is served: {', '.join(served())}.", "not_found")

@@ -21,6 +21,7 @@ from storysofar.providers.wordings import ENDINGS
 from storysofar.wire.chat import ASK_FOR_USAGE
 from storysofar.wire.completion import Completion, Usage
 from storysofar.wire.marks import reading_marks
+from storysofar.wire.placement import placed
 from storysofar.wire.protocol import Protocol
 from storysofar.wire.protocols import PROTOCOLS
 from storysofar.wire.thinking import with_sound_thinking
@@ -136,7 +137,8 @@ class Summariser:
 
     def _body(self, fields: Json, prompt: Prompt) -> bytes:
         """An aligned prompt is written as the chat's own was, so that it is read from the cache."""
-        messages, quirks = prompt.messages, self._quirks
+        quirks = self._quirks
+        messages = placed(prompt.messages, quirks.no_user_after)
         if quirks.binds_thinking:
             messages = with_sound_thinking(messages, fields, self.dialog)
         sent = self.dialog.last.sent if prompt.aligned else ()

@@ -48,11 +48,11 @@ class Message(Struct, frozen=True, gc=False):
         return cls.of({"role": role, "content": content})
 
     @classmethod
-    def aside(cls, content: str, tokens: int) -> Self:
-        """Text of our own, already counted. Providers move system messages, so it is a user message."""
-        json = _tight_json({"role": "user", "content": content})
+    def aside(cls, content: str, tokens: int, role: str = "user") -> Self:
+        """Text of our own, already counted. Providers move system messages, so it is never one of those."""
+        json = _tight_json({"role": role, "content": content})
         key = digest(json)
-        return cls(json, "user", tokens + FRAMING_TOKENS, key, key)
+        return cls(json, role, tokens + FRAMING_TOKENS, key, key)
 
     @classmethod
     def uncounted(cls, fields: Json) -> Self:

@@ -87,6 +87,8 @@ class Quirks:
     prefill_path: str | None = None  # takes the place of /v1 for a last message with `prefix`
     no_thinking: Json = field(default_factory=dict)  # the fields that turn reasoning off
     binds_thinking: bool = False  # a thinking block is refused once anything before it has changed
+    keeps_run_thinking: bool = False  # but not in the run of tool calls under way, where the model needs it back
+    no_user_after: tuple[str, ...] = ()  # the roles that a user message may not follow
     is_closed: bool = False  # it cannot run on this machine, so a server here is a relay and its calls cost money
     billed_as: str | None = None
     limit_field: str = "max_tokens"
@@ -105,6 +107,7 @@ _REASONS = r"(.*/)?(deepseek-(flash|v4|r1|reasoner)|gpt-([5-9]|oss)|o\d|gemini|g
 _GPT_WITH_MARKS = r"gpt-(5\.([6-9]|\d\d)|[6-9])"
 # Anthropic's chat completions have no cache, and a reseller's may refuse a mark.
 _CLAUDE_WITH_MARKS = r"(?!deepseek|moonshot|zhipu|dashscope)\w+ messages|openrouter chat"
+_CLAUDE_BEFORE_5_1 = r".*claude-([a-z]+-)?([34]|5(?![.-][1-9]\d?\b))(?!\d)"
 
 _QWEN_MARKS = {"cache": Cache("cache_control", (300,), 1024)}
 
@@ -135,6 +138,10 @@ QUIRKS: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ("openrouter (chat|messages)", r"qwen/qwen[\d.]*-(coder-)?(max|plus|flash)(:|$)", _QWEN_MARKS),
     ("dashscope chat", "qwen3", {"no_thinking": {"enable_thinking": False}}),
     ("(?!deepseek|moonshot|zhipu|dashscope)", ".*claude", {"binds_thinking": True}),
+    ("", _CLAUDE_BEFORE_5_1, {"keeps_run_thinking": True}),
+    (r"(?!deepseek|moonshot|zhipu|dashscope)\w+ messages", ".*claude", {"no_user_after": ("system",)}),
+    ("mistral", "", {"no_user_after": ("tool",)}),
+    ("", r".*(mi[sx]|devs|codes|magis|minis|pix)tral", {"no_user_after": ("tool",)}),
     (_CLAUDE_WITH_MARKS, ".*claude", _claude(1024)),
     (_CLAUDE_WITH_MARKS, r".*claude-(opus-4[.-][56]|haiku-4[.-]5)", _claude(4096)),
     (_CLAUDE_WITH_MARKS, r".*claude-((opus|fable|mythos)-5|\w+-5[.-]5)", _claude(512)),

@@ -21,7 +21,7 @@ from storysofar.store.dialogs import stamp_by_pk
 from storysofar.store.timeouts import or_none
 from storysofar.turns.exchange import Caller, Exchange
 from storysofar.turns.identify import Identity
-from storysofar.turns.outgoing import planned_body, signed_soundly, unplanned_bodies
+from storysofar.turns.outgoing import fit_for_provider, planned_body, unplanned_bodies
 from storysofar.turns.turn import Turn, plan_turn, reserved_tokens
 from storysofar.wire.protocol import write_body
 from storysofar.wire.request import Request
@@ -67,8 +67,7 @@ def planned(
         # Branches share a prefix, so they share the hint that keeps them on the machine that has it cached.
         if quirks.hint:
             fields = {quirks.hint: digest(str(identity.dialog.family).encode()).hex()} | fields
-        turn = plan_turn(chats, provider, identity, fields, use_recaps)
-        return signed_soundly(turn) if quirks.binds_thinking else turn
+        return fit_for_provider(plan_turn(chats, provider, identity, fields, use_recaps), quirks)
 
     turn = or_pass_through(plan) if request.history else plan()
     return Exchange(caller, provider, request, turn, turn.prompt if turn else request.uncounted())

@@ -1,25 +1,54 @@
-"""Writes a turn's prompt as its provider needs it: with cache marks, sound thinking and alternating roles."""
+"""Writes a turn's prompt as its provider needs it: in a valid order, with its tools, cache marks and sound thinking."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from storysofar.providers.table import Cache
+from storysofar.providers.table import Cache, Quirks
 from storysofar.turns.exchange import Exchange
 from storysofar.turns.turn import Turn
 from storysofar.wire.alternation import alternates
 from storysofar.wire.decoding import loads
+from storysofar.wire.deferred_tools import found_tools, with_referenced_tools
 from storysofar.wire.marks import HOUR, Marks, chat_marks, does_as_well, same_start, with_own_marks
+from storysofar.wire.placement import placed
 from storysofar.wire.protocol import write_body
 from storysofar.wire.request import Request
 from storysofar.wire.thinking import is_signed, with_sound_thinking, without_thinking
 
 
-def signed_soundly(turn: Turn) -> Turn:
-    """A chat that we meet for the first time, and leave as it is, holds no thinking that we have unsettled."""
+def fit_for_provider(turn: Turn, quirks: Quirks) -> Turn:
+    """Mends what our changes to the client's prompt would break."""
     dialog = turn.identity.dialog
-    if not dialog.last.sent and not any(message.is_aside for message in turn.prompt):
+    if is_changed := bool(turn.left_out) or any(message.is_aside for message in turn.prompt):
+        turn = _in_valid_order(_with_tools_loaded(turn), quirks)
+    # A chat that we meet for the first time, and leave as it is, holds no thinking that we have unsettled.
+    if quirks.binds_thinking and (is_changed or dialog.last.sent):
+        turn = replace(turn, prompt=with_sound_thinking(turn.prompt, turn.fields, dialog, quirks.keeps_run_thinking))
+    return turn
+
+
+def _with_tools_loaded(turn: Turn) -> Turn:
+    """A tool that the model has loaded stays loaded when the search for it is folded."""
+    request, prompt, head = turn.identity.request, turn.prompt, turn.head_length
+    if not any(message.role == "tool" for message in request) and not turn.fields.get("tools"):
         return turn
-    return replace(turn, prompt=with_sound_thinking(turn.prompt, turn.fields, dialog))
+    found = found_tools(request, prompt)
+    return replace(
+        turn,
+        fields=with_referenced_tools(turn.fields, request, prompt),
+        prompt=[*prompt[:head], *found, *prompt[head:]],
+        head_length=head + len(found),
+        settled_length=turn.settled_length + len(found),
+    )
+
+
+def _in_valid_order(turn: Turn, quirks: Quirks) -> Turn:
+    prompt = placed(turn.prompt, quirks.no_user_after)
+    if prompt == turn.prompt:
+        return turn
+    ends = turn.head_length, turn.settled_length
+    head, settled = (len(placed(turn.prompt[:end], quirks.no_user_after)) for end in ends)
+    return replace(turn, prompt=prompt, head_length=head, settled_length=settled)
 
 
 def planned_body(exchange: Exchange) -> bytes:

@@ -9,7 +9,7 @@ import orjson
 
 from storysofar.memory.message import Json, Message
 from storysofar.memory.transcript import shared_length
-from storysofar.wire.native import MARK_FIELDS, NATIVE, marks_in, parts_of, rewritten
+from storysofar.wire.native import MARK_FIELDS, NATIVE, is_standing_item, marks_in, parts_of, rewritten
 
 HOUR = 3600
 # OpenAI reads only at marks that are in the request, so the last turn's must be repeated.
@@ -64,7 +64,7 @@ def chat_marks(name: str | None, lives: Sequence[int], prompt: Sequence[Message]
         return Marks()
     recaps = max((at + 1 for at in range(head, settled) if prompt[at].is_aside), default=0)
     asked = max((at + 1 for at in range(settled) if prompt[at].role == "user"), default=0)
-    in_tool_loop = prompt[-1].role == "tool"
+    in_tool_loop = next((m.role for m in reversed(prompt) if not m.is_instruction), None) == "tool"
     ends = dict.fromkeys(_repeated(name, settled), lives[0] if in_tool_loop else lives[-1])
     ends |= dict.fromkeys([min(head, settled), recaps, asked if in_tool_loop else 0], lives[-1])
     return _placed(name, prompt, ends)
@@ -119,6 +119,8 @@ def _takes_mark(name: str, message: Message) -> bool:
     """Empty text takes none, and nor does a reply at OpenAI. After a reply's text, its calls would be left out."""
     fields = message.fields
     if fields.get("tool_calls") or (message.role == "assistant" and name == "prompt_cache_breakpoint"):
+        return False
+    if is_standing_item(fields) or fields.get("clear_at") == "next_user_message":
         return False
     parts = parts_of(fields.get("content"))
     return bool(parts) and bool(str(parts[-1].get("text", "attachment")).strip())

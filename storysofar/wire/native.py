@@ -42,8 +42,19 @@ def _is_unspoken(piece: object) -> bool:
 
 
 def _tokens_in(piece: Json) -> int:
-    thinking = piece.get("thinking")
-    return count_tokens(thinking) if isinstance(thinking, str) else len(orjson.dumps(piece)) // OPAQUE_BYTES_PER_TOKEN
+    """Thinking that a client asked not to see is still billed. It is then only in its signature."""
+    if isinstance(thinking := piece.get("thinking"), str) and thinking:
+        return count_tokens(thinking)
+    return len(orjson.dumps(piece)) // OPAQUE_BYTES_PER_TOKEN
+
+
+def standing_item(item: Json) -> Json:
+    """A Responses item that sets tools or settings from there on, as an instruction, which is never folded."""
+    return {"role": "developer", "content": [item], NATIVE: {"protocol": "responses", "standing": True}}
+
+
+def is_standing_item(fields: Json) -> bool:
+    return "standing" in (native_of(fields, "responses") or {})
 
 
 def rewritten(message: Message, fields: Json) -> Message:
