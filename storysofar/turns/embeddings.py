@@ -12,9 +12,10 @@ from storysofar.errors import BadInput
 from storysofar.memory.message import Json
 from storysofar.providers.refusals import refusal
 from storysofar.turns.exchange import Caller
-from storysofar.wire.completion import Completion, Usage
+from storysofar.wire.completion import Completion
 from storysofar.wire.decoding import loads, members
-from storysofar.wire.protocol import MISSHAPEN, cost_in, count
+from storysofar.wire.protocol import MISSHAPEN
+from storysofar.wire.usage import Usage, cost_in, count
 
 
 def embed(chats: Chats, caller: Caller, model: str, body: bytes, headers: Mapping[str, str], query: str) -> bytes:

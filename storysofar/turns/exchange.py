@@ -1,7 +1,6 @@
 """One request on its way to the provider, and its answer on the way back."""
 
 import time
-from codecs import getincrementaldecoder
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -116,8 +115,9 @@ class Exchange:
         protocol, streams = self.request.protocol, self.streams
         try:
             if streams:
-                texts = (protocol.text_in(data) for events in self.events() for data in documents(events))
-                yield from _whole_characters(texts)
+                half_emoji: list[bytes] = []
+                for events in self.events():
+                    yield from filter(None, map(protocol.text_in, documents(events, half_emoji)))
             ended = bool(self.ended_at)
         finally:
             self.close()
@@ -161,9 +161,3 @@ class Exchange:
     def _judge(self, answer: Completion | None) -> None:
         failure, self._judged = self.provider.judge(self.body, answer), True
         self.failure, self.completion = self.failure or failure, billed(answer, failure)
-
-
-def _whole_characters(texts: Iterator[str]) -> Iterator[str]:
-    """An emoji may come in two halves, which are no text until they are joined."""
-    decoder = getincrementaldecoder("utf-16-le")("replace")
-    return filter(None, (decoder.decode(text.encode("utf-16-le", "surrogatepass")) for text in texts))

@@ -7,18 +7,20 @@ from typing import Any
 import orjson
 
 from storysofar.errors import ProviderError
-from storysofar.memory.message import Json, Message
+from storysofar.memory.message import Json, Message, text_of
 from storysofar.memory.shape import fault_in
-from storysofar.wire.completion import Completion, Usage
+from storysofar.wire.completion import Completion
 from storysofar.wire.decoding import Raw, items
 from storysofar.wire.events import documents, event, split_events
 from storysofar.wire.native import NATIVE, image_in, marks_in, parts_of, pdf_in, words_in
-from storysofar.wire.protocol import BROKE_OFF, MISSHAPEN, Protocol, cost_in, count, error_in, json_list
+from storysofar.wire.protocol import BROKE_OFF, MISSHAPEN, Protocol, error_in, json_list
+from storysofar.wire.usage import Usage, read_usage
 
 ASK_FOR_USAGE = {"stream_options": {"include_usage": True}}
 
 # In a stream's deltas these come whole, and may be repeated. Every other string comes in pieces.
 _LABELS = frozenset({"role", "id", "type", "format", "finish_reason"})
+_GROWING_PARTS = ("text", "thinking")
 _FOREIGN = f'"{NATIVE}":'.encode()
 _FAILED = re.compile(rb'"finish_reason":\s*"error"')
 _NO_CHOICES = re.compile(rb'"choices":\s*\[\s*\]')
@@ -53,7 +55,7 @@ class Chat(Protocol):
 
     def text_in(self, data: Json) -> str:
         try:
-            return "".join(one["delta"].get("content") or "" for one in data["choices"] if not one.get("index"))
+            return "".join(text_of(one["delta"]) for one in data["choices"] if not one.get("index"))
         except MISSHAPEN:
             return ""
 
@@ -122,9 +124,25 @@ def _add_delta(message: Json, delta: Json) -> None:
         call = next((call for call in reversed(calls) if piece.get(name) in (None, call.get(name))), None)
         if call is None:
             calls.append(call := {"id": None, "type": "function", "function": {"name": "", "arguments": ""}})
+        # Most servers send a tool's name once, some send it in pieces, and some repeat all of it in every piece.
+        if (piece.get("function") or {}).get("name") == call["function"]["name"]:
+            del piece["function"]["name"]
         _merge(call, piece)
         message["tool_calls"] = calls
+    if any(isinstance(holder.get("content"), list) for holder in (message, delta)):
+        message["content"] = _with_parts(parts_of(message["content"]), parts_of(delta.pop("content", None)))
     _merge(message, delta)
+
+
+def _with_parts(parts: list[Json], pieces: list[Json]) -> list[Json]:
+    """Mistral streams its thinking and its first words as lists of parts, and the rest of the words as strings."""
+    for piece in pieces:
+        kind = piece.get("type")
+        if kind in _GROWING_PARTS and (part := next((part for part in parts if part.get("type") == kind), None)):
+            _merge(part, piece)
+        else:
+            parts.append(piece)
+    return parts
 
 
 def _merge(whole: Json, piece: Json) -> None:
@@ -151,22 +169,9 @@ def _continues(held: Any, item: Any) -> bool:
 
 
 def _usage(answer: Json) -> Usage | None:
+    """llama.cpp reports its cache beside the usage."""
     usage = answer.get("usage")
-    if not isinstance(usage, dict) or (prompt := count(usage, "prompt_tokens")) is None:
-        return None
-    details = usage.get("prompt_tokens_details")
-    # DeepSeek's field, then OpenAI's and OpenRouter's, then Kimi's, then llama.cpp's.
-    reported = (
-        count(usage, "prompt_cache_hit_tokens"),
-        count(details, "cached_tokens"),
-        count(usage, "cached_tokens"),
-        count(answer.get("timings"), "cache_n"),
-    )
-    hit = next((min(prompt, figure) for figure in reported if figure is not None), None)
-    # OpenAI's and OpenRouter's, then Qwen's.
-    written = count(details, "cache_write_tokens") or count(details, "cache_creation_input_tokens") or 0
-    output = count(usage, "completion_tokens") or 0
-    return Usage(prompt, output, hit, written, cost=cost_in(usage))
+    return read_usage(usage | {"timings": answer.get("timings")}) if isinstance(usage, dict) else None
 
 
 CHAT = Chat()

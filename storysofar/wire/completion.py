@@ -3,20 +3,11 @@
 from dataclasses import dataclass, field
 
 from storysofar.memory.message import Json, Message, text_of
+from storysofar.wire.usage import Usage as Usage
 
 TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "refusal")
 # Providers need these back with the results of the calls.
 _WITH_CALLS = ("tool_calls", "reasoning_content", "reasoning_details", "extra_content")
-
-
-@dataclass(frozen=True)
-class Usage:
-    prompt: int  # all of it, with what was read from the cache and written to it
-    output: int
-    hit: int | None  # None if the provider says nothing of its cache
-    written: int = 0  # to the cache
-    written_long: int = 0  # of those, for an hour
-    cost: float | None = None  # in US dollars, if the provider gives it
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from storysofar.errors import BadInput
 Raw = bytes | msgspec.Raw
 
 # Escaped backslashes and whole pairs are matched too, so that no part of one is taken for a half.
-_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+_ESCAPE = re.compile(
+    rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|ud(?:(?P<first>[89ab][0-9a-f]{2})|(?P<second>[c-f][0-9a-f]{2})))", re.IGNORECASE
+)
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -51,5 +53,19 @@ def items(value: Raw | None) -> list[msgspec.Raw]:
         return []
 
 
-def with_whole_emoji(data: bytes) -> bytes:
-    return _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+def with_whole_emoji(data: bytes, waiting: list[bytes] | None = None) -> bytes:
+    """The same JSON with U+FFFD for each lone half of an emoji, which no parser of ours accepts.
+
+    A stream may cut an emoji between two events. Its reader passes one `waiting` list with all of them: a first half
+    that ends a string waits there, and is put in front of the second half when that comes.
+    """
+
+    def mended(escape: re.Match[bytes]) -> bytes:
+        if escape["first"] and waiting is not None and data.startswith(b'"', escape.end()):
+            waiting[:] = [escape[0]]
+            return b""
+        if escape["second"] and waiting:
+            return waiting.pop() + escape[0]
+        return rb"\ufffd" if escape["first"] or escape["second"] else escape[0]
+
+    return _ESCAPE.sub(mended, data)

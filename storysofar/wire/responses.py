@@ -5,6 +5,7 @@ The items that a model wrote in one turn are read as one assistant message, so r
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import orjson
@@ -12,7 +13,7 @@ import orjson
 from storysofar.errors import BadInput, Refusal
 from storysofar.memory.message import Json, Message
 from storysofar.memory.shape import check_message
-from storysofar.wire.completion import Completion, Usage
+from storysofar.wire.completion import Completion
 from storysofar.wire.decoding import Raw, parse_json
 from storysofar.wire.events import event
 from storysofar.wire.native import (
@@ -28,7 +29,8 @@ from storysofar.wire.native import (
     tool_call,
     words_in,
 )
-from storysofar.wire.protocol import BROKE_OFF, Protocol, cost_in, count, error_in
+from storysofar.wire.protocol import BROKE_OFF, Protocol, error_in
+from storysofar.wire.usage import Usage, read_usage
 
 # With these, part of the history is on the provider's side.
 _STATEFUL_FIELDS = ("previous_response_id", "conversation", "background")
@@ -62,7 +64,7 @@ class Responses(Protocol):
         done = "tool_calls" if message.get("tool_calls") else "stop"
         reason = {"completed": done, "incomplete": _ENDINGS.get(cause or "", cause), "failed": "error"}.get(status)
         error = error_in(document) or (BROKE_OFF if status == "failed" else None)
-        return Completion(message, reason, _usage(document.get("usage")), document.get("model"), error, document)
+        return Completion(message, reason, _usage(document), document.get("model"), error, document)
 
     def text_in(self, data: Json) -> str:
         return str(data.get("delta") or "") if data.get("type") == "response.output_text.delta" else ""
@@ -235,12 +237,14 @@ def _item_events(index: int, item: Json) -> Iterator[Json]:
     yield {"type": "output_item.done", "output_index": index, "item": item}
 
 
-def _usage(usage: Json | None) -> Usage | None:
-    if not usage or (prompt := count(usage, "input_tokens")) is None:
-        return None
-    details = usage.get("input_tokens_details")
-    hit, written = count(details, "cached_tokens"), count(details, "cache_write_tokens") or 0
-    return Usage(prompt, count(usage, "output_tokens") or 0, hit and min(hit, prompt), written, cost=cost_in(usage))
+def _usage(answer: Json) -> Usage | None:
+    """OpenAI charges for each search, but counts none in the usage. Opening a page that it found is free."""
+    actions = [item.get("action") or {} for item in answer["output"] if item.get("type") == "web_search_call"]
+    searches, usage = (
+        sum(action.get("type", "search") == "search" for action in actions),
+        read_usage(answer.get("usage")),
+    )
+    return usage and replace(usage, searches=usage.searches or searches)
 
 
 RESPONSES = Responses()

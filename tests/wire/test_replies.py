@@ -12,7 +12,7 @@ from storysofar.wire.completion import Usage
 from storysofar.wire.events import documents, whole_events
 from storysofar.wire.messages import MESSAGES
 from storysofar.wire.responses import RESPONSES
-from tests.providers.scripted import events, piece
+from tests.providers.scripted import answer, events, piece
 
 STREAM = (
     ': ping\n\nevent: a\r\ndata: {"a":\r\ndata: "你"}\r\n\r\ndata:{"b":1}\ndata: {"c":2}\n\ndata: [DONE]\n\n'.encode()
@@ -29,7 +29,7 @@ def test_events_are_the_same_wherever_the_network_cuts_them(cuts):
 
 
 def test_an_emoji_that_comes_in_two_events_is_whole_and_a_lone_half_is_replaced():
-    assert CHAT.read_stream(events(piece("a\ud83d"), piece("\ude00b\ud83d"))).text == "a😀b\ufffd"
+    assert CHAT.read_stream(events(piece("a\ud83d"), piece("\ude00b\ud83dc\ude00"))).text == "a😀b\ufffdc\ufffd"
 
 
 def delta(**members):
@@ -52,6 +52,62 @@ def test_a_chat_stream_keeps_fields_that_we_do_not_know_and_calls_that_share_an_
         {"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}, **signed},
         {"id": "b", "type": "function", "function": {"name": "g", "arguments": "[]"}},
     ]
+
+
+def test_words_that_come_as_parts_and_then_as_strings_are_one_text():
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    contents = ["", [thought], [thought | {"thinking": []}, {"type": "text", "text": "Mind"}], " the", None, " tide."]
+    stream = events(*map(piece, contents))
+    assert CHAT.read_stream(stream).message["content"] == [thought, {"type": "text", "text": "Mind the tide."}]
+    assert "".join(map(CHAT.text_in, documents(stream))) == "Mind the tide."
+
+
+@pytest.mark.parametrize("names", [("get_tide", None), ("get_tide", ""), ("get_", "tide"), ("get_tide", "get_tide")])
+def test_a_tools_name_may_come_once_in_pieces_or_with_every_piece(names):
+    functions = [{"name": name, "arguments": part} for name, part in zip(names, "{}", strict=True)]
+    stream = events(*(delta(tool_calls=[{"index": 0, "id": "a", "function": function}]) for function in functions))
+    assert CHAT.read_stream(stream).message["tool_calls"][0]["function"] == {"name": "get_tide", "arguments": "{}"}
+
+
+def counts(prompt, output, total=None, reasoning=None, cached=None, **others):
+    return others | {
+        "prompt_tokens": prompt,
+        "completion_tokens": output,
+        "total_tokens": total,
+        "completion_tokens_details": {"reasoning_tokens": reasoning},
+        "prompt_tokens_details": {"cached_tokens": cached},
+    }
+
+
+UPSTREAM = {"cost_details": {"upstream_inference_cost": 0.5}}
+
+
+@pytest.mark.parametrize(
+    ("report", "expected"),
+    [
+        pytest.param(counts(90, 700, 790, reasoning=650), Usage(90, 700, None), id="OpenAI: reasoning within"),
+        pytest.param(counts(90, 50, 790, reasoning=650), Usage(90, 700, None), id="xAI: reasoning beside"),
+        pytest.param(counts(90, 50, 790), Usage(90, 700, None), id="Gemini: reasoning only in the total"),
+        pytest.param(counts(90, 50, 200, reasoning=60, cached=60), Usage(90, 110, 60), id="as much as the hits"),
+        pytest.param(counts(90, 50, reasoning=650), Usage(90, 700, None, estimated=True), id="more than the output"),
+        pytest.param(counts(9, 50, 859, cached=800), Usage(809, 50, 800), id="hits beside the prompt"),
+        pytest.param(counts(9, 50, 59, cached=800), Usage(809, 50, 800, estimated=True), id="more hits than prompt"),
+        pytest.param(counts(90, 50, 100), Usage(90, 50, None, estimated=True), id="too small a total"),
+        pytest.param(counts(0, 0, 0), None, id="zeros"),
+        pytest.param(counts(10**30, 5), None, id="absurd"),
+        pytest.param(counts(9, 5, cost=0.25, is_byok=True, **UPSTREAM), Usage(9, 5, None, cost=0.75), id="own key"),
+        pytest.param(counts(9, 5, cost=0.5, is_byok=False, **UPSTREAM), Usage(9, 5, None, cost=0.5), id="repeated"),
+        pytest.param(counts(9, 5, cost=0.25, is_byok=True), Usage(9, 5, None), id="only the fee"),
+        pytest.param(counts(9, 5, cost_in_usd_ticks=400_000_000), Usage(9, 5, None, cost=0.04), id="ticks"),
+    ],
+)
+def test_usage_is_read_so_that_its_sums_hold(report, expected):
+    assert CHAT.completion(answer(usage=report)).usage == expected
+
+
+def test_searches_at_openai_are_counted_from_the_reply():
+    output = [{"type": "web_search_call", "action": {"type": kind}} for kind in ("search", "open_page", "search")]
+    assert RESPONSES.completion({"output": output, "usage": {"input_tokens": 9}}).usage.searches == 2
 
 
 def test_a_messages_stream_that_is_cut_gives_its_text_and_its_prompts_size_but_no_half_call():
