@@ -145,7 +145,7 @@ class Roleplayer:
 
     def request(self):
         quirks, turns = self.quirks, list(self.history)
-        if quirks.macro:
+        if quirks.macro and "L0" in LABEL.findall(turns[0]["content"]):
             turns[0] = {**turns[0], "content": f"{turns[0]['content']} The dice show {self.dice.randrange(10**6)}."}
         if quirks.status and not quirks.shortened:
             block = "\n<status>calm</status>"

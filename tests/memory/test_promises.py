@@ -34,6 +34,7 @@ class Memory:
 
     def send(self, request, reply):
         match = recognise(self.dialog, list(map(Message.of, request)), Rules(POLICY.budget))
+        assert match.is_complete
         planned = plan(match.transcript, self.dialog.recaps)
         self.sizes.append(planned.tokens)
         self.folded_before.append(self.folds)

@@ -177,19 +177,45 @@ def test_no_rewrite_is_paid_for_while_a_missing_start_may_be_a_window(app, provi
     assert "Ask a0 " in client.turn() and client.folded > 20
 
 
-def test_a_client_that_trims_in_blocks_is_restored_at_its_second_block(app):
-    client = Client(app, lambda history: history[max(0, len(history) - 9) // 8 * 8 :])
+@pytest.mark.parametrize("remember", [False, True])
+def test_blocks_that_are_hidden_at_one_size_come_back_only_if_the_player_asks(product, remember):
+    client = Client(product(remember_hidden=remember), lambda history: history[max(0, len(history) - 9) // 8 * 8 :])
     restored = [client.turn() and int(client.response.headers["X-Storysofar-Restored"]) for _ in range(18)]
-    assert restored == [0] * 12 + [16] * 4 + [24] * 2
+    assert restored == ([0] * 8 + [8] * 4 + [16] * 4 + [24] * 2 if remember else [0] * 18)
 
 
-def test_a_window_that_an_end_user_has_shown_needs_no_second_proof(app):
-    restored = []
-    for name, user in (("a", "ilse"), ("b", "ilse"), ("c", "odo")):
-        client = Client(app, lambda history: history[-7:], name, user=user)
-        restored.append("Ask " + name + "0 " in client.turn(5))
-        client.turn(3)
-    assert restored == [False, True, False]
+def test_a_window_in_one_chat_proves_nothing_about_a_deletion_in_another(app):
+    Client(app, lambda history: history[-7:], "a").turn(8)
+    client = Client(app, name="b")
+    client.turn(4)
+    del client.history[:2]
+    assert not any("Ask b0 " in client.turn() for _ in range(4))
+
+
+@pytest.mark.parametrize(("remember", "size"), [(True, 4), (False, 10)])
+@pytest.mark.parametrize("head", [[], [said("system", "Track the scene.")]])
+def test_a_side_call_gets_no_story_put_back_and_costs_the_chat_nothing(product, provider, remember, size, head):
+    client = Client(product(remember_hidden=remember), lambda history: history[-11:])
+    client.turn(10)
+    for _ in range(2):
+        client.product.proxy(call := [*head, *client.history[-size:], said("user", "Report as JSON.")])
+        assert provider.chat_calls[-1]["messages"] == call
+    assert "Answer a0 " in client.turn()
+
+
+def test_a_chat_whose_head_is_replaced_has_its_story_back_on_the_next_turn(app):
+    client = Client(app, lambda history: history[-7:])
+    client.turn(8)
+    client.head = [said("system", "You sell tickets.")]
+    assert ["Ask a0 " in client.turn() for _ in range(3)] == [False, True, True]
+
+
+def test_a_head_that_is_new_in_every_request_is_no_side_call(app):
+    client, restored = Client(app, lambda history: history[-7:]), []
+    for minute in range(10):
+        client.head = [said("system", f"It is minute {minute}.")]
+        restored.append("Ask a0 " in client.turn())
+    assert restored[6:] == [True] * 4
 
 
 def test_hidden_messages_are_remembered_by_a_player_who_asks_for_it(product):

@@ -28,6 +28,8 @@ def rewind_of(dialog: Dialog, match: Match) -> Rewind:
 
 def may_be_aside(dialog: Dialog, match: Match) -> bool:
     """Only the end of a chat, or all of it in one message, is often a side request, whose reply never comes back."""
+    if match.is_side_call:
+        return True
     if match.shared < 2:
         return bool(dialog.habits.settled)
     return len(match.asleep) > 0 and match.habits.window.size.fell_from(dialog.habits.window.size)

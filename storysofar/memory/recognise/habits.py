@@ -35,6 +35,7 @@ class Habits:
     opening: int = 0  # this many leading messages are never folded
     start_is_set: bool = False  # by the user, or by a template; no more of the head becomes story
     head_stayed: bool = False  # the head has as many messages as it had in the request before
+    head_was_new: bool = False  # it shared no line with the one before, so another new head is no sign of a side call
     settled: int = 0  # this many leading messages have come back, and the rest are our best reading
     bare: int = 0  # this many leading messages stood with no note among them
     asides: Asides = field(default_factory=Asides)

@@ -1,8 +1,9 @@
 """Reads a request against a stored chat."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import Message, total_tokens
@@ -11,7 +12,7 @@ from storysofar.memory.recognise.align import Pair
 from storysofar.memory.recognise.cut import find_cut, restored
 from storysofar.memory.recognise.habits import Asides, Habits
 from storysofar.memory.recognise.known import Known
-from storysofar.memory.recognise.lines import Texts, signs_of
+from storysofar.memory.recognise.lines import Texts, is_among, signs_of
 from storysofar.memory.recognise.opening import (
     first_reply,
     opening_in,
@@ -22,7 +23,7 @@ from storysofar.memory.recognise.opening import (
 )
 from storysofar.memory.recognise.sift import NEW, Sieve, Sifted
 from storysofar.memory.recognise.story import Story
-from storysofar.memory.recognise.window import Bounds, Loss, Window
+from storysofar.memory.recognise.window import Loss, Window
 from storysofar.memory.transcript import Transcript, shared_length
 
 # The newest messages are always read, so that the replies among them can prove the chat.
@@ -31,11 +32,11 @@ ALWAYS_READ = 8
 
 @dataclass(frozen=True)
 class Rules:
-    """What the settings and the end user's other chats say."""
+    """The settings that bear on a reading."""
 
     budget: int
     remember_hidden: bool = False
-    shown_windows: Callable[[], Iterable[Bounds]] = tuple
+    shown_windows: object = None  # unused
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Match:
     unknown: int = 0  # story messages that only the request has
     swipe: bool = False
     advanced: bool = False  # the chat has gone on from its last request
+    is_complete: bool = True  # it accounts for every message of the request; if not, it must not be used
+    is_side_call: bool = False  # it borrows the chat's last messages for another job, under a head of its own
 
     @property
     def restored(self) -> int:
@@ -86,7 +89,7 @@ def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match
         pairs = known.pairs(request, texts, start=(unread, head + unread))
         sifted = Sieve(known, habits, request, texts).sift(pairs, head + unread, range(unread))
         story = Story.of(request[:head], known, sifted)
-        window = habits.window.after(_turn(habits, sifted), story.size(range(0), total_tokens(request)), Loss(), tuple)
+        window = habits.window.after(_turn(habits, sifted), story.size(range(0), total_tokens(request)), Loss())
         return _match(dialog, request, sifted, story, dialog.asleep, window, unread)
 
     if (found := _paired(dialog, request, rules, texts)) is None:
@@ -102,7 +105,7 @@ def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match
     # A window keeps the opening always or never, so what went from right after it was removed by the user.
     is_other = cut.gone.start < known.gone.start and not habits.window.proven
     window = replace(habits.window, cuts=0) if is_other else habits.window
-    window = window.after(_turn(habits, sifted), size, loss, rules.shown_windows) if gone else Window(size)
+    window = window.after(_turn(habits, sifted), size, loss) if gone else Window(size)
     # An imported file holds only what the user still shows.
     if gone and (rules.remember_hidden or not habits.turns):
         window = replace(window, proven=True)
@@ -111,11 +114,15 @@ def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match
         removed = cut.still_gone(known)
         story, gone = story.without(removed), range(gone.start, gone.stop - len(removed))
     window = replace(window, start=gone.start, end=gone.stop, opening=story.opening_in(gone))
-    if window.proven:
-        story = restored(story, gone, known, sifted, texts, is_new=not habits.window.proven)
-        return _match(dialog, request, sifted, story, Transcript(), window)
-    asleep = story.transcript.sliced(gone.start, gone.stop)
-    return _match(dialog, request, sifted, story.without(gone), asleep, window)
+    head_is_new = bool(gone and habits.turns) and _has_new_head(known, story.head, request[cut.head], texts)
+    is_side_call = window.proven and head_is_new and not (habits.head_was_new or _has_new_reply(sifted))
+    if window.proven and not is_side_call:
+        story, asleep = restored(story, gone, known, sifted, texts, is_new=not habits.window.proven), Transcript()
+    else:
+        story, asleep = story.without(gone), story.transcript.sliced(gone.start, gone.stop)
+        window = replace(window, proven=False)
+    match = _match(dialog, request, sifted, story, asleep, window)
+    return replace(match, habits=replace(match.habits, head_was_new=head_is_new), is_side_call=is_side_call)
 
 
 def holds_last_request(dialog: Dialog, request: Sequence[Message]) -> bool:
@@ -152,6 +159,19 @@ def _paired(dialog: Dialog, request: Sequence[Message], rules: Rules, texts: Tex
     if habits.settled and not habits.start_is_set and (wider := widened(known, request, pairs, rules.budget, texts)):
         return wider, wider.pairs(request, texts)
     return known, pairs
+
+
+def _has_new_head(known: Known, head: Sequence[Message], first: Message, texts: Texts) -> bool:
+    """Does this head share no line with the last one? Either may be glued to the first message of its story."""
+    if not (head or known.head) or {m.key for m in head} & {m.key for m in known.head}:
+        return False
+    before = known.asides | signs_of(texts.lines([*known.head, known.story.messages[0]]))
+    return not any(is_among(line, before) for line in texts.lines(head or [first]))
+
+
+def _has_new_reply(sifted: Sifted) -> bool:
+    """A side call's answer never comes back, so a reply that we have not stored means that the chat has gone on."""
+    return any(at == NEW and m.role == "assistant" for at, m in zip(sifted.origins, sifted.story, strict=True))
 
 
 def _turn(habits: Habits, sifted: Sifted) -> int:
@@ -195,4 +215,18 @@ def _match(
         unknown=sifted.origins[unread:].count(NEW),
         swipe=sifted.is_swipe,
         advanced=sifted.advanced,
+        is_complete=_accounts_for(request[len(story.head) + unread if unread else 0 :], story, unread, window.end),
     )
+
+
+def _accounts_for(messages: Sequence[Message], story: Story, unread: int, seam: int) -> bool:
+    """Will every line of these messages be in the prompt? `seam` is where restored story meets the request's own."""
+    told = story.transcript.messages
+    around = [*story.head, *story.layout.glued.values(), *chain(*story.layout.notes.values())]
+    keys = {message.key for message in (*around, *told[unread:])}
+    if not (split := [message for message in messages if message.key not in keys]):
+        return True
+    # Only mending a seam takes a message apart, so its lines can be nowhere else.
+    whole = {message.key for message in messages}
+    parts = [message for message in around if message.key not in whole]
+    return Texts().held_by(split, [*parts, *told[:1], *told[max(0, seam - 1) : seam + 1]])

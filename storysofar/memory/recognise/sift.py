@@ -124,7 +124,7 @@ class Sieve:
             is_note = any(line.hash in self._habits.asides.moved for line in lines)
             origin = olds[min(new - news.start, len(olds) - 1)] if edited else NEW
             # Two messages that the client used to merge are story when it parts them, too.
-            beside = (at for at in (olds.start - 1, olds.stop) if 0 <= at < self._known.settled)
+            beside = (at for at in (olds.start - 1, olds.stop) if 0 <= at < len(self._stored))
             edited |= self._texts.hashes(self._stored[at] for at in beside if self._stored[at].role == message.role)
             story = edited | (set() if is_note else self._stayed(lines, olds.start))
             self._add(new, story, origin, None if origin == NEW else self._stored[origin])

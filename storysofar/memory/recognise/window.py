@@ -1,6 +1,5 @@
 """Tells a window that slides from a start that the user removed. Both cut the start off a story."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from operator import add, lt
 from typing import NamedTuple
@@ -74,11 +73,8 @@ class Window:
         """Whether what sleeps may yet be restored soon, so that a rewrite without it would be wasted."""
         return bool(self.cuts) and not self.proven and turn - self.last_cut < PROVING_TURNS - 1
 
-    def after(self, turn: int, size: Size, loss: Loss, shown: Callable[[], Iterable[Bounds]]) -> "Window":
-        """After a request that lacks the start. With `cuts` back at 1, it has a cut that is not like those before.
-
-        `shown` gives the windows that this end user's chats have proven.
-        """
+    def after(self, turn: int, size: Size, loss: Loss) -> "Window":
+        """After a request that lacks the start. With `cuts` back at 1, it has a cut that is not like those before."""
         if not loss.all.messages:
             return replace(self, size=size, bounds=self.bounds.joined(Bounds(size, self.bounds.refused)))._judged(turn)
         bounds, kept = (
@@ -87,8 +83,7 @@ class Window:
         )
         new = Window(size, cuts=1, first_cut=turn, last_cut=turn, loss=loss.all, bounds=bounds, kept=kept)
         if not (self.cuts and self._goes_on_as(new)):
-            is_known = not size.fell_from(self.size) and any(bounds.joined(other).possible for other in shown())
-            return replace(new, proven=is_known and not self.proven)
+            return new
         if self.proven:  # Its limit may drift, so only the least that it has kept is remembered.
             return replace(new, proven=True, cuts=self.cuts + 1, kept=Bounds(Size(*map(min, size, self.kept.held))))
         joined = replace(new, bounds=self.bounds.joined(bounds), kept=self.kept.joined(kept))
@@ -97,13 +92,14 @@ class Window:
     def _goes_on_as(self, new: "Window") -> bool:
         """Whether one habit of a client explains both cuts."""
         is_level = new.size.is_level_with(self.kept.held)
-        is_block = is_level and new.loss.is_level_with(self.loss)
         if self.proven:
             # The user's own cut takes text for which the window had room.
-            return is_block or not all(map(lt, new.kept.refused, self.kept.held))
+            is_usual = is_level and new.loss.is_level_with(self.loss)
+            return is_usual or not all(map(lt, new.kept.refused, self.kept.held))
         turns = new.last_cut - self.last_cut
-        slides = (turns <= 1 and is_level) or (turns <= PROVING_TURNS and self.kept.joined(new.kept).possible)
-        return slides or (is_block and self.bounds.joined(new.bounds).possible)
+        # A window drops only what does not fit, so one limit must also allow the request just before this cut.
+        limit = self.kept.joined(new.kept).joined(Bounds(self.size, new.kept.refused))
+        return (turns <= 1 and is_level) or (turns <= PROVING_TURNS and limit.possible)
 
     def _judged(self, turn: int) -> "Window":
         lasted = self.cuts > 1 and self.bounds.possible and turn - self.first_cut >= PROVING_TURNS
