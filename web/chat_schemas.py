@@ -10,7 +10,6 @@ from storysofar.store.catalogue import DialogRow
 from web.schemas import Body, DialogId, MemoryName, Name, Query, Words, passable
 
 MOST_PER_PAGE = 1000
-ANONYMOUS = "anonymous"
 
 _OURS_TO_SET = {
     "messages": "the server holds the history, so send `message`, or use /v1/chat/completions",
@@ -142,8 +141,8 @@ class ChatAnswer(Body):
 
 
 class ApiChatRequest(_Asking):
-    user_id: DialogId | None = ANONYMOUS
-    """The dialog's id, and its end user."""
+    user_id: DialogId | None = None
+    """The dialog's id, and its end user. Without one, a new dialog is started."""
     message: Words
 
 
@@ -153,6 +152,8 @@ class ApiChatMeta(Body):
 
 
 class ApiChatData(Body):
+    user_id: str
+    """Send it with the next message, to go on with this dialog."""
     reply: str
     summary: str
     """Empty before the first fold."""
@@ -257,7 +258,7 @@ class DialogState(Body):
 
     @classmethod
     def of(cls, source: DialogRow, **others: object) -> Self:
-        renamed = {"user": source.end_user, "messages": source.length, "updated_at": source.seen_at}
+        renamed = {"messages": source.length, "updated_at": source.seen_at}
         return super().of(source, kept=source.kind == "kept", **renamed, **others)
 
 

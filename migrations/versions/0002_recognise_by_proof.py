@@ -4,10 +4,10 @@ import json
 from base64 import b64encode
 from typing import Any
 
+import orjson
 import sqlalchemy as sa
 from alembic import op
 
-from storysofar.chats.scope import Scope
 from storysofar.memory.message import Message, unpack
 from storysofar.memory.recognise.marks import number_of
 
@@ -80,10 +80,12 @@ def _convert(dialog: Any, messages: dict[bytes, Any], relayed: dict[int, int]) -
     window = {"end": max(0, old["window"] - moved), "proven": True, "cuts": 1} if old["window"] else {}
     habits = {"turns": old["turns"] if old["size"] else 0, "size": old["size"], "opening": opening, "window": window}
     habits |= {"start_is_set": True, "settled": max(1, min([len(story) - 2, *lately])), "bare": len(story)}
-    scope = Scope.of(dialog.tenant, state["fields"] or {})
+    user_id, user = map((state["fields"] or {}).get, ("user_id", "user"))
+    names = [name for name in (user_id != user and user_id, user) if name]
+    salt = orjson.dumps([dialog.tenant, *(names or [None])])
     del state["doubt"]
     state["head_length"] = len(head) // HASH_SIZE if dialog.sent.startswith(head) else 0
-    state["scope"] = b64encode(scope.salt).decode() if state["fields"] else ""
+    state["scope"] = b64encode(salt).decode() if state["fields"] else ""
     _run(
         f"UPDATE {DIALOGS} SET state = :state, head = :head, length = :length, tokens = :tokens, end_user = :user, "
         "algorithm = 'blake2b-64/2' WHERE pk = :pk",
@@ -91,13 +93,13 @@ def _convert(dialog: Any, messages: dict[bytes, Any], relayed: dict[int, int]) -
         head=head,
         length=len(story),
         tokens=sum(message.tokens for message in story),
-        user=scope.end_user,
+        user=str(names[-1]).replace("\0", "") if names else None,
         pk=dialog.pk,
     )
     _run("UPDATE storysofar_pins SET position = position - :moved WHERE dialog = :pk", moved=moved, pk=dialog.pk)
     _write_pages(dialog.pk, keys[moved:])
     if dialog.kind == "proxied":
-        _mark_replies(dialog, scope, story, relayed)
+        _mark_replies(dialog, salt, story, relayed)
 
 
 def _write_pages(pk: int, keys: list[bytes]) -> None:
@@ -110,9 +112,9 @@ def _write_pages(pk: int, keys: list[bytes]) -> None:
         _run(insert, pk=pk, number=number, hashes=b"".join(page), times=times)
 
 
-def _mark_replies(dialog: Any, scope: Scope, story: list[Any], relayed: dict[int, int]) -> None:
+def _mark_replies(dialog: Any, salt: bytes, story: list[Any], relayed: dict[int, int]) -> None:
     """A reply that unrelated chats hold proves neither. `relayed` has the family of each mark so far."""
-    marks = {number_of(scope.salt + b"reply" + message.fingerprint) for message in story if message.role == "assistant"}
+    marks = {number_of(salt + b"reply" + message.fingerprint) for message in story if message.role == "assistant"}
     rows = [
         {
             "mark": mark,

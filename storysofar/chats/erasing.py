@@ -9,6 +9,7 @@ from storysofar.chats.cache import KEPT_SECONDS
 from storysofar.chats.chats import Chats
 from storysofar.chats.ids import family_of
 from storysofar.memory.dialog import Dialog
+from storysofar.memory.owner import Owner
 from storysofar.settings import Settings
 from storysofar.store import notices
 from storysofar.store.database import Connection, Database
@@ -42,11 +43,11 @@ def erase_all(chats: Chats, dialogs: Iterable[tuple[int, int]], unless_seen_sinc
         _finish(chats, touched)
 
 
-def erase_unstored(chats: Chats, tenant: str, *, dialog_id: str | None = None, end_user: str | None = None) -> None:
+def erase_unstored(chats: Chats, tenant: str, *, dialog_id: str | None = None, user: str | None = None) -> None:
     """Reaches what no row names yet: first turns that are under way, and cached replies that belong to no chat."""
     # A named chat's first turn is stored under this lock.
     with chats.database.write(family_of(tenant, dialog_id) if dialog_id else None) as connection:
-        for name in _names(tenant, dialog_id, end_user):
+        for name in _names(Owner.named(tenant, user), dialog_id):
             notices.post_notice(connection, name, repr(time.time()), chats.settings.chat_seconds + KEPT_SECONDS)
         notices.post_erased(connection, no_chat(tenant), _cached_seconds(chats.settings))
     chats.replies.forget(no_chat(tenant))
@@ -54,7 +55,7 @@ def erase_unstored(chats: Chats, tenant: str, *, dialog_id: str | None = None, e
 
 def was_erased_unstored(connection: Connection, dialog: Dialog, since: float) -> bool:
     """Whether the chat, or its end user, was erased while its first turn was under way."""
-    erased_at = (notices.read_notice(connection, name) for name in _names(dialog.tenant, dialog.id, dialog.end_user))
+    erased_at = (notices.read_notice(connection, name) for name in _names(dialog.owner, dialog.id))
     return any(at and float(at) > since for at in erased_at)
 
 
@@ -94,10 +95,10 @@ class Erasures:
             self._done_until = now - ECHO_SECONDS
 
 
-def _names(tenant: str, dialog_id: str | None, end_user: str | None) -> list[str]:
+def _names(owner: Owner, dialog_id: str | None) -> list[str]:
     """Hashed, for an id may itself be personal."""
-    named = {"dialog": dialog_id, "user": end_user}
-    return [f"gone {kind} {family_of(tenant, name)}" for kind, name in named.items() if name]
+    named = [("dialog", dialog_id), *(("user", user) for user in owner.users)]
+    return [f"gone {kind} {family_of(owner.tenant, name)}" for kind, name in named if name]
 
 
 def _cached_seconds(settings: Settings) -> float:

@@ -69,7 +69,7 @@ class Indexes:
         """The chat's memory. One statement shows that nothing has changed, or else what has is read again."""
         if not (dialog.memory and searched):
             return Shared(_NO_MEMORY, self.pins(dialog))
-        name, family = Name(dialog.tenant, dialog.end_user, dialog.memory), dialog.family
+        name, family = Name(dialog.owner, dialog.memory), dialog.family
         known = kept if isinstance(kept := self._get(name), Shared) else Shared()
         with self._database.read() as connection:
             if (checked := (family, read_totals(connection, name, family))) == known.checked:
@@ -90,9 +90,7 @@ class Indexes:
         """Of the other chats in its memory."""
         if not dialog.memory:
             return ()
-        return self._database.query(
-            read_shared_pins, Name(dialog.tenant, dialog.end_user, dialog.memory), dialog.family
-        )
+        return self._database.query(read_shared_pins, Name(dialog.owner, dialog.memory), dialog.family)
 
     def forget(self, pk: int) -> None:
         with self._lock:

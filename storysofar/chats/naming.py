@@ -34,8 +34,8 @@ def _name(database: Database, pk: int) -> None:
         has_card = name or (opening.card.lines and opening.kind != Kind.KEPT)
         key = _key(connection, pk, opening, name) if has_card else cards.NO_CARD
     with database.write(flush=False) as connection:
-        cards.name_card(connection, opening.tenant, pk, key, name or None)
-        if not opening.memory and cards.chats_sharing(connection, opening.tenant, key):
+        cards.name_card(connection, opening.owner.tenant, pk, key, name or None)
+        if not opening.memory and cards.chats_sharing(connection, opening.owner.tenant, key):
             change_dialog(connection, pk, memory=cards.SHARED + key)
         # Version 0.1.0 took a greeting's status panel into the title.
         if opening.title.startswith("<") and opening.story[0].text.lstrip().startswith(opening.title.split()[0][:8]):
@@ -44,7 +44,7 @@ def _name(database: Database, pk: int) -> None:
 
 def _key(connection: Connection, pk: int, opening: cards.Opening, name: str) -> str:
     """A name is the key of its first card. It proves nothing, so another card under that name gets a key of its own."""
-    known, card = cards.known_cards(connection, opening.tenant, opening.end_user, name), opening.card
+    known, card = cards.known_cards(connection, opening.owner, name), opening.card
     likely = [key for key in known if key == name or card.mentions(key.partition("#")[0])]
     likely.sort(key=lambda key: key.partition("#")[0] != name)
     for key in likely[:MOST_COMPARED]:

@@ -44,7 +44,8 @@ class ExportedDialog(Struct, frozen=True):
     opening: Position = 0  # how many of the story's first messages are never folded
     pins: list[ExportedPin] = []
     fields: Json | None = None  # of its last request: the model, and the limits on where its text may go
-    end_user: Name | None = None
+    users: list[str] = []  # the names of its end user
+    end_user: Name | None = None  # the one to show, and the only one in a file from before 0.4.0
     memory: Name | None = None
     provider: Name | None = None
     protocol: Literal["chat", "messages", "responses"] = "chat"
@@ -55,7 +56,7 @@ class ExportedDialog(Struct, frozen=True):
 
 
 # The fields that mean the same on a `Dialog`.
-OPTIONS = ExportedDialog.__struct_fields__[ExportedDialog.__struct_fields__.index("end_user") :]
+OPTIONS = ExportedDialog.__struct_fields__[ExportedDialog.__struct_fields__.index("memory") :]
 
 
 class ChatFile(Struct, frozen=True):

@@ -35,6 +35,8 @@ def export_chat(database: Database, dialog: Dialog) -> bytes:
         opening=dialog.habits.opening,
         pins=pins,
         fields=dialog.last.fields,
+        users=list(dialog.users),
+        end_user=dialog.owner.user,
         **{name: getattr(dialog, name) for name in OPTIONS},
     )
     chat = ChatFile(

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from storysofar.chats.chats import Chats
 from storysofar.chats.naming import LONGEST_NAME
 from storysofar.chats.policy import fold_status
-from storysofar.chats.scope import Scope
 from storysofar.files.chat_file import ChatFile
 from storysofar.files.matching import Incoming, change_by
 from storysofar.folds.estimate import likely_cost
@@ -110,7 +109,7 @@ def progress(chats: Chats, dialog: Dialog) -> tuple[int, int]:
 def _spans(settings: Settings, before: Dialog, after: Dialog) -> list[range]:
     """A chat within the budget stays word for word. Importing again takes up an import that did not finish."""
     status = fold_status(settings, after, retry=True)
-    if after is before and (before.last.scope or (before.version and not before.recaps)):
+    if after is before and (before.last.memory is not None or (before.version and not before.recaps)):
         return []
     return status.spans(Cause.IMPORT) if status.due() else []
 
@@ -140,7 +139,6 @@ def _name(connection: Connection, dialog: Dialog, chat: ChatFile) -> None:
 
 def _reply_marks(dialog: Dialog) -> list[int]:
     """A file does not say whether its memory was named by the client, or chosen on the dashboard."""
-    users = (dialog.end_user,) if dialog.end_user else ()
-    salts = {Scope(dialog.tenant, users, memory).salt for memory in (dialog.memory, None)}
+    salts = {dialog.owner.salt(memory) for memory in (dialog.memory, None)}
     replies = [each for each in dialog.transcript.messages[dialog.habits.opening :] if each.role == "assistant"]
     return [mark for salt in salts for reply in replies for mark in reply_marks(salt, reply)]

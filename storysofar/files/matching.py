@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 from storysofar.chats.chats import Chats
 from storysofar.chats.ids import check_id, new_dialog
 from storysofar.chats.profiles import load_profile
-from storysofar.chats.scope import Scope
 from storysofar.errors import BadInput, Conflict
 from storysofar.files.chat_file import ChatFile
 from storysofar.files.restoring import distinct_times, recap_of, restored, with_times
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.fold.revise import with_chapters
 from storysofar.memory.message import Message, digest
+from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recap import Recap
 from storysofar.memory.recognise.marks import number_of
@@ -52,7 +52,7 @@ class Incoming:
     def mark(self) -> int:
         """Finds the dialog again, whatever has become of its messages. Our own export has an id for that."""
         content = self.chat.dialog.id.encode() if self.chat.dialog else self.transcript.fingerprints
-        return number_of(Scope(self.tenant).salt + b"file" + content)
+        return number_of(Owner(self.tenant).salt() + b"file" + content)
 
 
 class Change(NamedTuple):
@@ -72,7 +72,7 @@ def change_by(chats: Chats, file: Incoming, dialog_id: str | None, profile: str 
     if not is_new and after.transcript.keys == before.transcript.keys:
         return Change(before, before)
     after = replace(after, transcript=with_times(after.transcript, file.transcript))
-    if not after.last.scope:
+    if after.last.memory is None:
         after = replace(after, last=LastRequest(head=file.head, fields=after.last.fields))
     # A chat that is still there has the pins and options that the user has chosen since.
     if exported and is_new:
@@ -119,7 +119,7 @@ def _by_content(chats: Chats, file: Incoming) -> Change:
 
 
 def _related(chats: Chats, file: Incoming) -> Dialog | None:
-    identity = identify(chats, Scope(file.tenant), RawMessages.of(file.chat.messages), None)
+    identity = identify(chats, Owner(file.tenant), RawMessages.of(file.chat.messages), None)
     if not (identity and identity.match.shared):
         return None
     found = identity.dialog

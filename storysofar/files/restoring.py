@@ -6,10 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from storysofar.chats.ids import check_memory
+from storysofar.chats.owning import owned_by
 from storysofar.errors import BadInput
 from storysofar.files.chat_file import OPTIONS, ExportedDialog, ExportedRecap
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import Message
+from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Pin
 from storysofar.memory.recap import Recap, framed_tokens
 from storysofar.memory.transcript import UNDATED, Transcript
@@ -68,8 +70,9 @@ def restored(database: Database, dialog: Dialog, exported: ExportedDialog) -> Di
         Pin(id, storable(pin.text), framed_tokens(pin.text), pin.position, link(pin.source), link(pin.origin))
         for id, pin in zip(ids, exported.pins, strict=True)
     )
+    names = exported.users or (*Owner.of(dialog.tenant, exported.fields or {}).users, exported.end_user)
     return replace(
-        dialog,
+        owned_by(dialog, Owner.named(dialog.tenant, *names)),
         pins=pins,
         habits=replace(dialog.habits, opening=min(exported.opening, len(dialog.transcript))),
         last=replace(dialog.last, fields=exported.fields),

@@ -6,6 +6,7 @@ from enum import StrEnum
 from storysofar.memory.cost.direct import DirectCache
 from storysofar.memory.markup import plain_words
 from storysofar.memory.message import Json, Message
+from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Pin, Plan, plan
 from storysofar.memory.plan.steady import Drifting
 from storysofar.memory.recall.purse import Purse
@@ -38,7 +39,7 @@ class LastRequest:
     raised: frozenset[int] = frozenset()  # the lines of the trailer that were moved up to the head
     purse: Purse = field(default_factory=Purse)  # recall's
     direct: DirectCache = field(default_factory=DirectCache)
-    scope: bytes = b""  # whose request it was: its tenant, end user and memory
+    memory: str | None = None  # the one that the client named, "" for none; None until there has been a request
     # The marks of our reply to an unrecorded request that had lost much of its start.
     doubt: frozenset[int] = frozenset()
 
@@ -70,7 +71,7 @@ class Dialog:
 
     story_stamp: int = 0  # counts changes to this group of fields; 0 until it is stored
     seen_at: float = 0
-    end_user: str | None = None  # as the client names them in `user` or `user_id`
+    users: tuple[str, ...] = ()  # of its owner; only `chats/owning.py` sets them
     provider: str | None = None  # the name of the one that it last talked to; None is the default one
     protocol: str = "chat"  # of its last request
     transcript: Transcript = field(default_factory=Transcript)
@@ -88,6 +89,10 @@ class Dialog:
     remember_hidden: bool | None = None
     memory: str | None = None  # the name under which it shares recall and pins with other chats
     backoff: Backoff = field(default_factory=Backoff)
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.tenant, self.users)
 
     def plan(self) -> Plan:
         """The recaps that hold, also any that a rewind has brought into the tail for now."""

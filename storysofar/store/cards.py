@@ -7,7 +7,9 @@ from sqlalchemy import Connection, and_, bindparam, exists, func, select, text, 
 
 from storysofar.memory.cards import OPENING, Card, asides_in
 from storysofar.memory.message import HASH_SIZE, Message, unpack
+from storysofar.memory.owner import Owner
 from storysofar.store.models import OPTIONS_CHANGED, UNNAMED, dialogs, pages, pins
+from storysofar.store.owners import owner_columns, read_users
 from storysofar.store.state import read_state
 from storysofar.store.transcripts import PASSING, read_aside, read_messages
 
@@ -21,8 +23,7 @@ GONE_ON = 4
 
 
 class Opening(NamedTuple):
-    tenant: str
-    end_user: str | None
+    owner: Owner
     memory: str | None
     kind: str
     title: str
@@ -37,7 +38,7 @@ _TAKEN_UP = exists().where(
     _heirs.c.created_at > dialogs.c.continued_at,
     _heirs.c.length >= GONE_ON,
 )
-_SAME_USER = dialogs.c.end_user.is_not_distinct_from(bindparam("end_user"))
+_SAME_USER = dialogs.c.users.is_not_distinct_from(bindparam("users"))
 _OFFERS = union_all(
     # The sum hides the tenant's index from SQLite, which would else walk all of the tenant's chats.
     select(dialogs.c.pk, dialogs.c.continued_at.label("at"), text("NULL")).where(
@@ -58,7 +59,7 @@ def unnamed_chats(connection: Connection, tenant: str | None = None) -> list[int
 
 def read_opening(connection: Connection, pk: int) -> Opening | None:
     """What tells a chat's card, without the cost of reading its whole transcript."""
-    columns = dialogs.c["tenant", "end_user", "memory", "kind", "title", "family", "head", "sent", "state"]
+    columns = dialogs.c["tenant", "users", "memory", "kind", "title", "family", "head", "sent", "state"]
     first_page = select(pages.c.hashes).filter_by(dialog=pk, number=0).scalar_subquery().label("story")
     if (row := connection.execute(select(*columns, first_page).where(dialogs.c.pk == pk)).first()) is None:
         return None
@@ -69,15 +70,15 @@ def read_opening(connection: Connection, pk: int) -> Opening | None:
         found |= {message.key: message for message in read_aside(connection, pk, PASSING).messages}
     before, opening, around = ([found[key] for key in keys if key in found] for keys in (head, story, asides))
     card = Card.of(before, opening, around, state.habits.asides.moved)
-    return Opening(row.tenant, row.end_user, row.memory, row.kind, row.title, opening, card)
+    return Opening(Owner(row.tenant, read_users(row.users)), row.memory, row.kind, row.title, opening, card)
 
 
-def known_cards(connection: Connection, tenant: str, end_user: str | None, name: str) -> dict[str, int]:
+def known_cards(connection: Connection, owner: Owner, name: str) -> dict[str, int]:
     """One chat of each card that this end user has played lately, and of the card whose key is `name`.
 
     It is the newest that has a head, or else the newest.
     """
-    query = select(dialogs.c.pk, dialogs.c.card, dialogs.c.head == b"").filter_by(tenant=tenant, end_user=end_user)
+    query = select(dialogs.c.pk, dialogs.c.card, dialogs.c.head == b"").filter_by(**owner_columns(owner))
     rows = [*connection.execute(query.order_by(dialogs.c.seen_at.desc()).limit(RECENT_CHATS))]
     if name:
         as_indexed = dialogs.c.character.desc(), dialogs.c.created_at.desc()
@@ -126,7 +127,7 @@ def close_continued(connection: Connection) -> None:
     connection.execute(update(dialogs).where(dialogs.c.continued_at > 0, _TAKEN_UP).values(continued_at=None))
 
 
-def read_offers(connection: Connection, tenant: str, end_user: str | None) -> tuple[list[int], dict[str, int]]:
+def read_offers(connection: Connection, owner: Owner) -> tuple[list[int], dict[str, int]]:
     """The chats that await a sequel, the last chosen first, and the newest chat in each memory that a card shares."""
-    rows = connection.execute(_OFFERS, {"tenant": tenant, "end_user": end_user}).all()
+    rows = connection.execute(_OFFERS, owner_columns(owner)).all()
     return [pk for pk, _, memory in rows if not memory], {memory: pk for pk, _, memory in reversed(rows) if memory}

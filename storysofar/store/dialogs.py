@@ -9,11 +9,13 @@ from sqlalchemy import Connection, Row, bindparam, insert, select, update
 from storysofar.memory.dialog import Backoff, Dialog, Kind, LastRequest, title_of
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.message import ALGORITHM, HASH_SIZE, Message, unpack
+from storysofar.memory.owner import Owner
 from storysofar.memory.recognise.window import Bounds
 from storysofar.memory.transcript import Transcript
 from storysofar.store import transcripts
 from storysofar.store.driver import change, look_up
 from storysofar.store.models import OPTIONS_CHANGED, dialogs
+from storysofar.store.owners import list_end_user, owner_columns, read_users
 from storysofar.store.pins import add_pin, read_pins
 from storysofar.store.state import Held, read_state, write_state
 from storysofar.store.transcripts import ASLEEP, PASSING
@@ -55,9 +57,9 @@ def stamp_by_id(connection: Connection, tenant: str, id: str) -> Stamp | None:
     return Stamp(*rows[0]) if rows else None
 
 
-def shown_windows(connection: Connection, tenant: str, end_user: str | None) -> list[Bounds]:
+def shown_windows(connection: Connection, owner: Owner) -> list[Bounds]:
     """The windows that this end user's latest chats have proven."""
-    query = select(dialogs.c.state).filter_by(tenant=tenant, end_user=end_user).order_by(dialogs.c.seen_at.desc())
+    query = select(dialogs.c.state).filter_by(**owner_columns(owner)).order_by(dialogs.c.seen_at.desc())
     windows = (read_state(state).habits.window for state in connection.scalars(query.limit(MOST_BRANCHES)))
     return [window.bounds for window in windows if window.proven and window.cuts > 1]
 
@@ -109,7 +111,7 @@ def _with_story(connection: Connection, dialog: Dialog, row: Row[Any]) -> Dialog
         in_control_group=row.in_control_group,
         story_stamp=row.story_stamp,
         seen_at=row.seen_at,
-        end_user=row.end_user,
+        users=read_users(row.users),
         provider=row.provider,
         protocol=row.protocol,
         transcript=replace(dialog.transcript.rewritten([at_hand[key] for key in order]), times=times),
@@ -127,6 +129,7 @@ def insert_dialog(connection: Connection, dialog: Dialog, idle_at: float | None 
     row |= {"algorithm": ALGORITHM, "title": storable(title or title_of(dialog.transcript))}
     row |= {"created_at": time.time(), "options_stamp": 0, "version": 0, "failures": 0, "retry_at": 0, "skipped": b""}
     connection.execute(insert(dialogs), row)
+    list_end_user(connection, dialog)
     transcripts.write_order(connection, dialog.pk, Transcript(), dialog.transcript)
     _write_aside(connection, replace(dialog, asleep=Transcript(), last=LastRequest()), dialog)
     if dialog.recaps:
@@ -147,6 +150,9 @@ def save_dialog(connection: Connection, before: Dialog, after: Dialog, idle_at: 
     transcripts.write_order(connection, after.pk, before.transcript, after.transcript)
     _write_aside(connection, before, after)
     row = _story_columns(after, idle_at)
+    if after.users != before.users:
+        assert not before.users, "A dialog never changes hands."
+        list_end_user(connection, after)
     if after.memory != before.memory:
         after = replace(after, options_stamp=-1)
         change_dialog(connection, after.pk, memory=after.memory)
@@ -209,7 +215,7 @@ def _story_columns(dialog: Dialog, idle_at: float | None) -> dict[str, object]:
         "dormant": dialog.dormant,
         "story_stamp": dialog.story_stamp,
         "seen_at": dialog.seen_at,
-        "end_user": dialog.end_user,
+        "users": owner_columns(dialog.owner)["users"],
         "provider": dialog.provider,
         "protocol": dialog.protocol,
         "idle_at": idle_at,

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, func, select
 
 from storysofar.memory.message import Message
+from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Pin
 from storysofar.store.models import dialogs, messages, pins
+from storysofar.store.owners import IS_OWNERS, owner_columns
 from storysofar.store.transcripts import BATCH
 
 Totals = tuple[int | None, ...]
@@ -17,9 +19,11 @@ Totals = tuple[int | None, ...]
 class Name(NamedTuple):
     """What tells one memory from all others."""
 
-    tenant: str
-    end_user: str | None
+    owner: Owner
     memory: str
+
+    def among(self, family: int | None) -> dict[str, object]:
+        return {**owner_columns(self.owner), "memory": self.memory, "family": family}
 
 
 class Member(NamedTuple):
@@ -28,12 +32,7 @@ class Member(NamedTuple):
     story_stamp: int
 
 
-_IS_MEMBER = (
-    (dialogs.c.tenant == bindparam("tenant"))
-    & (dialogs.c.memory == bindparam("memory"))
-    & dialogs.c.end_user.is_not_distinct_from(bindparam("end_user"))
-    & ~dialogs.c.dormant
-)
+_IS_MEMBER = IS_OWNERS & (dialogs.c.memory == bindparam("memory")) & ~dialogs.c.dormant
 _IS_OTHER = _IS_MEMBER & (dialogs.c.family != bindparam("family"))
 _MEMBERS = select(dialogs.c.pk, dialogs.c.family, dialogs.c.story_stamp).where(_IS_MEMBER)
 _BRANCHES = _MEMBERS.where(dialogs.c.family == bindparam("family"))
@@ -59,18 +58,18 @@ def families_of(connection: Connection, tenant: str, pks: Collection[int]) -> di
 
 def read_totals(connection: Connection, name: Name, family: int) -> Totals:
     """Sums that change whenever a member outside this family does, or one comes or goes."""
-    return tuple(connection.execute(_TOTALS, {**name._asdict(), "family": family}).one())
+    return tuple(connection.execute(_TOTALS, name.among(family)).one())
 
 
 def read_members(connection: Connection, name: Name, family: int | None) -> Sequence[Member]:
     """Those of one family, or all."""
-    rows = connection.execute(_MEMBERS if family is None else _BRANCHES, {**name._asdict(), "family": family})
+    rows = connection.execute(_MEMBERS if family is None else _BRANCHES, name.among(family))
     return list(starmap(Member, rows.all()))
 
 
 def read_shared_pins(connection: Connection, name: Name, family: int) -> list[Pin]:
     """Of the members outside this family, in the order pinned. A story carried over stays with its chat."""
-    return list(starmap(Pin, connection.execute(_PINS, {**name._asdict(), "family": family})))
+    return list(starmap(Pin, connection.execute(_PINS, name.among(family))))
 
 
 def read_quoted(connection: Connection, families: Collection[int], keys: Collection[bytes]) -> dict[bytes, Message]:

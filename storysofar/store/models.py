@@ -88,7 +88,7 @@ dialogs = Table(
     _required("head", LargeBinary),  # message keys
     _required("sent", LargeBinary),  # message keys
     _required("state", LargeBinary),  # store/state.py has its form
-    Column("end_user", Text),
+    Column("users", Text),  # the names of its end user, as a JSON list; NULL for nobody
     Column("memory", Text),
     Column("provider", Text),
     _required("protocol", Text, server_default="chat"),
@@ -99,7 +99,7 @@ dialogs = Table(
     Column("continued_at", Double),  # when the user chose to continue it in their next new chat
     _required("indexed_stamp", Integer, server_default="0"),
     UniqueConstraint("tenant", "id"),
-    Index(None, "tenant", "end_user", "seen_at"),
+    Index(None, "tenant", "users", "seen_at"),
     # It holds all that a turn reads to see whether its memory has changed.
     _partial_index(
         "dialogs",
@@ -107,7 +107,7 @@ dialogs = Table(
         IN_MEMORY,
         "tenant",
         "memory",
-        "end_user",
+        "users",
         "dormant",
         "family",
         "story_stamp",
@@ -125,6 +125,17 @@ dialogs = Table(
 
 # Goes with every change to a chat's names or options, so that cached copies and the search index follow.
 OPTIONS_CHANGED = {"options_stamp": dialogs.c.options_stamp + 1}
+
+# Finds chats by any one name of their end user. The name to show has position 0.
+end_users = Table(
+    f"{PREFIX}end_users",
+    metadata,
+    _of_dialog(primary_key=True),
+    Column("position", Integer, primary_key=True),
+    _required("tenant", Text),
+    _required("name", Text),
+    Index(None, "tenant", "name"),
+)
 
 # Each distinct message is stored once for a chat and its branches.
 messages = Table(

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Integer, Row, Select, case, ca
 from storysofar.store import models
 from storysofar.store.ledger import DAY, TURNS, day_of
 from storysofar.store.models import calls, dialogs
+from storysofar.store.owners import chats_naming, shown_user
 
 By = Literal["day", "chat", "key", "user"]
 Found = Row[*tuple[Any, ...]]
@@ -106,7 +107,7 @@ def _from_calls(
         "day": cast(func.floor(calls.c.at / DAY), Integer),
         "chat": calls.c.dialog,
         "key": calls.c.tenant,
-        "user": func.coalesce(select(dialogs.c.end_user).where(dialogs.c.pk == calls.c.dialog).scalar_subquery(), ""),
+        "user": func.coalesce(shown_user(calls.c.dialog), ""),
     }
     tokens = (func.sum(calls.c[name]) for name in TOKENS)
     money = func.count(calls.c[currency]), func.sum(calls.c[currency]), func.sum(calls.c[f"direct_{currency}"])
@@ -115,7 +116,7 @@ def _from_calls(
     if since:
         query = query.where(calls.c.at >= since)
     if user is not None:
-        query = query.where(calls.c.dialog.in_(select(dialogs.c.pk).filter_by(tenant=tenant, end_user=user)))
+        query = query.where(calls.c.dialog.in_(chats_naming(tenant or "", user)))
     if dialog is not None:
         # Hides the tenant's index from SQLite, which would else walk all of the tenant's calls.
         query = query.where(calls.c.dialog == dialog, *([] if tenant is None else [calls.c.tenant + "" == tenant]))

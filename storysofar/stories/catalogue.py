@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import erase_all, erase_unstored
-from storysofar.chats.kept import as_kept
+from storysofar.chats.owning import kept_for, owner_shown_as
 from storysofar.errors import BadInput
 from storysofar.memory.dialog import Dialog
 from storysofar.store import catalogue
@@ -48,16 +48,16 @@ def list_users(database: Database, tenant: str, after: str | None, limit: int) -
 
 def describe(chats: Chats, dialog: Dialog, user: str | None = None, **options: Any) -> None:
     """Sets the options. Whose a proxied chat is, and in which memory, is for its own requests to say."""
-    owned = as_kept(dialog, user) if user or "memory" in options else dialog
+    owned = kept_for(dialog, owner_shown_as(dialog, user)) if user or "memory" in options else dialog
     set_options(chats, dialog, **options)
-    if owned.end_user != dialog.end_user:
+    if owned.owner != dialog.owner:
         with changing(chats, dialog) as (connection, current):
-            save_dialog(connection, current, as_kept(current, user))
+            save_dialog(connection, current, kept_for(current, owner_shown_as(current, user)))
 
 
 def erase_user(chats: Chats, tenant: str, user: str) -> int:
     """Returns the number of chats that are gone. It looks again until none is left, as one may branch meanwhile."""
-    erase_unstored(chats, tenant, end_user=storable(user))
+    erase_unstored(chats, tenant, user=user)
     erased = 0
     while True:
         found = chats.database.query(catalogue.chats_of_user, tenant, storable(user))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import erase_leftovers
-from storysofar.chats.kept import as_kept
+from storysofar.chats.owning import kept_for, owner_shown_as
 from storysofar.chats.queueing import queue_if_due
 from storysofar.errors import Conflict
 from storysofar.memory import history
@@ -34,7 +34,7 @@ def add_message(chats: Chats, dialog: Dialog, message: Message, user: str | None
     """Returns the dialog, which now ends with the message."""
     with changing(chats, dialog) as (connection, current):
         transcript = history.appended(current.transcript, [message])
-        changed = replace(as_kept(current, user), transcript=transcript, seen_at=time.time())
+        changed = replace(kept_for(current, owner_shown_as(current, user)), transcript=transcript, seen_at=time.time())
         saved = save_dialog(connection, current, changed)
         job = queue_if_due(chats.settings, connection, saved)
     chats.cache.put(saved)

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from storysofar.chats.carrying import carried_pins
 from storysofar.chats.chats import Chats
+from storysofar.chats.owning import owned_by
 from storysofar.errors import BadInput, NotFound
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.plan.prompt import Pin
 from storysofar.memory.recap import framed_tokens
 from storysofar.store.database import Connection
-from storysofar.store.dialogs import stamp_by_pk
+from storysofar.store.dialogs import save_dialog, stamp_by_pk
 from storysofar.store.pins import add_pin, change_pin, remove_pins
 from storysofar.stories.story import changing, clean_text, dialog_or_new, get_dialog
 
@@ -51,13 +52,15 @@ def restore_pin(chats: Chats, dialog: Dialog, removed: Pin) -> None:
 
 
 def carry_over(chats: Chats, source: Dialog, id: str) -> Dialog:
-    """Gives the dialog `id`, which need not exist yet, the source's story so far and its pins."""
+    """Gives the dialog `id`, which need not exist yet, the source's story so far, its pins and its owner."""
     if id == source.id:
         raise BadInput("Carry a story over to another dialog than its own.", "same_dialog")
     carried, target = carried_pins(chats.settings, source), dialog_or_new(chats, source.tenant, id)
     if not target.story_stamp:
         target = replace(target, profile=source.profile, in_control_group=False)
     with changing(chats, target) as (connection, heir):
+        if (owned := owned_by(heir, source.owner)) is not heir:
+            save_dialog(connection, heir, owned)
         remove_pins(connection, heir.pk, [pin for pin in heir.pins if pin.source == source.pk])
         held = {pin.text for pin in heir.pins if pin.source != source.pk}
         for new in carried:

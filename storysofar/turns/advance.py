@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.ids import branch_of
+from storysofar.chats.owning import proxied_for
 from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.message import Message
@@ -30,7 +31,7 @@ def advanced(
     overtaken = (current.pk, current.story_stamp) != (seen.pk, seen.story_stamp)
     if current.transcript and current.kind is Kind.KEPT:
         raise Conflict(f"Another interface has just taken the dialog id {seen.id!r}.", "dialog_id_taken")
-    current = replace(current, end_user=seen.end_user, memory=seen.memory or current.memory)
+    current = proxied_for(current, seen.owner, identity.memory)
     if overtaken:
         if current.seen_at > started:
             return None
@@ -58,7 +59,7 @@ def _follows_doubt(identity: Identity, current: Dialog) -> bool:
 
 def marks_of(identity: Identity, reply: list[Message], salt: bytes | None = None) -> list[int]:
     """What the turn leaves for its chat to be found by."""
-    salt, match, before = identity.scope.salt if salt is None else salt, identity.match, identity.dialog
+    salt, match, before = identity.salt if salt is None else salt, identity.match, identity.dialog
     story, layout = match.transcript.messages, match.layout
     asked = [*match.head, *story[: match.habits.opening], *layout.glued.values()]
     asked += [note for notes in layout.notes.values() for note in notes]

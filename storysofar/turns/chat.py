@@ -1,5 +1,6 @@
 """The stateful chat API, where we hold the history and the client sends only what is new."""
 
+import secrets
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -37,6 +38,7 @@ class Answer:
     tokens_saved: int
     history_length: int
     left_out: int
+    dialog_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,9 @@ def answer_of(events: Events) -> Answer:
 def _turn(chats: Chats, caller: Caller, question: Question, stream: bool, idempotent: IdempotentCall | None) -> Events:
     if trouble := chats.why_unwritable():
         raise Unavailable(f"{trouble} The model was not called.", "store_down")
+    if not question.dialog_id:
+        user = f"user-{secrets.token_hex(16)}"
+        question = replace(question, dialog_id=user, user=user)
     settings, id = chats.settings, question.dialog_id
     dialog = chats.cache.by_id(caller.tenant, id) or new_dialog(settings, caller.tenant, Kind.KEPT, id)
     # The reply cache would give the very reply that is to be replaced.
@@ -138,9 +143,7 @@ def _advance(settings: Settings, question: Question, outcome: Outcome, current: 
         if not current.transcript.keys.startswith(seen.transcript.keys):
             last = replace(last, sent=(), head_length=0)  # it holds words that have been erased since
         identity = question.identity(settings, current)
-    owned = replace(
-        current, kind=Kind.KEPT, end_user=identity.dialog.end_user, memory=current.memory or question.memory
-    )
+    owned = replace(current, kind=Kind.KEPT, users=identity.dialog.users, memory=current.memory or question.memory)
     transcript, started = identity.match.transcript.extended(outcome.reply), outcome.exchange.caller.started
     return replace(owned, transcript=transcript, habits=identity.match.habits, last=last, seen_at=started)
 
@@ -170,4 +173,5 @@ def _answer(currency: str, exchange: Exchange, recorded: Recorded) -> Answer:
         tokens_saved=turn.tokens_saved,
         history_length=length,
         left_out=turn.left_out,
+        dialog_id=dialog.id,
     )

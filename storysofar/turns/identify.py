@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 
 import orjson
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.ids import branch_of, new_dialog
+from storysofar.chats.owning import AnotherOwner, proxied_for
 from storysofar.chats.policy import budget_of
-from storysofar.chats.scope import Scope
 from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.message import INSTRUCTION_ROLES, Message, digest
+from storysofar.memory.owner import Owner
 from storysofar.memory.recognise.branches import Rewind, proofs_needed, rewind_of
 from storysofar.memory.recognise.marks import Probes, first_probes, further_probes, template_mark
 from storysofar.memory.recognise.match import Match, Rules, first_sight, holds_last_request, recognise
@@ -33,7 +35,11 @@ class Identity:
     dialog: Dialog  # before this request; for a new branch, with its parent's transcript
     match: Match
     request: Sequence[Message]  # as the client sent it
-    scope: Scope
+    memory: str | None = None  # the one that the client named
+
+    @property
+    def salt(self) -> bytes:
+        return self.dialog.owner.salt(self.memory)
 
 
 @dataclass(frozen=True)
@@ -47,49 +53,76 @@ class _Candidate:
         return self.is_proven, self.match.shared, -self.match.rewound, not self.dialog.dormant
 
 
-def identify(chats: Chats, scope: Scope, messages: RawMessages, id: str | None) -> Identity | None:
+def identify(
+    chats: Chats, owner: Owner, messages: RawMessages, id: str | None, memory: str | None = None
+) -> Identity | None:
     """None if the request is not a chat."""
     start = next((at for at, message in enumerate(messages) if message["role"] not in INSTRUCTION_ROLES), None)
     if start is None:
         return None
     if id is not None:
-        return _named(chats, scope, id, messages)
-    is_lone = len(messages) - start == 1 and not scope.memory
+        return _named(chats, owner, messages, id, memory)
+    is_lone = len(messages) - start == 1 and not memory
     if is_lone and (not start or len(orjson.dumps(messages[start])) > LONGEST_FIRST_WORDS):
         return None
-    search = _Search(chats, scope, messages)
+    search = _Search(chats, owner, memory, messages)
     best = search.best()
     request = search.request or messages.read()
     if best and best.is_proven:
         is_branch = rewind_of(best.dialog, best.match) is Rewind.BRANCH
-        return Identity(_branch(best.dialog, best.match) if is_branch else best.dialog, best.match, request, scope)
-    blank = inherited(chats, scope.own(new_dialog(chats.settings, scope.tenant, Kind.PROXIED)), request)
+        return Identity(_branch(best.dialog, best.match) if is_branch else best.dialog, best.match, request, memory)
+    blank = inherited(
+        chats, proxied_for(new_dialog(chats.settings, owner.tenant, Kind.PROXIED), owner, memory), request
+    )
     if best and (twin := _twin(blank, best)):
-        return Identity(twin, best.match, request, scope)
-    return Identity(blank, _first_sight(chats.database, scope, request), request, scope)
+        return Identity(twin, best.match, request, memory)
+    return Identity(blank, _first_sight(chats.database, owner, memory, request), request, memory)
 
 
 def rules_for(chats: Chats, dialog: Dialog, ask_store: bool = True) -> Rules:
     settings = chats.settings
     remember = settings.remember_hidden if dialog.remember_hidden is None else dialog.remember_hidden
-    shown = partial(chats.database.try_read, shown_windows, dialog.tenant, dialog.end_user)
     budget, context = budget_of(settings, dialog), dialog.last.context or settings.context_tokens
     # A past that fills a small context must be folded, even if the budget could hold it.
-    return Rules(min(budget, context // 2) if context else budget, remember, lambda: (ask_store and shown()) or ())
+    return Rules(
+        min(budget, context // 2) if context else budget,
+        remember,
+        lambda: (ask_store and chats.database.try_read(shown_windows, dialog.owner)) or (),
+    )
 
 
-def _named(chats: Chats, scope: Scope, id: str, messages: RawMessages) -> Identity:
-    dialog = chats.cache.by_id(scope.tenant, id)
-    if dialog and dialog.kind in (Kind.KEPT, Kind.SUMMARY) and dialog.transcript:
-        raise Conflict(f"The dialog {id!r} is kept by /chat. Name another, or use /chat.", "dialog_is_kept")
-    if dialog and dialog.last.scope not in (b"", scope.salt):
-        # Another end user or memory is another chat, even under the same name.
-        return _named(chats, scope, f"{id[:180]}~{digest(scope.salt + id.encode()).hex()}", messages)
-    dialog = scope.own(dialog or new_dialog(chats.settings, scope.tenant, Kind.NAMED, id))
+def under_own_name(chats: Chats, lost: Identity) -> Identity:
+    """The same request in a chat of its own, after another owner has taken the name that it asked for."""
+    owner = lost.dialog.owner
+    dialog = _by_name(chats, owner, _own_name(lost.dialog.id, lost.salt), lost.memory)
+    return Identity(dialog, recognise(dialog, lost.request, rules_for(chats, dialog)), lost.request, lost.memory)
+
+
+def _named(chats: Chats, owner: Owner, messages: RawMessages, id: str, memory: str | None) -> Identity:
+    dialog = _by_name(chats, owner, id, memory)
     request = messages.read(dialog)
     dialog = dialog if dialog.story_stamp else inherited(chats, dialog, request)
-    dialog = dialog if dialog.kind is Kind.PROXIED else replace(dialog, kind=Kind.NAMED)
-    return Identity(dialog, recognise(dialog, request, rules_for(chats, dialog)), request, scope)
+    return Identity(dialog, recognise(dialog, request, rules_for(chats, dialog)), request, memory)
+
+
+def _by_name(chats: Chats, owner: Owner, id: str, memory: str | None) -> Dialog:
+    """The first owner to use a name keeps it. Any other gets a chat whose id is made from the name and the owner."""
+    find, own_name = partial(chats.cache.by_id, owner.tenant), _own_name(id, owner.salt(memory))
+    old_salt = owner.old_salt(memory)
+    dialog = (old_salt and find(_own_name(id, old_salt))) or find(id)
+    if dialog is None or dialog.last.memory is None:
+        dialog = find(own_name) or dialog  # the name is free again, as its first owner's chat was erased
+    if dialog and dialog.kind in (Kind.KEPT, Kind.SUMMARY) and dialog.transcript:
+        raise Conflict(f"The dialog {id!r} is kept by /chat. Name another, or use /chat.", "dialog_is_kept")
+    try:
+        dialog = proxied_for(dialog or new_dialog(chats.settings, owner.tenant, Kind.NAMED, id), owner, memory)
+    except AnotherOwner:
+        return _by_name(chats, owner, own_name, memory)
+    return dialog if dialog.kind in (Kind.PROXIED, Kind.NAMED) else replace(dialog, kind=Kind.NAMED)
+
+
+def _own_name(id: str, salt: bytes) -> str:
+    return f"{id[:180]}~{digest(salt + id.encode()).hex()}"
 
 
 @dataclass
@@ -97,7 +130,8 @@ class _Search:
     """Looks at the chats that a request's marks lead to, until one of them explains it."""
 
     chats: Chats
-    scope: Scope
+    owner: Owner
+    memory: str | None
     messages: RawMessages
     request: list[Message] = field(default_factory=list)
     proofs: dict[int, set[int]] = field(default_factory=dict)  # by family, the replies that only it has relayed
@@ -106,19 +140,24 @@ class _Search:
 
     def best(self) -> _Candidate | None:
         for stamp in self._stamps():
-            if stamp.pk in self.matches or not (dialog := self.chats.cache.by_stamp(stamp)):
-                continue
-            if dialog.kind is Kind.PROXIED:
+            if stamp.pk not in self.matches and (dialog := self._own(stamp)):
                 self.request = self.request or self.messages.read(dialog)
-                dialog = self.scope.own(dialog)
                 self.matches[stamp.pk] = dialog, recognise(dialog, self.request, rules_for(self.chats, dialog))
                 if self._explains(candidate := self._judged(*self.matches[stamp.pk])):
                     return candidate
         return max((self._judged(*found) for found in self.matches.values()), key=lambda one: one.fit, default=None)
 
+    def _own(self, stamp: Stamp) -> Dialog | None:
+        dialog = self.chats.cache.by_stamp(stamp)
+        try:
+            return proxied_for(dialog, self.owner, self.memory) if dialog and dialog.kind is Kind.PROXIED else None
+        except AnotherOwner:
+            return None
+
     def _stamps(self) -> Iterator[Stamp]:
-        for probes_of in (first_probes, further_probes):
-            yield from self._marked(probes_of(self.scope.salt, len(self.messages), self.messages.__getitem__))
+        salts = filter(None, (self.owner.salt(self.memory), self.owner.old_salt(self.memory)))
+        for salt, probes_of in product(salts, (first_probes, further_probes)):
+            yield from self._marked(probes_of(salt, len(self.messages), self.messages.__getitem__))
         for family in list(self.proofs)[:MOST_CANDIDATES]:
             branches = self.chats.database.query(stamps_of_branches, family)
             yield from branches
@@ -127,7 +166,7 @@ class _Search:
         """The chats that only these marks point to come first."""
         if not probes:
             return []
-        found = self.chats.database.query(find_marks, self.scope.tenant, list(probes))
+        found = self.chats.database.query(find_marks, self.owner.tenant, list(probes))
         proving = [mark for mark in found if probes[mark.number] is not None and not mark.shared]
         for mark in proving:
             self.proofs.setdefault(mark.family, set()).add(probes[mark.number] or 0)
@@ -151,13 +190,13 @@ class _Search:
         return candidate.is_proven and is_whole and newest in match.in_place and not dialog.dormant
 
 
-def _first_sight(database: Database, scope: Scope, request: Sequence[Message]) -> Match:
+def _first_sight(database: Database, owner: Owner, memory: str | None, request: Sequence[Message]) -> Match:
     """A long start that an unrelated chat has opened with too is a template, and stays head."""
     match = first_sight(request)
     if len(match.head) <= UNPROVEN_HEAD:
         return match
     with database.read() as connection:
-        is_template = bool(find_marks(connection, scope.tenant, [template_mark(scope.salt, match.head)]))
+        is_template = bool(find_marks(connection, owner.tenant, [template_mark(owner.salt(memory), match.head)]))
     return first_sight(request, start_is_set=is_template)
 
 

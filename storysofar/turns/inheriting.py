@@ -20,7 +20,7 @@ def inherited(chats: Chats, new: Dialog, request: Sequence[Message]) -> Dialog:
     """A swipe or an edit of the first message starts yet another chat, so an offer stands until one has gone on."""
     if len(request) < 2:
         return new
-    continued, shared = chats.database.query(read_offers, new.tenant, new.end_user)
+    continued, shared = chats.database.query(read_offers, new.owner)
     if shared and not new.memory:
         text = "\n".join(message.text for message in request)
         likely = (pk for memory, pk in shared.items() if memory.removeprefix(SHARED).partition("#")[0] in text)

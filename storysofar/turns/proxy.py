@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from storysofar.chats.chats import Chats
-from storysofar.chats.scope import Scope
+from storysofar.memory.owner import Owner
 from storysofar.providers.connection import Call
 from storysofar.turns.accounting import pending_of
 from storysofar.turns.answer import or_pass_through, planned, take_turn
@@ -51,8 +51,8 @@ def count_prompt(chats: Chats, caller: Caller, request: Request, options: ProxyO
 def _identity(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> Identity | None:
     if not (options.fold and request.messages):
         return None
-    scope = Scope.of(caller.tenant, request.fields, options.memory, request.protocol.end_user(request.fields))
-    return or_pass_through(partial(identify, chats, scope, request.messages, options.dialog_id))
+    owner = Owner.of(caller.tenant, request.fields, request.protocol.name)
+    return or_pass_through(partial(identify, chats, owner, request.messages, options.dialog_id, options.memory))
 
 
 class Relay:

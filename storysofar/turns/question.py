@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from storysofar.chats.kept import as_kept
-from storysofar.chats.scope import Scope
+from storysofar.chats.owning import kept_for
 from storysofar.errors import BadInput, Conflict
 from storysofar.memory import history
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import Json, Message
+from storysofar.memory.owner import Owner
 from storysofar.memory.recognise.match import kept_turn
 from storysofar.memory.transcript import Transcript
 from storysofar.providers.fields import thinking_budget
@@ -32,7 +32,7 @@ _NEW_TOPIC = re.compile(
 class Question:
     """What is None here stays as the dialog has it."""
 
-    dialog_id: str
+    dialog_id: str  # empty to start a dialog whose new id also names its end user
     message: str | list[Json] | None = None
     tool_results: list[Json] = field(default_factory=list)  # each with its `tool_call_id` and `content`
     regenerate: bool = False
@@ -41,7 +41,6 @@ class Question:
     params: Json = field(default_factory=dict)
     system: str | None = None
     user: str | None = None
-    default_user: str | None = None  # for a dialog that has none; unlike `user`, it is never refused
     memory: str | None = None
     provider: str | None = None
 
@@ -57,15 +56,13 @@ class Question:
 
     def identity(self, settings: Settings, dialog: Dialog) -> Identity:
         """The dialog with this question at its end. Raises if the two do not go together."""
-        dialog = as_kept(dialog, self.user)
+        dialog = kept_for(dialog, self._owner(dialog))
         if self.memory is not None and dialog.memory not in (None, self.memory):
             message = f"The dialog {dialog.id!r} is in another memory. Use another id, or move it with PATCH."
             raise Conflict(message, "another_memorys_dialog")
-        end_user = dialog.end_user or self.default_user or Scope.of(dialog.tenant, self.params).end_user
-        scope = Scope(dialog.tenant, (end_user,) if end_user else (), self.memory or dialog.memory)
         head, transcript = self._head(settings, dialog), self._transcript(dialog.transcript)
         match = replace(kept_turn(dialog, head, transcript), swipe=self.regenerate)
-        return Identity(scope.own(dialog), match, (*head, *transcript.messages), scope)
+        return Identity(replace(dialog, memory=self.memory or dialog.memory), match, (*head, *transcript.messages))
 
     def request(self, settings: Settings, dialog: Dialog, provider: Provider, stream: bool) -> Request:
         """The default model is the default provider's, so with another the dialog keeps the model that it had."""
@@ -79,6 +76,13 @@ class Question:
             return Request(MESSAGES, native)
         no_thinking = {} if "reasoning_effort" in fields else provider.quirks(fields["model"]).no_thinking
         return Request(CHAT, no_thinking | fields)
+
+    def _owner(self, dialog: Dialog) -> Owner:
+        """`user` holds for later turns, so a call may leave it out."""
+        in_params = Owner.of(dialog.tenant, self.params).users
+        if self.user is None and in_params == dialog.users[:-1]:
+            return dialog.owner
+        return Owner.named(dialog.tenant, *in_params, self.user)
 
     def _head(self, settings: Settings, dialog: Dialog) -> tuple[Message, ...]:
         head = dialog.last.head

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from storysofar.chats.cache import ChatCache
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import no_chat, was_erased_unstored
+from storysofar.chats.owning import AnotherOwner
 from storysofar.chats.policy import fold_status
 from storysofar.chats.queueing import queue_fold
-from storysofar.chats.scope import Scope
 from storysofar.memory.dialog import Backoff, Dialog, Kind, LastRequest
 from storysofar.memory.fold.policy import SMALLEST_GAP, Cause
 from storysofar.memory.message import Message
+from storysofar.memory.owner import Owner
 from storysofar.memory.plan.shared import withheld
 from storysofar.memory.recognise.marks import reply_marks
 from storysofar.memory.transcript import Transcript
@@ -26,6 +27,7 @@ from storysofar.store.marks import share_marks, write_marks
 from storysofar.turns.accounting import chat_entry
 from storysofar.turns.advance import advanced, marks_of
 from storysofar.turns.exchange import Exchange
+from storysofar.turns.identify import under_own_name
 from storysofar.turns.turn import reserved_tokens
 
 log = logging.getLogger("storysofar.turn")
@@ -63,7 +65,7 @@ class Outcome:
             head_length=turn.head_length,
             asides=turn.asides,
             raised=turn.raised,
-            scope=turn.identity.scope.salt,
+            memory=turn.identity.memory or "",
             notes=turn.notes,
             fields=kept_fields(turn.fields, exchange.request.headers, sent=bool(exchange.sent_at)),
             context=context,
@@ -77,9 +79,15 @@ class Outcome:
 def record(chats: Chats, exchange: Exchange) -> None:
     """Stores a proxied turn without waiting for the disk: after a power cut, its client would send it again."""
     outcome, turn = Outcome.of(exchange), exchange.turn
-    with chats.database.write(turn.identity.dialog.family if turn else None, flush=False) as connection:
-        recorded = write_turn(chats, connection, outcome)
-    announce(chats, exchange, recorded)
+    try:
+        with chats.database.write(turn.identity.dialog.family if turn else None, flush=False) as connection:
+            recorded = write_turn(chats, connection, outcome)
+    except AnotherOwner:
+        assert turn
+        # Another owner's first turn under the same name was stored while the provider answered this one.
+        record(chats, replace(exchange, turn=replace(turn, identity=under_own_name(chats, turn.identity))))
+    else:
+        announce(chats, exchange, recorded)
 
 
 def write_turn(
@@ -105,8 +113,8 @@ def write_turn(
             if after.kind is Kind.PROXIED and not after.last.doubt:
                 write_marks(connection, after, marks_of(turn.identity, outcome.reply))
     elif not turn and outcome.reply:
-        scope = Scope.of(outcome.exchange.caller.tenant, outcome.exchange.fields)
-        share_marks(connection, reply_marks(scope.salt, outcome.reply[0]))
+        owner = Owner.of(outcome.exchange.caller.tenant, outcome.exchange.fields)
+        share_marks(connection, reply_marks(owner.salt(), outcome.reply[0]))
     if entry:
         entry = replace(entry, dialog=recorded.dialog.pk) if recorded.dialog else replace(entry, line=None)
         add_entry(connection, entry)

@@ -79,10 +79,6 @@ class Messages(Protocol):
     history_members = ("system", "messages")
     last_event = re.compile(rb'"type":\s*"message_stop"')
 
-    def end_user(self, fields: Json) -> object:
-        metadata = fields.get("metadata")
-        return metadata.get("user_id") if isinstance(metadata, dict) else None
-
     def write_messages(self, prompt: Sequence[Message]) -> dict[str, Raw]:
         ours = [message.fields for message in prompt]
         start = next((at for at, fields in enumerate(ours) if not _is_top_level(fields)), len(ours))

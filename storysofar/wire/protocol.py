@@ -48,10 +48,6 @@ class Protocol(ABC):
             fields, prompt = marks.on_fields(fields), marks.on_prompt(prompt)
         return write_body(fields, self.write_messages(alternating(prompt, seams)))
 
-    def end_user(self, fields: Json) -> object:
-        """Whom a request names as its end user, in a field of this protocol's own."""
-        return fields.get("safety_identifier")
-
     def read_reply(self, body: bytes) -> Completion | None:
         """None if the body is no reply, such as an error or a web page."""
         if are_events(body):

@@ -84,13 +84,18 @@ def test_the_system_prompt_is_kept_and_params_reach_the_provider(product, provid
 def test_api_chat_has_the_same_dialogs(story):
     chat = story()
     first = chat.product.ok("POST", "/api/chat", {"user_id": 42, "message": "Hello"})
-    assert first == {"success": True, "data": {"reply": prose("L0"), "summary": "", "meta": {"history_length": 2}}}
+    assert first == {
+        "success": True,
+        "data": {"user_id": "42", "reply": prose("L0"), "summary": "", "meta": {"history_length": 2}},
+    }
     for _ in range(12):
         chat.turn(dialog_id="42")
     data = chat.product.ok("POST", "/api/chat", {"user_id": "42", "message": "Hello"})["data"]
     assert (data["summary"], data["meta"]) == (prose("R0", 25), {"history_length": 28})
-    chat.product.ok("POST", "/api/chat", {"message": "Who am I?"})
-    chat.turn("And now?", dialog_id="anonymous")
+    given = chat.product.ok("POST", "/api/chat", {"message": "Who am I?"})["data"]["user_id"]
+    chat.product.ok("POST", "/api/chat", {"message": "Who else is there?"})
+    assert "Who am I?" not in chat.product.sent
+    chat.product.ok("POST", "/api/chat", {"user_id": given, "message": "And now?"})
     assert "Who am I?" in chat.product.sent
 
 

@@ -56,7 +56,7 @@ def test_a_chat_dialog_comes_back_under_its_id_with_all_that_it_had_and_goes_on(
     assert (app.settle(), len(app.provider.calls), exported(app, "旅 1")) == ([], calls, data)
     assert app.dialog("GET", "旅 1", "/messages") == messages
     assert {name: getattr(after, name) for name in OPTIONS} == OPTIONS
-    assert (after.end_user, after.memory, after.plan().text) == ("wren", "harbour", before.plan().text)
+    assert (after.owner.user, after.memory, after.plan().text) == ("wren", "harbour", before.plan().text)
     assert [recap.witnessed for recap in after.recaps] == [recap.witnessed for recap in before.recaps]
     assert app.chat("And then?", "旅 1")["used_summary"]
     assert app.sent.startswith("Be Odo.") and "Wren cannot swim." in app.sent

@@ -11,7 +11,7 @@ api = Api("catalogue", __name__)
 @api.serves("GET", "/dialogs")
 def dialogs(query: schemas.DialogsQuery) -> schemas.DialogPage:
     """List or search the dialogs, those last used first."""
-    having = {"id": query.id, "end_user": query.user, "memory": query.memory}
+    having = {"id": query.id, "user": query.user, "memory": query.memory}
     page = catalogue.list_dialogs(service().database, tenant(), having, query.q, query.after, query.limit)
     found = [schemas.DialogState.of(row, excerpt=page.excerpts.get(row.pk)) for row in page.dialogs]
     return schemas.DialogPage(dialogs=found, next=page.next)

@@ -49,11 +49,13 @@ def api_chat_turn(body: schemas.ApiChatRequest) -> Response:
 
     It has the same dialogs as `/chat`.
     """
-    id = reachable_id(body.user_id or schemas.ANONYMOUS)
-    opened, events = _ask(Question(id, body.message, default_user=None if id == schemas.ANONYMOUS else id))
-    answer, dialog = answer_of(events), find_dialog(service().chats.cache, tenant(), id)
+    id = reachable_id(body.user_id) if body.user_id else ""
+    opened, events = _ask(Question(id, body.message, user=id or None))
+    answer = answer_of(events)
+    id = id or answer.dialog_id
+    dialog = find_dialog(service().chats.cache, tenant(), id)
     meta = schemas.ApiChatMeta(history_length=answer.history_length)
-    data = schemas.ApiChatData(reply=answer.reply, summary=(dialog and dialog.plan().text) or "", meta=meta)
+    data = schemas.ApiChatData(user_id=id, reply=answer.reply, summary=(dialog and dialog.plan().text) or "", meta=meta)
     return _with_left_out(json_response(schemas.ApiChatAnswer(data=data)), opened)
 
 

@@ -1,0 +1,46 @@
+"""Decides who may use a dialog. Every request that names an owner is checked here."""
+
+from dataclasses import replace
+
+from storysofar.errors import Conflict
+from storysofar.memory.dialog import Dialog, Kind
+from storysofar.memory.owner import Owner
+
+
+class AnotherOwner(Conflict):
+    def __init__(self, dialog: Dialog) -> None:
+        super().__init__(f"The dialog {dialog.id!r} belongs to another user. Use another id.", "another_users_dialog")
+
+
+def owned_by(dialog: Dialog, owner: Owner) -> Dialog:
+    """A dialog goes to the first owner who is named for it, and never changes hands. Raises for any other."""
+    if dialog.owner == owner:
+        return dialog
+    # A proxied request that names nobody has an owner too, so a chat that has had one is taken.
+    is_free = not dialog.users and (dialog.kind is Kind.KEPT or dialog.last.memory is None)
+    if not is_free or dialog.tenant != owner.tenant:
+        raise AnotherOwner(dialog)
+    return replace(dialog, users=owner.users)
+
+
+def proxied_for(dialog: Dialog, owner: Owner, memory: str | None) -> Dialog:
+    """On the proxy, a request that names another memory is another chat too. One chosen on the dashboard stays."""
+    if dialog.last.memory not in (None, memory or ""):
+        raise AnotherOwner(dialog)
+    dialog = owned_by(dialog, owner)
+    return dialog if memory in (None, dialog.memory) else replace(dialog, memory=memory)
+
+
+def kept_for(dialog: Dialog, owner: Owner) -> Dialog:
+    """For the calls that add to a history that we keep. One that names nobody acts for the whole tenant."""
+    if dialog.kind is not Kind.KEPT and dialog.transcript:
+        message = f"The client of the dialog {dialog.id!r} holds its history. Use another id, or carry its story over."
+        raise Conflict(message, "dialog_is_proxied")
+    dialog = replace(dialog, kind=Kind.KEPT)
+    return owned_by(dialog, owner) if owner.users else dialog
+
+
+def owner_shown_as(dialog: Dialog, user: str | None) -> Owner:
+    """For the calls that can give only `user`. The name that the API shows for a dialog stands for its whole owner."""
+    owner = Owner.named(dialog.tenant, user)
+    return dialog.owner if owner.user == dialog.owner.user else owner
