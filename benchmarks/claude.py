@@ -12,9 +12,9 @@ from collections.abc import Callable
 
 from benchmarks.embedded import embedded
 from storysofar.demo.completions import Json, text_of
-from storysofar.demo.messages import MarkedCache
-from storysofar.demo.provider import StandIn
 from storysofar.settings import Settings
+from tests.stand_in import FullStandIn
+from tests.stand_in.messages import MarkedCache
 
 MODEL = "claude-sonnet-4-5"
 INPUT_USD, OUTPUT_USD = 3e-6, 15e-6
@@ -74,7 +74,7 @@ def play(turns: int, seed: int, settings: Json) -> dict[str, float]:
         return f"<recap>{' '.join(random.Random(words).choices(WORDS.split(), k=words))}</recap>"
 
     card, history = " ".join(dice.choices(WORDS.split(), k=2000)), list[str]()
-    with StandIn(record=False) as provider:
+    with FullStandIn(record=False) as provider:
         provider.marked_cache, provider.summarise = meters["storysofar"], recap
         provider.reply = lambda body: prose(450)
         named = {"claude": {"kind": "anthropic", "base": provider.url, "key": provider.key}}

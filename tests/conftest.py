@@ -4,11 +4,11 @@ from functools import partial
 
 import pytest
 
-from storysofar.demo.provider import StandIn
 from tests.product import Product
 from tests.providers.scripted import scripted
 from tests.roleplayer import SMALL, Roleplayer, Scribe, through
 from tests.servers import Command, Postgres, Redis, Up
+from tests.stand_in import FullStandIn
 from tests.store.cable import Cable
 
 UNPREFIXED = ("DEEPSEEK_", "DATABASE_URL", "REDIS_URL")
@@ -52,7 +52,7 @@ def _own_settings(tmp_path_factory):
 
 @pytest.fixture
 def provider():
-    with StandIn() as stand_in:
+    with FullStandIn() as stand_in:
         yield stand_in
 
 

@@ -6,17 +6,17 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
-from storysofar.demo import completions, messages, responses
+from storysofar.demo import completions
 from storysofar.demo.completions import Json, StandInError
 
-__all__ = ["Call", "StandIn", "StandInError"]
+__all__ = ["Call", "Handler", "StandIn", "StandInError"]
 
 Hook = Callable[[Json], str | Json]
 
@@ -35,8 +35,7 @@ class StandIn:
     """Serves on a free loopback port inside a `with` block. Set the attributes at any time to steer it.
 
     `reply` and `summarise` return text, or a whole message with an optional "finish_reason". They run before
-    the status line is sent, so they may block or raise `StandInError`. They, `chat_calls` and `summary_calls` get
-    every request in the chat protocol's shape; `calls` has each as it came.
+    the status line is sent, so they may block or raise `StandInError`.
     """
 
     key = "sk-stand-in-provider-key"
@@ -52,7 +51,7 @@ class StandIn:
         self.calls: list[Call] = []
         self.chat_calls: list[Json] = []
         self.summary_calls: list[Json] = []
-        self.marked_cache = messages.MarkedCache()  # Serves the Messages protocol.
+        self.handler = Handler
         self._cache = completions.PrefixCache()
         self._lock = threading.Lock()
 
@@ -72,7 +71,6 @@ class StandIn:
     def go_cold(self) -> None:
         """Forgets every cached prompt."""
         self._cache.clear()
-        self.marked_cache.clear()
 
     def note_hang_up(self) -> None:
         with self._lock:
@@ -103,12 +101,12 @@ class _Server(ThreadingTCPServer):
     request_queue_size = 1024
 
     def __init__(self, stand_in: StandIn) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), stand_in.handler)
         self.stand_in = stand_in
         self.connections: set[socket.socket] = set()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: _Server
@@ -134,22 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if stand_in.key not in (self.headers["x-api-key"], self.headers.get("Authorization", "")[len("Bearer ") :]):
                 raise StandInError(401, "Authentication Fails, Your api key is invalid")
-            match self.command, re.sub(r"^(/beta|/anthropic)?(/v1)?|\?.*", "", self.path):
-                case "GET", "/models":
-                    models = [{"id": model, "object": "model", "owned_by": "simulated"} for model in MODELS]
-                    self._send(200, {"object": "list", "data": models})
-                case "POST", "/chat/completions":
-                    self._answer(body, *stand_in.complete(body))
-                case "POST", "/messages":
-                    message, reason, usage = stand_in.complete(messages.as_chat(body))
-                    usage = stand_in.marked_cache.bill(body, usage["completion_tokens"])
-                    whole = messages.answer(body, message, reason, usage)
-                    self._answer_typed(body, whole, messages.events(whole))
-                case "POST", "/responses":
-                    whole = responses.answer(body, *stand_in.complete(responses.as_chat(body)))
-                    self._answer_typed(body, whole, responses.events(whole))
-                case _:
-                    raise StandInError(404, "Not Found")
+            self.route(re.sub(r"^(/beta|/anthropic)?(/v1)?|\?.*", "", self.path), body)
         except StandInError as error:
             kind = "server_error" if error.status >= 500 else "invalid_request_error"
             self._send(error.status, {"error": {"message": error.message, "type": kind, "param": None, "code": kind}})
@@ -161,6 +144,16 @@ class _Handler(BaseHTTPRequestHandler):
             raise
 
     do_POST = do_GET
+
+    def route(self, path: str, body: Any) -> None:
+        match self.command, path:
+            case "GET", "/models":
+                models = [{"id": model, "object": "model", "owned_by": "simulated"} for model in MODELS]
+                self._send(200, {"object": "list", "data": models})
+            case "POST", "/chat/completions":
+                self._answer(body, *self.server.stand_in.complete(body))
+            case _:
+                raise StandInError(404, "Not Found")
 
     def _answer(self, body: Json, message: Json, reason: str, usage: Json) -> None:
         stand_in = self.server.stand_in
@@ -181,16 +174,6 @@ class _Handler(BaseHTTPRequestHandler):
             self._chunk(_encode(whole), last=True)
         else:
             self._send(200, whole)
-
-    def _answer_typed(self, body: Json, whole: Json, events: Iterable[Json]) -> None:
-        if not body.get("stream"):
-            return self._send(200, whole)
-        self._open("text/event-stream", keep_alive=b": keep-alive\n\n")
-        for event in events:
-            self._chunk(b"event: %b\ndata: %b\n\n" % (event["type"].encode(), _encode(event)))
-            self._pause(self.server.stand_in.chunk_pause)
-        self.wfile.write(b"0\r\n\r\n")
-        return None
 
     def _send(self, status: int, document: Json) -> None:
         data = _encode(document)

@@ -6,8 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from storysofar.demo import messages as anthropic_rules
-from storysofar.demo import responses as openai_rules
 from storysofar.errors import BadInput
 from storysofar.memory.message import Message
 from storysofar.wire.chat import CHAT
@@ -15,6 +13,8 @@ from storysofar.wire.marks import with_own_marks
 from storysofar.wire.messages import MESSAGES
 from storysofar.wire.responses import RESPONSES
 from tests.product import said
+from tests.stand_in import messages as anthropic_rules
+from tests.stand_in import responses as openai_rules
 from tests.wire.clients import PIXEL, text
 
 recipe = pytest.importorskip("deepseek_recipe")

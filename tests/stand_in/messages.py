@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from collections.abc import Iterator
 from hashlib import sha256
 
@@ -18,7 +19,12 @@ MEMBERS = {
     "thinking": {"thinking", "signature"},
     "tool_use": {"id", "name", "input", "caller"},
     "tool_result": {"tool_use_id", "content", "is_error"},
+    "tool_addition": {"tool"},
+    "tool_removal": {"tool"},
 }
+TURN_MEMBERS = {"user": set(), "assistant": set(), "system": {"output_config", "clear_at"}}
+# Older models take a thinking block back after any prompt.
+BINDS_THINKING = re.compile(r"claude-[a-z]+-5-[1-9]$")
 
 Block = tuple[str, Json]  # with the role of its message
 
@@ -49,7 +55,8 @@ def as_chat(body: Json) -> Json:
 def answer(body: Json, message: Json, reason: str, usage: Json) -> Json:
     content: list[Json] = []
     if (body.get("thinking") or {}).get("type") in ("enabled", "adaptive"):
-        thought = message.get("reasoning_content") or "Let me think."
+        is_shown = body["thinking"].get("display") != "omitted"
+        thought = (message.get("reasoning_content") or "Let me think.") if is_shown else ""
         content.append({"type": "thinking", "thinking": thought, "signature": _signature(body, blocks_of(body))})
     if message["content"]:
         content.append({"type": "text", "text": message["content"]})
@@ -57,7 +64,7 @@ def answer(body: Json, message: Json, reason: str, usage: Json) -> Json:
         name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
         content.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
     ending = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}.get(reason, reason)
-    about = {"id": "msg_simulated", "type": "message", "role": "assistant", "model": body["model"]}
+    about = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "model": body["model"]}
     return about | {"content": content, "stop_reason": ending, "stop_sequence": None, "usage": usage}
 
 
@@ -124,16 +131,23 @@ class MarkedCache:
 def _check(body: Json) -> None:
     if not body.get("max_tokens"):
         raise StandInError(400, "max_tokens: Field required")
-    for turn in body["messages"]:
-        if turn.keys() != {"role", "content"} or turn["role"] not in ("user", "assistant") or not turn["content"]:
-            raise StandInError(400, "messages: each has a role, user or assistant, and content that is not empty")
+    turns = [turn for turn in body["messages"] if turn["content"] or "output_config" not in turn]
+    for turn in turns:
+        if turn.keys() - {"role", "content"} - TURN_MEMBERS[turn["role"]] or not turn["content"]:
+            raise StandInError(400, "messages: each has a role, and content that is not empty")
+    if re.search("(^|a)s|su", "".join(turn["role"][0] for turn in turns)):
+        raise StandInError(400, "messages: a system message must follow a user turn, and precede a reply or the end")
+    servers = {server["name"] for server in body.get("mcp_servers", ())}
+    if any(tool["mcp_server_name"] not in servers for tool in body.get("tools", ()) if "mcp_server_name" in tool):
+        raise StandInError(400, "tools: an mcp_toolset must name one of mcp_servers")
     blocks = blocks_of(body)
     for at, (_, block) in enumerate(blocks):
         if block["type"] not in MEMBERS or _bare(block).keys() - {"type"} - MEMBERS[block["type"]]:
             raise StandInError(400, f"{block['type']}: Extra inputs are not permitted")
         if block.get("text") == "" or not re.fullmatch(r"[\w-]+", block.get("id", "none")):
             raise StandInError(400, "Text must not be empty, and an id must match ^[a-zA-Z0-9_-]+$")
-        if block["type"] == "thinking" and not _holds(block["signature"], _signature(body, blocks[:at])):
+        is_bound = block["type"] == "thinking" and BINDS_THINKING.match(body["model"])
+        if is_bound and not _holds(block["signature"], _signature(body, blocks[:at])):
             raise StandInError(400, "Invalid `signature` in `thinking` block: it is bound to a different conversation")
     asked: list[str] = []
     for turn in body["messages"]:
@@ -157,7 +171,7 @@ def _marks(body: Json) -> dict[int, str]:
 def _signature(body: Json, before: list[Block]) -> str:
     """Of all that stands before a thinking block, and then of the thinking before it."""
     said = [(role, _bare(block)) for role, block in before if block["type"] != "thinking"]
-    tools = [_bare(tool) for tool in body.get("tools", ())]
+    tools = [_bare(tool) for tool in body.get("tools", ()) if not tool.get("defer_loading")]
     thoughts = [block["signature"].partition(".")[0] for _, block in before if block["type"] == "thinking"]
     return ".".join([sha256(json.dumps([tools, said], sort_keys=True).encode()).hexdigest()[:16], *thoughts[-1:]])
 

@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from storysofar.demo.completions import Json, StandInError, pieces
 
 PART_TYPES = {"assistant": ("output_text", "refusal"), "": ("input_text", "input_image", "input_file")}
+# The last is Codex's.
+MESSAGE_MEMBERS = {"type", "id", "status", "role", "content", "phase", "internal_chat_message_metadata_passthrough"}
+STANDING_MEMBERS = {"type", "id", "role", "tools", "reasoning", "text"}
 
 
 def as_chat(body: Json) -> Json:
@@ -27,7 +30,11 @@ def as_chat(body: Json) -> Json:
                 messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": output})
             case "reasoning" if following.get("role") == "user":
                 raise StandInError(400, "An item of type 'reasoning' was provided without its required following item.")
-        if item.keys() - {"type", "id", "status", "role", "content", "phase"} and "role" in item:
+            case "configuration_update" if following.get("type") == "configuration_update":
+                raise StandInError(400, "Consecutive 'configuration_update' items are not allowed.")
+            case "additional_tools" | "configuration_update" if item.keys() - STANDING_MEMBERS:
+                raise StandInError(400, f"Unknown parameter in an item of type {item['type']!r}.")
+        if item.get("type", "message") == "message" and item.keys() - MESSAGE_MEMBERS:
             raise StandInError(400, "Unknown parameter in a message.")
     fields = {name: value for name, value in body.items() if name not in ("input", "instructions")}
     return fields | {"messages": messages}
