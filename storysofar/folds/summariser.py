@@ -16,7 +16,7 @@ from storysofar.providers import fields as rules
 from storysofar.providers.mending import mended
 from storysofar.providers.provider import Provider
 from storysofar.providers.refusals import BAD_PROMPT, billed, failure_in, refusal
-from storysofar.providers.table import ROOMY_TOKENS, Quirks
+from storysofar.providers.table import KEPT_HEADERS, ROOMY_TOKENS, Quirks
 from storysofar.providers.wordings import ENDINGS
 from storysofar.wire.chat import ASK_FOR_USAGE
 from storysofar.wire.completion import Completion, Usage
@@ -117,7 +117,7 @@ class Summariser:
     def _post(self, fields: Json, prompt: Prompt, wanted_tokens: int) -> tuple[int, bytes, Completion | None]:
         """One call, entered in the ledger if it may have been billed."""
         protocol, seconds, started = self.protocol, self.chats.settings.summary_seconds, time.time()
-        headers = rules.picked(self._chat_fields if prompt.aligned else {}, rules.HEADERS).items()
+        headers = rules.picked(self._chat_fields if prompt.aligned else {}, KEPT_HEADERS).items()
         # Nobody knows how far a call got that gave no answer.
         unknown = replace(Completion.missing("no answer"), usage=Usage(self.size(prompt), wanted_tokens, None))
         try:

@@ -9,6 +9,7 @@ import orjson
 from storysofar.memory.memo import memoised
 from storysofar.memory.message import Json, digest
 from storysofar.memory.tokens import count_tokens
+from storysofar.providers.table import KEPT_HEADERS
 
 REASONING = (
     *("thinking", "reasoning", "reasoning_effort", "output_config"),
@@ -26,8 +27,6 @@ PRIVACY = (
     *("safety_settings", "safetySettings", "safe_prompt", "guardrails", "extra_body", "venice_parameters"),
 )
 LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-# A field that is in beta is refused without this header, so it is kept with the fields.
-HEADERS = ("anthropic-beta",)
 _KEPT = frozenset((*CACHE, *PRIVACY, *LIMITS, "stream"))
 
 _LITTLE_REASONING = re.compile(rb'false|"(disabled|none|minimal|low)"')
@@ -39,7 +38,7 @@ def kept_fields(fields: Json, headers: Mapping[str, str], sent: bool) -> Json | 
     if isinstance(gateway := _inside(kept, "providerOptions", "gateway"), dict):
         # The client's own keys may be among a gateway's options.
         kept["providerOptions"] = {"gateway": {name: value for name, value in gateway.items() if name != "byok"}}
-    return kept | picked(headers, HEADERS) or None
+    return kept | picked(headers, KEPT_HEADERS) or None
 
 
 def cache_fields(fields: Json) -> Json:

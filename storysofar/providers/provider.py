@@ -12,7 +12,7 @@ from storysofar.providers.connection import Call, Connections
 from storysofar.providers.overflow import Contexts
 from storysofar.providers.prices import UNLISTED, Cost, Tokens, at_rates, deepseek_price, listed_price
 from storysofar.providers.refusals import failure_in, fault_in, refusal
-from storysofar.providers.table import DEEPSEEK_PEAK_RATES, KINDS, RETIRED, Quirks, quirks_of
+from storysofar.providers.table import CLIENT_HEADERS, DEEPSEEK_PEAK_RATES, KINDS, RETIRED, Quirks, quirks_of
 from storysofar.providers.watch import Gone
 from storysofar.settings import DEFAULT_PROVIDER, ProviderSetting, Settings
 from storysofar.wire.completion import Completion
@@ -28,13 +28,11 @@ IDLE_SHARE = 0.6
 
 _PATHS = {"chat": "chat/completions", "count_tokens": "messages/count_tokens"}
 _ANTHROPIC_VERSION = "2023-06-01"
-# Of a client's headers. Its own key, cookies and account stay with us.
-_PASSED_ON = ("anthropic-", "x-anthropic-beta", "openai-beta", "http-referer", "x-title", "x-openrouter-")
 
 
 def passed_on(headers: Headers) -> dict[str, str]:
     """Those of a client's headers that a provider gets."""
-    return {name.lower(): value for name, value in headers if name.lower().startswith(_PASSED_ON)}
+    return {name.lower(): value for name, value in headers if name.lower().startswith(CLIENT_HEADERS)}
 
 
 def ignore(provider: str, fault: Fault | None) -> None:

@@ -61,6 +61,15 @@ OTHER_HOSTS: dict[str, KindName] = {
     ".openai.azure.com": "azure",
     ".cognitiveservices.azure.com": "azure",
 }
+# The starts of the names of a client's headers that go on to the provider. Its key, cookies and account stay with us.
+CLIENT_HEADERS = (
+    *("anthropic-", "x-anthropic-beta", "openai-beta"),
+    *("http-referer", "x-title", "x-openrouter-"),
+    "x-grok-conv-id",
+    "x-openai-internal-codex-responses-lite",  # names the form of Codex's request
+)
+# Those that a summary call repeats: the chat's fields are refused without them, or its cache is found by them.
+KEPT_HEADERS = ("anthropic-beta", "x-grok-conv-id", "x-openai-internal-codex-responses-lite")
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,7 @@ class Quirks:
 
     cache: Cache = Cache()
     hint: str | None = None  # the field that keeps a chat on the machine that has it cached
+    hint_header: str | None = None  # the same, where it is a header
     streams_usage: bool = False  # without being asked
     prefill_path: str | None = None  # takes the place of /v1 for a last message with `prefix`
     no_thinking: Json = field(default_factory=dict)  # the fields that turn reasoning off
@@ -104,7 +114,7 @@ def _claude(least_tokens: int) -> dict[str, Any]:
 # DeepSeek's own names. OpenRouter's have a slash and Ollama's a colon.
 _DEEPSEEK = r"deepseek-[^:]*$"
 _REASONS = r"(.*/)?(deepseek-(flash|v4|r1|reasoner)|gpt-([5-9]|oss)|o\d|gemini|grok|qwen3|glm|kimi|minimax)|.*thinking"
-_GPT_WITH_MARKS = r"gpt-(5\.([6-9]|\d\d)|[6-9])"
+_GPT_WITH_MARKS = r"(openai/)?gpt-(5\.([6-9]|\d\d)|[6-9])"
 # Anthropic's chat completions have no cache, and a reseller's may refuse a mark.
 _CLAUDE_WITH_MARKS = r"(?!deepseek|moonshot|zhipu|dashscope)\w+ messages|openrouter chat"
 _CLAUDE_BEFORE_5_1 = r".*claude-([a-z]+-)?([34]|5(?![.-][1-9]\d?\b))(?!\d)"
@@ -128,8 +138,15 @@ QUIRKS: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ("(openai|azure) chat", "", {"limit_field": "max_completion_tokens"}),
     ("(openai|azure) (chat|responses)", "", {"output_tokens": ROOMY_TOKENS}),
     ("openai (chat|responses)", "", {"hint": "prompt_cache_key", "cache": Cache(least_tokens=1024)}),
-    ("openai", _GPT_WITH_MARKS, {"cache": Cache("prompt_cache_breakpoint", (1800,), 1024)}),
+    ("azure (chat|responses)", _GPT_WITH_MARKS, {"hint": "prompt_cache_key"}),
+    (
+        "(openai|azure|openrouter) (chat|responses)",
+        _GPT_WITH_MARKS,
+        {"cache": Cache("prompt_cache_breakpoint", (1800,), 1024)},
+    ),
     ("openrouter", "", {"hint": "session_id", "streams_usage": True}),
+    ("xai chat", "", {"hint_header": "x-grok-conv-id"}),
+    ("xai responses", "", {"hint": "prompt_cache_key"}),
     ("gemini", "", {"cache": Cache(least_tokens=1024)}),
     ("moonshot", "", {"cache": Cache(lives=(300,))}),
     ("dashscope", "", {"cache": Cache(least_tokens=1024)}),
@@ -137,6 +154,7 @@ QUIRKS: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ("dashscope (chat|messages)", r"qwen3\.[56]-(max|plus|flash)", _QWEN_MARKS),
     ("openrouter (chat|messages)", r"qwen/qwen[\d.]*-(coder-)?(max|plus|flash)(:|$)", _QWEN_MARKS),
     ("dashscope chat", "qwen3", {"no_thinking": {"enable_thinking": False}}),
+    ("dashscope chat", r".*thinking|qwen3\.7-max-preview", {"no_thinking": {}}),
     ("(?!deepseek|moonshot|zhipu|dashscope)", ".*claude", {"binds_thinking": True}),
     ("", _CLAUDE_BEFORE_5_1, {"keeps_run_thinking": True}),
     (r"(?!deepseek|moonshot|zhipu|dashscope)\w+ messages", ".*claude", {"no_user_after": ("system",)}),
