@@ -16,6 +16,7 @@ from benchmarks.scripts import Json, role_play
 from storysofar.demo.completions import simulated_recap
 from storysofar.wire.protocol import Protocol
 from storysofar.wire.protocols import PROTOCOLS
+from storysofar.wire.request import Request
 
 TEXTS = {"en": "crd3", "zh": "zh4o"}
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
@@ -47,7 +48,7 @@ class Handler(BaseHTTPRequestHandler):
         # A reply that two chats have had proves neither, so each has a number.
         reply = f"{next(self.numbers)}: {next(self.replies['zh' if is_chinese else 'en'])}"
         if b"<recap>" in ending:
-            reply = simulated_recap({"messages": list(protocol.read_request(body).messages or ())})
+            reply = simulated_recap({"messages": list(Request.read(protocol, body).messages or ())})
         document = _document(protocol, reply)
         if b'"stream":true' not in (body[:200] + ending).replace(b" ", b""):
             data = orjson.dumps(document)

@@ -132,6 +132,8 @@ class Messages(Protocol):
         check_count(len(turns))
         if not (system is None or isinstance(system, str) or _are_blocks(system)):
             raise BadInput("system must be a string or a list of text blocks.", "invalid_messages")
+        if fields.get("thread"):
+            return None  # the provider holds its history, or is to hold it for later requests
         blocks = [system] if isinstance(system, str) else [[block] for block in system or ()]
         ours: list[Raw] = [orjson.dumps({"role": "system", "content": content}) for content in blocks]
         after_result = False

@@ -16,7 +16,6 @@ from storysofar.wire.completion import Completion
 from storysofar.wire.decoding import Raw, loads, members, parse_json
 from storysofar.wire.events import are_events, documents, event
 from storysofar.wire.marks import Marks
-from storysofar.wire.request import RawMessages, Request
 
 # What reading a document of an unexpected shape can raise.
 MISSHAPEN = (AttributeError, KeyError, IndexError, TypeError, ValueError)
@@ -29,16 +28,15 @@ class Protocol(ABC):
     history_members: tuple[str, ...]  # those of a request's body that hold its messages
     last_event: re.Pattern[bytes]  # found in the event that ends a stream
 
-    def read_request(self, body: bytes, headers: Mapping[str, str] | None = None, query: str = "") -> Request:
-        """Raises BadInput if it is no request of this protocol."""
+    def read_body(self, body: bytes) -> tuple[Json, Mapping[str, Raw], Sequence[Raw] | None]:
+        """A request's other fields, its history members as they came, and its messages in our shape."""
         values = members(body)
         history = {name: values.pop(name) for name in self.history_members if name in values}
         fields = {name: parse_json(bytes(value)) for name, value in values.items()}
         try:
-            raw = self._read_messages(fields, history)
+            return fields, history, self._read_messages(fields, history)
         except orjson.JSONEncodeError:
             raise BadInput("A message is nested too deeply.", "invalid_messages") from None
-        return Request(self, fields, None if raw is None else RawMessages(raw), history, headers or {}, query)
 
     def write_request(
         self, fields: Json, prompt: Sequence[Message], marks: Marks | None = None, seams: Sequence[int] = ()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import orjson
 
@@ -12,9 +12,7 @@ from storysofar.memory.shape import check_count, check_message
 from storysofar.wire.decoding import Raw, parse_json
 from storysofar.wire.marks import has_marks, unmarked
 from storysofar.wire.native import counted
-
-if TYPE_CHECKING:
-    from storysofar.wire.protocol import Protocol
+from storysofar.wire.protocol import Protocol
 
 
 class RawMessages:
@@ -59,12 +57,18 @@ class RawMessages:
 
 @dataclass(frozen=True)
 class Request:
-    protocol: "Protocol"
+    protocol: Protocol
     fields: Json  # all but its messages
     messages: RawMessages | None = None  # None if we cannot fold them, or hold them ourselves
     history: Mapping[str, Raw] = field(default_factory=dict)  # the members that held them, as they came
     headers: Mapping[str, str] = field(default_factory=dict)  # those that go on to the provider
     query: str = ""
+
+    @classmethod
+    def read(cls, protocol: Protocol, body: bytes, headers: Mapping[str, str] | None = None, query: str = "") -> Self:
+        """Raises BadInput if the body is no request of this protocol."""
+        fields, history, raw = protocol.read_body(body)
+        return cls(protocol, fields, None if raw is None else RawMessages(raw), history, headers or {}, query)
 
     @property
     def marked(self) -> Mapping[bytes, bytes]:

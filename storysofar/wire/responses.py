@@ -21,11 +21,13 @@ from storysofar.wire.native import (
     calls_in,
     image_in,
     is_only_words,
+    is_standing_item,
     marks_in,
     native_of,
     parts_of,
     pdf_in,
     spoken_parts,
+    standing_item,
     tool_call,
     words_in,
 )
@@ -35,8 +37,9 @@ from storysofar.wire.usage import Usage, read_usage
 # With these, part of the history is on the provider's side.
 _STATEFUL_FIELDS = ("previous_response_id", "conversation", "background")
 # Any other kind of item, such as a compaction or a reference, may mean anything, so its request passes through.
-_FROM_MODEL = re.compile(r"reasoning|\w+_call|mcp_approval_request|program")
+_FROM_MODEL = re.compile(r"reasoning|\w+_call|mcp_approval_request|mcp_list_tools|program")
 _FROM_TOOL = re.compile(r"\w+_output|mcp_approval_response")
+_STANDING = ("additional_tools", "configuration_update", "current_time_reminder", "reasoning_deadline")
 _ENDINGS = {"max_output_tokens": "length"}
 
 
@@ -124,7 +127,19 @@ def _role(at: int, item: Json) -> str:
     kind = str(item.get("type") or ("message" if "role" in item else ""))
     if kind == "message":
         return str(check_message(at, item)["role"])
+    if kind in (*_STANDING, "tool_search_output") and _holds_a_secret(item):
+        return ""
+    if kind in _STANDING:
+        return "developer"
     return "assistant" if _FROM_MODEL.fullmatch(kind) else "tool" if _FROM_TOOL.fullmatch(kind) else ""
+
+
+def _holds_a_secret(value: object) -> bool:
+    """A remote tool may come with its server's token, and a message is stored as it is."""
+    if isinstance(value, dict) and value.get("type") == "mcp" and (value.get("authorization") or value.get("headers")):
+        return True
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(map(_holds_a_secret, inner))
 
 
 def _runs(items: list[Json], roles: list[str]) -> list[tuple[str, list[Json]]]:
@@ -145,6 +160,8 @@ def _message(items: list[Json], role: str) -> Json:
     """Among its native items, a message has the number of its parts in their place, or None for a string."""
     if role == "tool":
         return _result(items[0])
+    if role == "developer" and not _is_message(items[0]):
+        return standing_item(items[0])
     if len(items) == 1 and items[0].keys() == {"role", "content"} and isinstance(items[0]["content"], str):
         return items[0]
     said = [item for item in items if _is_message(item)]
@@ -181,6 +198,8 @@ def _items(fields: Json) -> list[Json]:
     if is_only_words(fields):
         return [{"role": fields["role"], "content": fields["content"]}]
     native, content, role = native_of(fields, "responses") or {}, fields.get("content"), fields["role"]
+    if is_standing_item(fields):
+        return parts_of(content)
     if "whole" in native:
         return [native["whole"]]
     if "items" in native:

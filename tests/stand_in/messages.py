@@ -135,7 +135,7 @@ def _check(body: Json) -> None:
     for turn in turns:
         if turn.keys() - {"role", "content"} - TURN_MEMBERS[turn["role"]] or not turn["content"]:
             raise StandInError(400, "messages: each has a role, and content that is not empty")
-    if re.search("(^|a)s|su", "".join(turn["role"][0] for turn in turns)):
+    if "claude" in body["model"] and re.search("(^|a)s|su", "".join(turn["role"][0] for turn in turns)):
         raise StandInError(400, "messages: a system message must follow a user turn, and precede a reply or the end")
     servers = {server["name"] for server in body.get("mcp_servers", ())}
     if any(tool["mcp_server_name"] not in servers for tool in body.get("tools", ()) if "mcp_server_name" in tool):

@@ -20,12 +20,13 @@ def as_chat(body: Json) -> Json:
         match item.get("type", "message"):
             case "message":
                 messages.append({"role": item["role"], "content": _checked(item["role"], item["content"])})
-            case "function_call":
+            case "function_call" | "custom_tool_call":
                 if not messages or messages[-1]["role"] != "assistant":
                     messages.append({"role": "assistant", "content": ""})
-                call = {"id": item["call_id"], "function": {"name": item["name"], "arguments": item["arguments"]}}
+                arguments = item["arguments" if item["type"] == "function_call" else "input"]
+                call = {"id": item["call_id"], "function": {"name": item["name"], "arguments": arguments}}
                 messages[-1].setdefault("tool_calls", []).append(call)
-            case "function_call_output":
+            case "function_call_output" | "custom_tool_call_output":
                 output = _checked("", item["output"])
                 messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": output})
             case "reasoning" if following.get("role") == "user":
@@ -47,8 +48,9 @@ def answer(body: Json, message: Json, reason: str, usage: Json) -> Json:
     if message["content"]:
         part = {"type": "output_text", "text": message["content"], "annotations": []}
         output.append({"type": "message", "role": "assistant", "status": "completed", "content": [part]})
-    calls = message.get("tool_calls") or ()
-    output += [{"type": "function_call", "call_id": c["id"], "status": "completed", **c["function"]} for c in calls]
+    for call in message.get("tool_calls") or ():
+        kind, tool = ("custom_tool_call", call["custom"]) if "custom" in call else ("function_call", call["function"])
+        output.append({"type": kind, "call_id": call["id"], "status": "completed", **tool})
     return {
         "id": f"resp_{uuid.uuid4().hex}",
         "object": "response",

@@ -11,6 +11,7 @@ from tests.product import prose, said
 from tests.steps import rows
 from tests.wire.clients import CARD, Client, MessagesClient, ResponsesClient, text
 
+NEW_CLAUDE = "claude-sonnet-5-5"
 THINKING = {"type": "enabled", "budget_tokens": 1024}
 
 
@@ -62,7 +63,7 @@ def test_deepseek_renders_each_prompt_and_a_summary_call_starts_as_the_chats_own
 
 
 def test_thinking_stays_while_it_holds_and_is_never_refused(app, provider):
-    client, folds = MessagesClient(app(), "anthropic", thinking=THINKING), 0
+    client, folds = MessagesClient(app(), "anthropic", model=NEW_CLAUDE, thinking=THINKING), 0
     client.say()
     for turn in range(16):
         client.system = CARD if turn < 13 else f"{CARD} It is night."
@@ -76,7 +77,7 @@ def test_thinking_stays_while_it_holds_and_is_never_refused(app, provider):
 
 
 def test_thinking_signed_under_a_folded_prompt_does_not_block_a_request_that_passes_through(app):
-    client = MessagesClient(app(), "anthropic", thinking=THINKING)
+    client = MessagesClient(app(), "anthropic", model=NEW_CLAUDE, thinking=THINKING)
     client.play_past_a_fold()
     client.history.append(said("user", "Go on."))
     assert client.post(**{"X-Storysofar-Fold": "off"}).status_code == 200

@@ -8,13 +8,13 @@ from storysofar.errors import BadInput, TooLarge
 from storysofar.memory.message import Message
 from storysofar.memory.shape import MAX_MESSAGES
 from storysofar.wire.chat import CHAT
-from storysofar.wire.request import RawMessages
+from storysofar.wire.request import RawMessages, Request
 
 HELLO = {"role": "user", "content": "Hello"}
 
 
 def check_messages(messages):
-    return list(CHAT.read_request(json.dumps({"messages": messages}).encode()).messages)
+    return list(Request.read(CHAT, json.dumps({"messages": messages}).encode()).messages)
 
 
 def test_unknown_roles_fields_and_parts_pass_untouched():
@@ -56,7 +56,7 @@ def test_a_fault_is_named_with_its_index(message, cause):
 @pytest.mark.parametrize("body", [b'{"messages": ["\xff"]}', b"[]"])
 def test_broken_json_is_refused_wherever_it_is(body):
     with pytest.raises(BadInput, match="JSON"):
-        list(CHAT.read_request(body).messages)
+        list(Request.read(CHAT, body).messages)
 
 
 def test_the_number_of_messages_is_limited():

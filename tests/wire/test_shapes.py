@@ -11,6 +11,7 @@ from storysofar.memory.message import Message
 from storysofar.wire.chat import CHAT
 from storysofar.wire.marks import with_own_marks
 from storysofar.wire.messages import MESSAGES
+from storysofar.wire.request import Request
 from storysofar.wire.responses import RESPONSES
 from tests.product import said
 from tests.stand_in import messages as anthropic_rules
@@ -69,7 +70,7 @@ every_protocol = pytest.mark.parametrize("protocol", ERRANDS, ids=lambda protoco
 
 
 def read(protocol, history):
-    return protocol.read_request(json.dumps(FIELDS | history).encode())
+    return Request.read(protocol, json.dumps(FIELDS | history).encode())
 
 
 def there_and_back(protocol, history):
@@ -103,6 +104,7 @@ def test_deepseek_renders_one_prompt_whichever_protocols_it_went_between(source,
     ("protocol", "reply"),
     [
         (MESSAGES, [said("assistant", [{"type": "thinking", "thinking": "hm " * 900, "signature": "s"}, text("Yes")])]),
+        (MESSAGES, [said("assistant", [{"type": "thinking", "thinking": "", "signature": "x" * 4800}, text("Yes")])]),
         (RESPONSES, [{"type": "reasoning", "encrypted_content": "x" * 4800}, said("assistant", "Yes")]),
     ],
 )
@@ -176,6 +178,9 @@ ITEMS = st.one_of(
             {"type": "shell_call_output", "call_id": "e", "output": [{"stdout": "ok", "stderr": ""}]},
             {"type": "computer_call_output", "call_id": "f", "output": {"type": "screenshot", "image_url": URL}},
             {"type": "web_search_call", "id": "w", "status": "completed"},
+            {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": "f"}]},
+            {"type": "configuration_update", "reasoning": {"effort": "low"}},
+            {"type": "mcp_list_tools", "id": "l", "server_label": "mail", "tools": []},
         ]
     ),
 )
@@ -196,6 +201,9 @@ def test_a_responses_request_is_written_back_as_it_came(items, instructions):
         (RESPONSES, {"input": [{"type": "item_reference", "id": "m"}, said("user", "Hi")]}),
         (RESPONSES, {"input": [{"type": "compaction", "encrypted_content": "x"}, said("user", "Hi")]}),
         (RESPONSES, {"prompt": {"id": "pmpt_1"}}),
+        (RESPONSES, {"input": [{"type": "additional_tools", "tools": [{"type": "mcp", "authorization": "x"}]}]}),
+        (MESSAGES, {"messages": [said("user", "Hi")], "thread": {"type": "create"}}),
+        (MESSAGES, {"messages": [said("user", "Hi")], "thread": {"type": "continue", "previous_message_id": "m"}}),
         (MESSAGES, {"messages": [said("assistant", [{"type": "compaction", "content": "x"}]), said("user", "Hi")]}),
     ],
 )

@@ -128,7 +128,7 @@ def summaries() -> Response:
 
     The first call queues a job. Once that is done, the same call returns the summary.
     """
-    id, result = summarise(service().chats, tenant(), list(CHAT.read_request(raw_body()).messages or ()))
+    id, result = summarise(service().chats, tenant(), list(Request.read(CHAT, raw_body()).messages or ()))
     answer = schemas.Summary(summary=result) if isinstance(result, str) else schemas.JobState.of(result)
     response = json_response(answer, 200 if isinstance(result, str) else 202)
     response.headers[DIALOG_HEADER] = id
@@ -159,7 +159,7 @@ def _named_in(header: str) -> str:
 
 
 def _request(protocol: Protocol) -> tuple[Request, ProxyOptions]:
-    read = protocol.read_request(raw_body(), passed_on(request.headers), _query())
+    read = Request.read(protocol, raw_body(), passed_on(request.headers), _query())
     if read.fields.get("model") in (None, ""):
         read.fields["model"] = service().settings.model
     _checked(read.fields)
