@@ -3,7 +3,7 @@
 import time
 
 from storysofar.store.database import Database
-from storysofar.store.search_index import chats_to_index, new_entries, next_step, take_step
+from storysofar.store.search_index import chats_to_index, new_entries, plan_steps, take_step
 
 QUIET_SECONDS = 30
 ROUND_SECONDS = 3
@@ -16,17 +16,15 @@ def index_quiet_chats(database: Database, seconds: float = ROUND_SECONDS) -> Non
     while time.monotonic() < deadline:
         pks = database.query(chats_to_index, time.time() - QUIET_SECONDS, BATCH)
         for pk in pks:
-            while time.monotonic() < deadline and _index_further(database, pk):
-                pass
+            if time.monotonic() < deadline:
+                _index(database, pk, deadline)
         if len(pks) < BATCH:
             return
 
 
-def _index_further(database: Database, pk: int) -> bool:
-    """Returns whether more of the chat is left."""
-    with database.read() as connection:
-        if (step := next_step(connection, pk)) is None:
-            return False
-        rows = new_entries(connection, step)
-    with database.write(step.family, flush=False) as connection:
-        return take_step(connection, step, rows)
+def _index(database: Database, pk: int, deadline: float) -> None:
+    for step in database.query(plan_steps, pk):
+        rows = database.query(new_entries, step)
+        with database.write(step.family, flush=False) as connection:
+            if not take_step(connection, step, rows) or time.monotonic() >= deadline:
+                return

@@ -1,11 +1,13 @@
 """All of a chat's messages, a page at a time, each with its turn and the recap that covers it."""
 
 from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from storysofar.memory.dialog import Dialog
-from storysofar.memory.phrases import phrases_of, plain, searched_text
+from storysofar.memory.phrases import Phrase, phrases_of, plain, searched_text
 from storysofar.reports.paging import Page, page_of
 from storysofar.reports.reading import PAGE_SIZE, Shown, show
 from storysofar.store.database import Database
@@ -28,18 +30,30 @@ class Reader:
 
     def search(self, database: Database, words: str, number: int) -> Page[Shown]:
         """The messages that hold all of the words. The index spares a rare word most of the reading."""
-        if not (phrases := phrases_of(words)):
-            return self.page(number)
-        with database.snapshot() as connection:
-            lacking = ruled_out(connection, self._dialog.tenant, self._dialog.pk, phrases)
-        texts = ((at, plain(searched_text(m.fields))) for at, m in enumerate(self._messages) if m.key not in lacking)
-        found = (at for at, text in texts if all(phrase.is_in(text) for phrase in phrases))
+        found = self._holding(database, phrases) if (phrases := phrases_of(words)) else iter(())
         most = min(len(self._messages), (max(1, number) + PAGES_AHEAD) * PAGE_SIZE)
         return page_of(list(islice(found, most + 1)), number, PAGE_SIZE, most).mapped(self._one)
+
+    def search_loosely(self, database: Database, words: str, number: int) -> Page[Shown]:
+        """The messages that hold any of the words, those with the rarest first.
+
+        The library finds a chat whose words are spread over its names and messages, and this shows where they are.
+        """
+        scores = defaultdict[int, float](float)
+        for phrase in phrases_of(words):
+            for at in (found := list(self._holding(database, [phrase]))):
+                scores[at] += 1 / len(found)
+        return page_of(sorted(scores, key=lambda at: (-scores[at], at)), number, PAGE_SIZE).mapped(self._one)
 
     def start_of(self, turn: int) -> int:
         """The number of the turn's first message. A turn out of range gives the nearest."""
         return self._turn_starts[min(turn, self.turns) - 1] + 1 if turn > 0 and self.turns else 1
+
+    def _holding(self, database: Database, phrases: Sequence[Phrase]) -> Iterator[int]:
+        with database.snapshot() as connection:
+            lacking = ruled_out(connection, self._dialog.tenant, self._dialog.pk, phrases)
+        texts = ((at, plain(searched_text(m.fields))) for at, m in enumerate(self._messages) if m.key not in lacking)
+        return (at for at, text in texts if all(phrase.is_in(text) for phrase in phrases))
 
     def _one(self, at: int) -> Shown:
         recap = next((each for each in self._placements if any(at in span for span in each.ranges)), None)

@@ -70,7 +70,7 @@ def search(
     """
     insist_on_postings(connection)
     phrases, wanted = phrases_of(words), and_(dialogs.c.tenant == tenant, *conditions)
-    for chats in _batches(connection, tenant, phrases, wanted, after):
+    for chats in _batches(connection, tenant, phrases, wanted, after) if phrases else ():
         likely = cache(partial(_likely_messages, connection, tenant, [chat.pk for chat in chats]))
         for chat in chats:
             names = plain_names((chat.title, chat.character))

@@ -20,7 +20,8 @@ STEP_ENTRIES = 4
 NAMES = (dialogs.c.title, dialogs.c.character)
 IS_BEHIND = text(UNINDEXED)
 
-_CHAT = select(dialogs.c.tenant, dialogs.c.family, dialogs.c.story_stamp + dialogs.c.options_stamp, *NAMES).where(
+_STAMP = dialogs.c.story_stamp + dialogs.c.options_stamp
+_CHAT = select(dialogs.c.tenant, dialogs.c.family, _STAMP, dialogs.c.indexed_stamp, *NAMES).where(
     dialogs.c.pk == bindparam("pk"), IS_BEHIND
 )
 _ENTRIES = select(entries.c.id, entries.c.messages).where(entries.c.dialog == bindparam("dialog"))
@@ -30,12 +31,14 @@ _TEXTS = select(messages.c.key, messages.c.json).where(
 
 
 class Step(NamedTuple):
-    """The next change to one chat's entries. The entry with no messages is that of its names, and comes last."""
+    """One small change to a chat's entries. The entry with no messages is that of its names, and comes last."""
 
     dialog: int
     tenant: str
     family: int
     stamp: int
+    indexed_stamp: int  # as the step before leaves it
+    next_stamp: int  # as this one does: negative while more steps follow
     names: str
     dropped: list[int]
     added: list[list[bytes]]
@@ -48,10 +51,11 @@ def chats_to_index(connection: Connection, quiet_since: float, limit: int) -> li
     )
 
 
-def next_step(connection: Connection, pk: int) -> Step | None:
+def plan_steps(connection: Connection, pk: int) -> list[Step]:
+    """All that the chat's entries lack. This reads the whole chat's keys, so it is not done for each step."""
     if (row := connection.execute(_CHAT, {"pk": pk}).first()) is None:
-        return None
-    tenant, family, stamp, *names = row
+        return []
+    tenant, family, stamp, indexed_stamp, *names = row
     story, stored = read_story(connection, pk), read_entries(connection, pk)
     kept = {id: keys for id, keys in stored.items() if keys <= story.keys()}
     pending = story.keys() - set().union(*kept.values())
@@ -59,8 +63,14 @@ def next_step(connection: Connection, pk: int) -> Step | None:
     for id, keys in sorted(kept.items(), key=lambda entry: len(entry[1])):
         if len(keys) <= min(len(pending), ENTRY_MESSAGES - 1):
             pending |= kept.pop(id)
-    added = [*_batched([key for key in story if key in pending]), []][:STEP_ENTRIES]
-    return Step(pk, tenant, family, stamp, plain_names(names), sorted(stored.keys() - kept.keys()), added)
+    added = [*_batched([key for key in story if key in pending]), []]
+    dropped, steps = sorted(stored.keys() - kept.keys()), []
+    for start in range(0, len(added), STEP_ENTRIES):
+        some = added[start : start + STEP_ENTRIES]
+        next_stamp = min(indexed_stamp, 0) - 1 if some[-1] else stamp
+        steps.append(Step(pk, tenant, family, stamp, indexed_stamp, next_stamp, plain_names(names), dropped, some))
+        indexed_stamp, dropped = next_stamp, []
+    return steps
 
 
 def new_entries(connection: Connection, step: Step) -> list[dict[str, object]]:
@@ -74,21 +84,20 @@ def new_entries(connection: Connection, step: Step) -> list[dict[str, object]]:
 
 
 def take_step(connection: Connection, step: Step, rows: list[dict[str, object]]) -> bool:
-    """Under the family's lock. Returns whether more is to be done. A chat that has changed meanwhile waits."""
-    if next_step(connection, step.dialog) != step:
+    """Under the family's lock. False, with nothing done, if the chat has changed or another worker was quicker."""
+    unchanged = update(dialogs).filter_by(pk=step.dialog, indexed_stamp=step.indexed_stamp).where(step.stamp == _STAMP)
+    if not connection.execute(unchanged.values(indexed_stamp=step.next_stamp)).rowcount:
         return False
     if step.dropped:
         connection.execute(delete(entries).where(entries.c.id.in_(step.dropped)))
     connection.execute(insert(entries), rows)
-    if is_last := not step.added[-1]:
-        connection.execute(update(dialogs).filter_by(pk=step.dialog).values(indexed_stamp=step.stamp))
-    return not is_last
+    return True
 
 
 def drop_outdated_entries(connection: Connection, pk: int) -> None:
     """For a chat that has just changed, so that a removed message's terms go with it and do not wait for the worker."""
-    if step := next_step(connection, pk):
-        connection.execute(delete(entries).where(entries.c.id.in_(step.dropped)))
+    if steps := plan_steps(connection, pk):
+        connection.execute(delete(entries).where(entries.c.id.in_(steps[0].dropped)))
 
 
 def read_story(connection: Connection, pk: int) -> dict[bytes, None]:

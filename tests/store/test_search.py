@@ -15,6 +15,7 @@ from storysofar.chats.indexing import index_quiet_chats
 from storysofar.folds.sweep import do_chores
 from storysofar.memory.dialog import Kind
 from storysofar.memory.message import Message
+from storysofar.memory.phrases import marked, phrases_of
 from storysofar.memory.transcript import Transcript
 from storysofar.store.cards import name_card, rename_character
 from storysofar.store.catalogue import read_dialogs
@@ -22,6 +23,7 @@ from storysofar.store.dialogs import change_dialog, save_dialog
 from storysofar.store.models import entries
 from storysofar.store.postings import merge_postings
 from storysofar.store.search import search
+from storysofar.store.search_index import new_entries, plan_steps, take_step
 from tests.product import WORDS
 
 
@@ -64,6 +66,8 @@ SCRIPTS = [
     ("ｶﾀｶﾅとＡＢＣ를 고양이가", ["カタカナ", "abc", "고양이"], []),
     ("ฉันชอบกินข้าวผัด قرأت الكتاب हिन्दी", ["ข้าวผัด", "كتاب", "हिन्दी"], ["ข้าวต้ม"]),
     ("Order ORD88123 is 100% late 🐐", ["88123", "ord88", "100%", "🐐", "%"], ["8123", "_", "1_0", "\0_"]),
+    ("Under the *walnut* tree, at 10:30.", ['"walnut tree"', "walnut,tree?", "**Walnut**", "10:30"], ["30:10"]),
+    ("她说：「*核桃*树下，埋着钥匙……」", ["「核桃树」", "钥匙，核桃", "核桃树下埋着钥匙。"], ["「」", "桃核"]),
 ]
 
 
@@ -77,6 +81,25 @@ def test_any_script_and_letter_case_is_found_before_and_after_indexing(library):
             assert [words for words in absent if library.find(words)] == [], text
         assert library.find("hidden") == {}
         library.index()
+
+
+def test_matches_are_marked_in_the_text_as_it_was_written():
+    text = "Große… Cafe\u0301s, ｶﾞｰﾄﾞ and the *walnut* tree"
+    pieces = list(marked(text, phrases_of('grosse cafe ガード "walnut tree" tree')))
+    assert [piece for piece, is_match in pieces if is_match] == ["Große", "Cafe\u0301", "ｶﾞｰﾄﾞ", "walnut* tree"]
+    assert "".join(piece for piece, _ in pieces) == text
+
+
+def test_a_long_chat_is_planned_once_and_a_step_is_taken_by_one_worker_only(library):
+    library.save("a", *(f"Message {number}" for number in range(300)))
+    database, statements = library.chats.database, []
+    first = database.query(plan_steps, library.dialogs["a"].pk)[0]
+    rows = database.query(new_entries, first)
+    assert [database.change(take_step, first, rows) for _ in range(2)] == [True, False]
+    event.listen(database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    library.index()
+    assert sum("FROM storysofar_pages" in statement for statement in statements) == 1
+    assert list(library.find("299")) == list(library.find('"message 0"')) == ["a"]
 
 
 def test_a_title_counts_and_a_message_gives_an_excerpt(library):
@@ -112,7 +135,7 @@ def test_any_piece_of_a_text_that_starts_with_a_word_finds_it_through_the_index(
     library.index()
     for _ in range(60):
         text = texts[number := chance.randrange(len(texts))]
-        start = chance.choice([word.start() for word in re.finditer(r"[a-z]+|\d+|\S", text)])
+        start = chance.choice([word.start() for word in re.finditer(r"[a-z]+|\d+|[^\s.'-]", text)])
         assert str(number) in library.find(f'"{text[start : start + chance.randint(1, 40)]}"'), text[start:]
 
 
@@ -162,7 +185,7 @@ def test_a_search_or_a_list_does_no_more_work_in_a_store_of_eight_times_the_size
 
     def work(chats):
         for number in range(len(library.dialogs) // 2, chats):
-            own = {"memory": f"m{number}", "end_user": f"u{number}"}
+            own = {"memory": f"m{number}", "users": (f"u{number}",)}
             library.save(
                 str(number), "The goat ate the rope", "A heron" * (number < 3), "Fog" * (number % 3 == 0), **own
             )
@@ -174,7 +197,7 @@ def test_a_search_or_a_list_does_no_more_work_in_a_store_of_eight_times_the_size
             steps.clear()
             assert len(library.find(words, limit=3)) == found
             counts.append(len(steps))
-        for having, found in (({}, 3), ({"memory": "m1"}, 1), ({"end_user": "u1"}, 1), ({"id": "1"}, 1)):
+        for having, found in (({}, 3), ({"memory": "m1"}, 1), ({"user": "u1"}, 1), ({"id": "1"}, 1)):
             steps.clear()
             assert len(database.query(read_dialogs, "owner", having, "", None, 3)[0]) == found
             counts.append(len(steps))
