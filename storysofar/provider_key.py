@@ -57,12 +57,22 @@ def save_provider(
         setting = setting.model_copy(update={"key": old.setting.key})
     values: dict[str, Any] = {"providers": settings.providers | {name: setting}}
     if name == DEFAULT_PROVIDER:
-        setting, values = setting_at(base, setting.key), {"api_key": setting.key}
-        if base != settings.api_base:
+        # The form starts on DeepSeek, so an address with no key is taken for a server that needs none.
+        setting = setting_at(base, setting.key, setting.kind if setting.key else None)
+        values = {"api_key": setting.key}
+        if base != settings.api_base or setting.kind != chats.providers.default.kind:
             _may_save(settings, tenant, "api_base")
-            values["api_base"] = base
-    proven = try_key(chats.providers.build(name, setting), settings.model if name == DEFAULT_PROVIDER else None)
-    _save(chats, name, values)
+            _may_save(settings, tenant, "api_kind")
+            values |= {"api_base": base, "api_kind": setting.kind}
+    new = chats.providers.build(name, setting)
+    proven = try_key(new, settings.model if name == DEFAULT_PROVIDER else None)
+    if old and old.host != new.host:
+        values |= _without_writer(settings, name)
+    settings.save(**values)
+    if old and (old.base, old.setting.key) == (new.base, setting.key):
+        _clear_disproved_fault(chats, name, proven)
+    else:
+        chats.database.change(forget_provider, name)
     return proven
 
 
@@ -70,10 +80,10 @@ def remove_provider(chats: Chats, tenant: str, name: str) -> None:
     """Its chats keep their recaps, and fold again once they talk to another provider."""
     settings = chats.settings
     _may_save(settings, tenant, "providers")
-    values: dict[str, Any] = {"providers": {other: one for other, one in settings.providers.items() if other != name}}
-    if settings.summary_provider == name != DEFAULT_PROVIDER:
-        values |= {field: None for field in ("summary_provider", "summary_model") if not settings.is_fixed(field)}
-    _save(chats, name, values)
+    chats.providers.get(name)
+    others = {other: one for other, one in settings.providers.items() if other != name}
+    settings.save(providers=others, **_without_writer(settings, name) if name != DEFAULT_PROVIDER else {})
+    chats.database.change(forget_provider, name)
 
 
 def check_provider(chats: Chats, tenant: str, name: str | None = None) -> bool:
@@ -87,11 +97,22 @@ def check_provider(chats: Chats, tenant: str, name: str | None = None) -> bool:
         if fault := _FAULTS.get(refusal.code):
             chats.database.change(set_fault, provider.name, fault)
         raise
-    with chats.database.write() as connection:
-        last = read_faults(connection).get(provider.name)
-        if last is Fault.UNREACHABLE or (proven and last is Fault.KEY_REFUSED):
-            forget_provider(connection, provider.name)
+    _clear_disproved_fault(chats, provider.name, proven)
     return proven
+
+
+def _clear_disproved_fault(chats: Chats, name: str, key_is_proven: bool) -> None:
+    with chats.database.write() as connection:
+        last = read_faults(connection).get(name)
+        if last is Fault.UNREACHABLE or (key_is_proven and last is Fault.KEY_REFUSED):
+            forget_provider(connection, name)
+
+
+def _without_writer(settings: Settings, name: str) -> dict[str, None]:
+    """The settings to clear when this provider goes or moves, if it writes the recaps: its model may not be there."""
+    if (settings.summary_provider or DEFAULT_PROVIDER) != name:
+        return {}
+    return {field: None for field in ("summary_provider", "summary_model") if not settings.is_fixed(field)}
 
 
 def _may_save(settings: Settings, tenant: str, field: str) -> None:
@@ -104,8 +125,3 @@ def _setting(**values: Any) -> ProviderSetting:
         return ProviderSetting(**values)
     except ValidationError as error:
         raise BadInput(*_ADVICE[str(next(iter(error.errors()[0]["loc"]), "base"))]) from None
-
-
-def _save(chats: Chats, name: str, values: dict[str, Any]) -> None:
-    chats.settings.save(**values)
-    chats.database.change(forget_provider, name)

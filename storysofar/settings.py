@@ -4,12 +4,14 @@ A process has one `Settings`. Saved values are put into it in place, so read a s
 """
 
 import os
+import platform
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
+from zlib import crc32
 
 from platformdirs import user_data_path
 from pydantic import (
@@ -39,6 +41,7 @@ SAVABLE = (
     "access_key",
     "api_key",
     "api_base",
+    "api_kind",
     "model",
     "providers",
     "summary_provider",
@@ -55,6 +58,7 @@ SAVABLE = (
 # The environment's key must not go to another host, nor its amounts be read in another currency.
 FIXED_WITH = {
     "api_base": {"api_key", "summary_api_key"},
+    "api_kind": {"api_base", "api_key", "summary_api_key"},
     "currency": {"prices", "daily_alert", "daily_cap", "key_daily_alert", "key_daily_cap"},
 }
 
@@ -129,6 +133,8 @@ class Settings(BaseSettings):
     """The provider's key. It is never in the database, a task, a log or a response."""
     api_base: Url = Field("https://api.deepseek.com", validation_alias="DEEPSEEK_API_BASE")
     """Any OpenAI-compatible base URL, with or without `/v1`."""
+    api_kind: KindName | None = None
+    """The default provider's kind, such as `anthropic`, for a relay whose host does not tell."""
     model: str = Field("deepseek-flash", validation_alias="DEEPSEEK_MODEL")
     """The model for calls that name none."""
     providers: dict[ProviderName, ProviderSetting] = Field(default_factory=dict)
@@ -250,6 +256,11 @@ class Settings(BaseSettings):
     @cached_property
     def key_file(self) -> Path:
         return self.home / "settings.env"
+
+    @cached_property
+    def user_agent(self) -> str:
+        """Sent to providers. It differs between servers, so that one can tell when it is calling itself."""
+        return f"storysofar ({crc32(os.fsencode(f'{platform.node()} {self.home}')):08x})"
 
     @property
     def has_budget(self) -> bool:

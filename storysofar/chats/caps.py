@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import requests
 
@@ -15,19 +16,28 @@ RETRY_SECONDS = 300
 log = logging.getLogger(__name__)
 
 
+class SpentCap(NamedTuple):
+    of_server: bool  # or else of one key
+    amount: float
+
+
 def check_caps(chats: Chats, tenant: str) -> None:
     """Refuses a call once a cap is spent. Calls under way are not counted, so their cost can pass it."""
-    settings = chats.settings
-    if not settings.daily_cap and not settings.key_daily_cap:
-        return
+    if cap := spent_cap(chats, tenant):
+        whose, currency = "The server's" if cap.of_server else "This key's", chats.settings.currency
+        message = f"{whose} daily cap of {cap.amount:g} {currency} is spent. It starts anew at 00:00 UTC."
+        raise OverBudget(message, "daily_cap")
+
+
+def spent_cap(chats: Chats, tenant: str) -> SpentCap | None:
+    """The cap that stops this tenant's calls today, if any."""
+    key_cap, server_cap = chats.settings.key_daily_cap, chats.settings.daily_cap
+    if not key_cap and not server_cap:
+        return None
     by_tenant = _spent(chats)
-    for cap, spent, whose in (
-        (settings.key_daily_cap, by_tenant.get(tenant, 0), "This key's"),
-        (settings.daily_cap, sum(by_tenant.values()), "The server's"),
-    ):
-        if cap and spent >= cap:
-            message = f"{whose} daily cap of {cap:g} {settings.currency} is spent. It starts anew at 00:00 UTC."
-            raise OverBudget(message, "daily_cap")
+    if key_cap and by_tenant.get(tenant, 0) >= key_cap:
+        return SpentCap(False, key_cap)
+    return SpentCap(True, server_cap) if server_cap and sum(by_tenant.values()) >= server_cap else None
 
 
 def _spent(chats: Chats) -> dict[str, float]:

@@ -1,13 +1,14 @@
 """Finds out whether a provider takes its key."""
 
 import secrets
+from http import HTTPStatus
 
 import orjson
 from pydantic import SecretStr
 
 from storysofar.errors import BadInput, Fault
 from storysofar.providers.connection import Call
-from storysofar.providers.provider import Provider
+from storysofar.providers.provider import Endpoint, Provider
 from storysofar.providers.refusals import fault_in, refusal
 from storysofar.providers.table import KINDS
 
@@ -23,17 +24,20 @@ def try_key(provider: Provider, model: str | None) -> bool:
     stranger = provider.with_key(SecretStr(f"sk-{secrets.token_hex(16)}"))
     path, empty_chat = KINDS[provider.kind].key_path, orjson.dumps({"model": model or "none", "messages": []})
     call = provider.get(path, SECONDS)
+    if call.status == HTTPStatus.LOOP_DETECTED:
+        raise BadInput("That address leads back to this server. Give the provider's own.", "own_address")
     listed = _answers(call, 200)
     if listed and _refuses(stranger.get(path, SECONDS)):
         return True
     # A key may be allowed to chat but not to list, and some servers have no list.
     if not listed and _refuses(call) and call.status != 403:
         raise _refused()
-    call = provider.with_key(provider.setting.key).post("chat", empty_chat, SECONDS)
+    endpoint: Endpoint = "messages" if provider.protocol == "messages" else "chat"
+    call = provider.with_key(provider.setting.key).post(endpoint, empty_chat, SECONDS)
     if _refuses(call):
         raise _refused()
     if _answers(call, 200, 400, 422):
-        return _refuses(stranger.post("chat", empty_chat, SECONDS))
+        return _refuses(stranger.post(endpoint, empty_chat, SECONDS))
     if listed:
         return False
     if call.is_page:

@@ -7,7 +7,7 @@ from pydantic import SecretStr
 from storysofar.errors import NotFound
 from storysofar.providers.provider import NoteFault, Provider, ignore
 from storysofar.providers.table import KINDS, kind_at
-from storysofar.settings import DEFAULT_PROVIDER, SUMMARY_PROVIDER, ProviderSetting, Settings
+from storysofar.settings import DEFAULT_PROVIDER, SUMMARY_PROVIDER, KindName, ProviderSetting, Settings
 
 
 class Providers:
@@ -52,16 +52,21 @@ class Providers:
     def _follow_settings(self) -> None:
         """A provider keeps its connections, and what it has learnt, until its own setting changes."""
         settings, before = self._settings, self.by_name
-        wanted = {DEFAULT_PROVIDER: setting_at(settings.api_base, settings.api_key), **settings.providers}
+        wanted = {
+            DEFAULT_PROVIDER: setting_at(settings.api_base, settings.api_key, settings.api_kind),
+            **settings.providers,
+        }
         if settings.summary_api_base or settings.summary_api_key:
             base = settings.summary_api_base or settings.api_base
-            wanted[SUMMARY_PROVIDER] = setting_at(base, settings.summary_api_key)
+            kind = settings.api_kind if base == settings.api_base else None
+            wanted[SUMMARY_PROVIDER] = setting_at(base, settings.summary_api_key, kind)
         self.by_name = {
             name: before[name] if name in before and before[name].setting == setting else self.build(name, setting)
             for name, setting in wanted.items()
         }
 
 
-def setting_at(base: str, key: SecretStr | None) -> ProviderSetting:
-    """A provider's setting from a base alone, whose host gives the kind."""
-    return ProviderSetting(kind=kind_at(urlsplit(base).hostname or ""), base=base, key=key)
+def setting_at(base: str, key: SecretStr | None, kind: KindName | None = None) -> ProviderSetting:
+    """A host that we know gives the kind. `kind` is for any other, such as a relay."""
+    known = kind_at(urlsplit(base).hostname or "")
+    return ProviderSetting(kind=kind if kind and known == "compatible" else known, base=base, key=key)

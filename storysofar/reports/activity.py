@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from storysofar.chats.chats import Chats
+from storysofar.chats.faults import Failure
 from storysofar.files.importing import progress
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import Cause
@@ -30,8 +31,10 @@ class Import:
     failed: bool
 
 
-def last_arrival(database: Database, tenant: str) -> Arrival | None:
-    return database.query(activity.last_arrival, tenant)
+def last_request(chats: Chats, tenant: str) -> tuple[Arrival | None, Failure | None]:
+    """The newest chat request that was answered, and the newest that failed if that came later."""
+    arrival, failure = chats.database.query(activity.last_arrival, tenant), chats.faults.last_failure(tenant)
+    return arrival, None if arrival and failure and failure.at < arrival.at else failure
 
 
 def is_unused(database: Database, tenant: str) -> bool:

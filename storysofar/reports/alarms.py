@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from storysofar.chats.caps import check_caps
+from storysofar.chats.caps import SpentCap, spent_cap
 from storysofar.chats.chats import Chats
-from storysofar.errors import OverBudget
+from storysofar.errors import Fault
 from storysofar.memory.dialog import Dialog
 from storysofar.providers.provider import Provider
 from storysofar.providers.registry import Providers
@@ -23,6 +23,7 @@ class Alarm:
     provider: Provider | None = None
     model: str = ""
     successor: str = ""
+    cap: SpentCap | None = None
 
 
 def alarms(chats: Chats, tenant: str, uptime: float, dialog: Dialog | None = None) -> list[Alarm]:
@@ -42,20 +43,18 @@ def alarms(chats: Chats, tenant: str, uptime: float, dialog: Dialog | None = Non
 
 
 def capped(chats: Chats, tenant: str) -> list[Alarm]:
-    try:
-        check_caps(chats, tenant)
-    except OverBudget:
-        return [Alarm("capped")]
-    return []
+    return [Alarm("capped", cap=cap)] if (cap := spent_cap(chats, tenant)) else []
 
 
 def provider_alarms(database: Database, providers: Providers) -> list[Alarm]:
     """At most one for each provider. One with no key is no trouble while it is unused and another has a key."""
     with database.read() as connection:
-        faults = {name: pause.fault for name, pause in read_pauses(connection).items()} | read_faults(connection)
+        faults, pauses = read_faults(connection), read_pauses(connection)
+    # A pause for the key or the balance outlasts the reply that shows them to be good again.
+    faults = {name: pause.fault for name, pause in pauses.items() if pause.fault is Fault.FAILING} | faults
     none_has_a_key = all(provider.lacks_key for provider in providers.by_name.values())
     return [
         Alarm("no_key" if provider.lacks_key else faults[name].value, provider)
         for name, provider in providers.by_name.items()
-        if name in faults or none_has_a_key
+        if name in faults or none_has_a_key or (provider.lacks_key and name in pauses)
     ]

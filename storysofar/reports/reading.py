@@ -106,6 +106,14 @@ def last_prompt(dialog: Dialog, number: int) -> Page[Shown]:
     return page.mapped(lambda at: replace(show(at, last.sent[at]), part=part(at)))
 
 
+def is_last_prompt_outdated(dialog: Dialog, version_sent: int | None) -> bool:
+    """Does it lack one of the chat's pins, or hold the recaps of another version?"""
+    if dialog.in_control_group:
+        return False
+    ours = "\n".join(message.text for message in dialog.last.sent if message.is_aside)
+    return version_sent not in (None, dialog.version) or any(pin.block not in ours for pin in dialog.pins)
+
+
 def recalled(dialog: Dialog) -> list[str]:
     """The notes of old messages that the last prompt brought back."""
     return [message.text for message in dialog.last.sent if dialog.last.notes.get(message.key.hex()) == Miss.RECALL]

@@ -14,6 +14,7 @@ from storysofar.memory.plan.steady import steadied
 from storysofar.store.misses import Request, read_requests
 
 MOST_REQUESTS = 1000
+RECENT_REQUESTS = 10
 # These are said of the past. Any other cause is a habit of the client's, and is reported only while it lasts.
 EVENTS = {Miss.EDIT, Miss.FOLD, Miss.EXPIRED}
 
@@ -71,6 +72,13 @@ def verdict(chats: Chats, dialog: Dialog, currency: str) -> Verdict | None:
             saving += _steady_saving(dialog, current[Miss.HEAD], len(requests) - places[Miss.HEAD][0] - 1) or 0
     line = _frequent_line([request.line for request in missed if request.line])
     return Verdict(cause, len(missed), _tokens(missed), _cost(missed), line, REMEDIES[cause], saving or None)
+
+
+def reports_hits(chats: Chats, dialog: Dialog) -> bool | None:
+    """Has the provider lately said that it cached any of this chat? None while it is too early to tell."""
+    requests = chats.database.query(read_requests, chats.settings.currency, dialog.pk, RECENT_REQUESTS)
+    exact = [request for request in requests if not request.estimated]
+    return any(request.hit for request in exact or requests) if len(requests) > 1 else None
 
 
 def _goes_on(places: list[int], requests: int) -> bool:

@@ -12,10 +12,13 @@ class Request(NamedTuple):
     line: str | None
     lost_tokens: int
     lost_cost: float | None
+    hit: int
+    estimated: bool
 
 
 def read_requests(connection: Connection, currency: str, dialog: int, limit: int) -> list[Request]:
     """The newest that reached the provider, oldest first."""
-    query = select(calls.c.cause, calls.c.line, calls.c.lost_tokens, calls.c[f"lost_{currency.lower()}"])
+    lost_cost = calls.c[f"lost_{currency.lower()}"]
+    query = select(calls.c.cause, calls.c.line, calls.c.lost_tokens, lost_cost, calls.c.hit, calls.c.estimated)
     query = query.filter_by(dialog=dialog, kind="chat").order_by(calls.c.id.desc()).limit(limit)
     return [Request(*row) for row in connection.execute(query)][::-1]

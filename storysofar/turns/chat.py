@@ -55,6 +55,12 @@ def chat(
     chats: Chats, caller: Caller, question: Question, stream: bool = False, idempotency_key: str | None = None
 ) -> Events:
     """Gives `Opened`, the reply's text in pieces, and the answer once it is stored. Closing it early stores no turn."""
+    with chats.faults.noting_failure(caller.tenant):
+        yield from _once(chats, caller, question, stream, idempotency_key)
+
+
+def _once(chats: Chats, caller: Caller, question: Question, stream: bool, idempotency_key: str | None) -> Events:
+    """Takes the turn, unless a call with the same key has been answered."""
     if not idempotency_key:
         yield from _turn(chats, caller, question, stream, None)
         return

@@ -29,7 +29,8 @@ class ProxyOptions:
 
 
 def relay(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> "Relay":
-    return Relay(chats, take_turn(chats, caller, request, _identity(chats, caller, request, options)))
+    with chats.faults.noting_failure(caller.tenant):
+        return Relay(chats, take_turn(chats, caller, request, _identity(chats, caller, request, options)))
 
 
 def plan_context(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> "Relay":
@@ -108,6 +109,8 @@ class Relay:
         self._recorded = True
         try:
             exchange.conclude()
+            if exchange.failure:
+                self._chats.faults.note_failure(exchange.caller.tenant, exchange.failure)
             # A chat that overflows is recorded although it got no answer, for it needs its folds most.
             if exchange.completion or (exchange.turn and (exchange.overflowed or not exchange.sent_at)):
                 self._chats.backlog.write(partial(record, self._chats, exchange), partial(pending_of, exchange))

@@ -8,8 +8,9 @@ from storysofar.memory.fold.policy import TAIL
 from storysofar.memory.message import total_tokens
 from storysofar.reports import listing, reading, trends
 from storysofar.reports.activity import failing_chats, work_on
+from storysofar.reports.report import turns
 from storysofar.reports.summariser import cheaper_summariser
-from storysofar.reports.verdict import verdict
+from storysofar.reports.verdict import reports_hits, verdict
 from storysofar.stories.characters import awaits_sequel
 from storysofar.stories.history import outdated_edits
 from web.context import service, tenant
@@ -60,6 +61,7 @@ def cost(id: str) -> str:
         total=trends.chat_total(service().database, dialog, currency()),
         tokens=trends.chat_tokens(service().database, dialog, currency()),
         verdict=verdict(service().chats, dialog, currency()),
+        reports_hits=reports_hits(service().chats, dialog),
         cheaper=cheaper_summariser(service().database, service().chats.providers, dialog, currency()),
         steady=keeps_steady(service().settings, dialog),
     )
@@ -68,9 +70,15 @@ def cost(id: str) -> str:
 @blueprint.get("/story/prompt/<path:id>")
 def prompt(id: str) -> str:
     dialog = dialog_named(id)
-    page = reading.last_prompt(dialog, page_number())
+    sent = next(iter(turns(service().database, currency(), dialog.pk, 1)), None)
     return render(
-        "prompt.html", dialog, page=page, tokens=total_tokens(dialog.last.sent), recalled=reading.recalled(dialog)
+        "prompt.html",
+        dialog,
+        page=reading.last_prompt(dialog, page_number()),
+        tokens=total_tokens(dialog.last.sent),
+        recalled=reading.recalled(dialog),
+        sent=sent,
+        outdated=reading.is_last_prompt_outdated(dialog, sent.version if sent else None),
     )
 
 

@@ -72,7 +72,8 @@ def _plain_words() -> dict[str, str]:
         "no_card": _(
             "This chat has no card by which to know the new one. Send it one message from your chat app first."
         ),
-        "owner_only": _("Only the server's owner can see its settings."),
+        "own_address": _("That is storysofar's own address, which is for your chat app. Enter the provider's here."),
+        "owner_only": _("Only the server's owner can see this page."),
         "provider_name_taken": _("There is a provider of that name already. Choose another name."),
         "provider_unreachable": _("The provider cannot be reached. Check the network and the base URL."),
         "unknown_provider": _("There is no such provider."),

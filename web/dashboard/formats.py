@@ -10,6 +10,7 @@ from typing import Any
 from flask_babel import format_timedelta, gettext
 from markupsafe import Markup
 
+from storysofar.memory.phrases import marked, phrases_of
 from storysofar.reports.trends import hit_rate
 from web.context import service
 from web.dashboard.language import language
@@ -19,9 +20,10 @@ UNKNOWN = "—"
 
 
 def currency() -> str:
-    """Until one is chosen, Chinese pages show yuan."""
+    """Chinese pages show yuan, until a currency is chosen or an amount is set in one."""
     settings = service().settings
-    return "CNY" if language() == "zh" and not settings.is_chosen("currency") else settings.currency
+    is_settled = settings.is_chosen("currency") or settings.has_budget
+    return "CNY" if language() == "zh" and not is_settled else settings.currency
 
 
 def number(value: int) -> str:
@@ -52,4 +54,13 @@ def paragraphs(text: str) -> list[str]:
     return re.split(r"\n\s*\n", text.strip())
 
 
-FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (number, money, hit_share, ago, paragraphs)}
+def highlighted(text: str, search: str) -> Markup | str:
+    if not search:
+        return text
+    pieces = marked(text, phrases_of(search))
+    return Markup().join(Markup("<mark>{}</mark>").format(piece) if is_match else piece for piece, is_match in pieces)
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    each.__name__: each for each in (number, money, hit_share, ago, paragraphs, highlighted)
+}

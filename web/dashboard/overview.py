@@ -5,12 +5,14 @@ from werkzeug import Response
 
 from storysofar.reports.activity import failing_chats, is_unused
 from storysofar.reports.listing import recent_chats
+from storysofar.reports.report import report, total
 from storysofar.reports.trends import PERIODS, spending
 from web.context import service, tenant
 from web.dashboard import setup
 from web.dashboard.blueprint import Pages
 from web.dashboard.formats import currency
 from web.dashboard.page import dismiss, go_to, name_new_chats, render
+from web.dashboard.settings import require_owner
 
 blueprint = Pages("overview", __name__)
 
@@ -20,8 +22,7 @@ def show() -> str:
     if is_unused(service().database, tenant()):
         return setup.show()
     name_new_chats()
-    asked = request.args.get("days", 0, type=int)
-    days = asked if asked in PERIODS else 30
+    days = _days()
     return render(
         "overview.html",
         days=days,
@@ -32,8 +33,30 @@ def show() -> str:
     )
 
 
+@blueprint.get("/spending")
+def server() -> str:
+    """Every access key together, which is what the daily cap counts."""
+    require_owner()
+    days = _days()
+    today, period = (report(service().database, currency(), None, "key", count) for count in (1, days))
+    return render(
+        "spending.html",
+        days=days,
+        periods=PERIODS,
+        today=total(today),
+        total=total(period),
+        keys=period,
+        today_by_key={row.label: row.cost for row in today},
+    )
+
+
 @blueprint.post("/dismiss")
 def dismiss_notice() -> Response:
     dismiss(request.form["notice"])
     id = request.form.get("chat")
     return go_to("chats.story", id) if id else go_to("overview.show")
+
+
+def _days() -> int:
+    asked = request.args.get("days", 0, type=int)
+    return asked if asked in PERIODS else 30

@@ -12,7 +12,7 @@ from web.context import service, tenant
 from web.dashboard import settings, setup
 from web.dashboard.blueprint import Pages
 from web.dashboard.errors import error_page, explained
-from web.dashboard.page import done, go_to
+from web.dashboard.page import done, go_to, render
 
 blueprint = Pages("providers", __name__, url_prefix="/providers")
 
@@ -22,32 +22,40 @@ def save() -> ResponseReturnValue:
     kind, base, key = (request.form.get(field) for field in ("kind", "base", "key"))
     if "new" in request.form and _name() in service().chats.providers.by_name:
         raise BadInput("There is a provider of that name.", "provider_name_taken")
-    if provider_key.save_provider(service().chats, tenant(), _name(), kind, base, key):
-        return done(_("The key works, and is saved."), _page())
-    return done(
-        _("Saved. This provider does not tell a good key from a bad one, so send a message to be sure."), _page()
-    )
+    writer = _writer()
+    proven = provider_key.save_provider(service().chats, tenant(), _name(), kind, base, key)
+    if not proven:
+        flash(_("Saved. This provider does not tell a good key from a bad one, so send a message to be sure."))
+    else:
+        flash(_("The key works, and is saved."))
+    _warn_of_lasting_trouble()
+    _warn_if_changed(writer)
+    return go_to(_page())
 
 
 @blueprint.post("/check")
 def check() -> ResponseReturnValue:
     proven = provider_key.check_provider(service().chats, tenant(), _name())
-    alarms = provider_alarms(service().database, service().chats.providers)
-    if any(alarm.provider and alarm.provider.name == _name() for alarm in alarms):
-        flash(
-            _("The provider answers, but only a reply can show that the trouble above is over. Send a message."),
-            "warning",
-        )
-    else:
+    if not _warn_of_lasting_trouble():
         flash(
             _("The key works.") if proven else _("The provider answers, but does not tell a good key from a bad one.")
         )
     return go_to(_page())
 
 
+@blueprint.get("/remove")
+def confirm_removal() -> ResponseReturnValue:
+    settings.require_owner()
+    if (name := request.args.get("name")) not in service().settings.providers:
+        return go_to("settings.show")
+    return render("remove_provider.html", provider=service().chats.providers.get(name))
+
+
 @blueprint.post("/remove")
 def remove() -> ResponseReturnValue:
+    writer = _writer()
     provider_key.remove_provider(service().chats, tenant(), _name())
+    _warn_if_changed(writer)
     return done(_("The provider is removed."), _page())
 
 
@@ -58,6 +66,23 @@ def refused(refusal: Refusal) -> ResponseReturnValue:
         return error_page(refusal)
     show = setup.show if "on_setup" in request.form else settings.show
     return show(key_problem=explained(refusal)), refusal.status
+
+
+def _warn_of_lasting_trouble() -> bool:
+    alarms = provider_alarms(service().database, service().chats.providers)
+    if lasts := any(alarm.provider and alarm.provider.name == _name() for alarm in alarms):
+        words = _("The provider answers, but only a reply can show that the trouble above is over. Send a message.")
+        flash(words, "warning")
+    return lasts
+
+
+def _writer() -> tuple[str | None, str | None]:
+    return service().settings.summary_provider, service().settings.summary_model
+
+
+def _warn_if_changed(writer: tuple[str | None, str | None]) -> None:
+    if writer != _writer():
+        flash(_("That provider wrote the recaps. Each chat's own model does so now."), "warning")
 
 
 def _name() -> str:

@@ -23,9 +23,18 @@ def show(id: str) -> ResponseReturnValue:
     if number := number if turn is None else reader.start_of(turn):
         return redirect(url_for("reader.show", id=id, page=page_with(number), _anchor=f"message-{number}"))
     page = reader.search(service().database, search, page_number()) if search else reader.page(page_number())
+    if loose := bool(search) and not page.total:
+        page = reader.search_loosely(service().database, search, page_number())
     head = [shown(at, message) for at, message in enumerate(dialog.last.head)] if page.number == 1 else []
     return render(
-        "reader.html", dialog, page=page, search=search, turns=reader.turns, head=head, movable=can_move_start(dialog)
+        "reader.html",
+        dialog,
+        page=page,
+        search=search,
+        loose=loose,
+        turns=reader.turns,
+        head=head,
+        movable=can_move_start(dialog),
     )
 
 

@@ -5,7 +5,7 @@ from flask import Response, make_response, redirect, render_template, request, u
 from storysofar import provider_key
 from storysofar.errors import Refusal
 from storysofar.providers.table import KINDS
-from storysofar.reports.activity import last_arrival
+from storysofar.reports.activity import last_request
 from storysofar.reports.alarms import capped, provider_alarms
 from storysofar.reports.reading import newest_messages
 from storysofar.stories.story import clean_text, find_dialog
@@ -55,4 +55,5 @@ def try_chat() -> Response:
 
 def _state() -> dict[str, object]:
     troubles = provider_alarms(service().database, service().chats.providers) + capped(service().chats, tenant())
-    return {"arrival": last_arrival(service().database, tenant()), "troubles": troubles}
+    arrival, failure = last_request(service().chats, tenant())
+    return {"arrival": arrival, "failure": failure, "troubles": troubles}

@@ -9,8 +9,42 @@ async function load(url, options) {
   return { response, page };
 }
 
-function hasUnsavedText() {
-  return [...document.querySelectorAll("textarea")].some((field) => field.value !== field.defaultValue);
+function isEdited(field) {
+  if (field.type === "radio") return field.checked && !field.defaultChecked;
+  if (field.type !== "select-one") return field.value !== field.defaultValue;
+  return field.selectedIndex !== Math.max(0, [...field.options].findIndex((option) => option.defaultSelected));
+}
+
+// The fields that are worth keeping, each under a name that also finds it in a later copy of this page.
+function draftFields() {
+  const fields = document.querySelectorAll("form[method=post] :is(textarea, select, input)[name]");
+  const kept = [...fields].filter((field) => !["hidden", "password", "file", "checkbox"].includes(field.type));
+  const about = (form) => form.querySelector("[type=hidden]:is([name=pin], [name=name], [name=card])")?.value;
+  const name = (field) => [field.form.getAttribute("action"), about(field.form), field.name, field.type === "radio" && field.value];
+  return kept.map((field) => [JSON.stringify(name(field)), field]);
+}
+
+// Sending one form loads the page anew, which must not cost what was typed into its other forms.
+function keepDrafts(sentForm) {
+  const edited = draftFields().filter(([, field]) => field.form !== sentForm && isEdited(field));
+  sessionStorage.drafts = JSON.stringify(Object.fromEntries(edited.map(([name, field]) => [name, field.value])));
+}
+
+// They wait through a page that asks "are you sure?", and no longer.
+function restoreDrafts() {
+  if (document.querySelector("[data-asks]")) return;
+  const drafts = JSON.parse(sessionStorage.drafts ?? "{}");
+  delete sessionStorage.drafts;
+  for (const [name, field] of draftFields().filter(([name]) => name in drafts)) {
+    if (field.type === "radio") field.checked = true;
+    else field.value = drafts[name];
+    if (field.selectedIndex === -1) field.selectedIndex = 0;
+    field.closest("details")?.setAttribute("open", "");
+  }
+}
+
+function wouldLoseWork() {
+  return document.getElementById("undo") || draftFields().some(([, field]) => isEdited(field));
 }
 
 // data-poll: the address of this element's newer self. The polling ends when that has no such attribute.
@@ -26,7 +60,7 @@ async function poll(element, pause = POLL_MS) {
   if (loaded.response.status >= 500) return poll(element, 5 * POLL_MS);
   const fresh = loaded.page.getElementById(element.id);
   if (!fresh) return;
-  if ("reload" in fresh.dataset && !hasUnsavedText()) return location.reload();
+  if ("reload" in fresh.dataset && !wouldLoseWork()) return location.reload();
   // The element itself stays, so that screen readers announce the change.
   if (fresh.textContent !== element.textContent) element.replaceChildren(...fresh.childNodes);
   if (fresh.dataset.poll) poll(element);
@@ -75,6 +109,7 @@ document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-copy]");
   const link = event.target.closest("a[data-swap]");
   if (button) copy(button);
+  if (event.target.closest("a[data-keeps-drafts]")) keepDrafts();
   if (link) {
     event.preventDefault();
     swap(link.dataset.swap, link.href);
@@ -91,20 +126,26 @@ document.addEventListener("submit", (event) => {
     event.preventDefault();
   } else if (form.method === "post") {
     form.ariaBusy = "true";
+    if (!form.closest("[data-asks]")) keepDrafts(form);
   }
 });
 
 // data-outdates: the part that no longer holds once a field of this form changes.
 document.addEventListener("change", ({ target }) => {
   document.getElementById(target.form?.dataset.outdates ?? "")?.replaceChildren();
-  // data-clears: the field whose value belonged to the choice before.
-  if (target.dataset.clears) document.getElementById(target.dataset.clears).value = "";
+  // data-clears: the field whose saved value belonged to the choice before. What the user has just typed stays.
+  const cleared = document.getElementById(target.dataset.clears ?? "");
+  if (cleared && !isEdited(cleared) && !document.body.dataset.address) cleared.value = "";
 });
 
 // The Back button may bring a page back as it was left.
 addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => (form.ariaBusy = null)));
 
+// data-address: where this page is, if it is a form's answer. A reload would otherwise send the form again.
+if (document.body.dataset.address) history.replaceState(null, "", document.body.dataset.address + location.hash);
+
 // Behind a reverse proxy, only the browser knows the address that works.
 document.querySelectorAll("[data-own-path]").forEach((field) => (field.value = location.origin + field.dataset.ownPath));
 document.querySelectorAll("time").forEach((time) => (time.title = new Date(time.dateTime).toLocaleString()));
 document.querySelectorAll("[data-poll]").forEach((element) => poll(element));
+restoreDrafts();
