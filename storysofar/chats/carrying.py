@@ -33,7 +33,7 @@ def _story_so_far(settings: Settings, source: Dialog) -> str:
         raise Conflict("Most of that dialog is not folded yet. Fold it first, then carry it over.", "fold_first")
     for piece in planned.pieces():
         if isinstance(piece, Recap):
-            parts.append(piece.text)
+            parts.append(piece.full_text)
         else:
             story = (source.transcript.messages[at] for at in piece)
             parts += [without_noise(message.line) for message in story if not message.is_instruction]

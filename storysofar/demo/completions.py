@@ -60,14 +60,20 @@ def simulated_reply(body: Json) -> str:
 def simulated_recap(body: Json) -> str:
     """Scraps from all over the story in view, kept well under its length."""
     seen = "\n".join(text_of(message) for message in body["messages"] if message.get("role") != "system")
-    # The request for the recap is the last line. Earlier recaps come first, and are the story only for a volume.
-    seen = seen.strip().rpartition("\n")[0]
+    # The request comes last, after a rule or on one line. Earlier recaps are the story only for a volume.
+    seen = seen.rpartition("\n---\n")[0] or seen.strip().rpartition("\n")[0]
     story = seen.rpartition("</story_so_far>")[2].strip() or seen
     story = " ".join(re.sub("<[^>]*>|<", " ", story).split())
     step = max(10 * SCRAP, len(story) // MOST_SCRAPS)
     scraps = [story[at : at + min(SCRAP, len(story) // 4)] for at in range(0, len(story), step)]
     whole_words = [" ".join(scrap.split()[1:-1]) or scrap for scrap in scraps]
-    return f"<recap>(Simulated) {' / '.join(whole_words)}</recap>"
+    return in_form(f"<recap>(Simulated) {' / '.join(whole_words)}</recap>", body)
+
+
+def in_form(answer: str, body: Json) -> str:
+    """Where the request asks for facts, a scripted recap that lists none says so."""
+    lacks_facts = "<facts>" in text_of(body["messages"][-1]) and "<facts>" not in answer
+    return answer.replace("</recap>", "<facts></facts></recap>") if lacks_facts else answer
 
 
 def tokens_of(message: Json) -> int:

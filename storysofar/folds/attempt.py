@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.policy import fold_status
 from storysofar.folds.waste import check_waste
 from storysofar.folds.writing import Writer
 from storysofar.memory.dialog import Dialog
-from storysofar.memory.fold.merge import volumes_due
+from storysofar.memory.fold.merge import needs_retelling, volumes_due
 from storysofar.memory.fold.policy import AUTOMATIC, Cause, FoldStatus
 from storysofar.memory.fold.revise import (
     laid_open,
@@ -20,7 +20,7 @@ from storysofar.memory.fold.revise import (
     with_chapters,
     with_edits_of_parts,
     with_replaced,
-    with_volume,
+    with_volumes,
 )
 from storysofar.memory.fold.summary_call import Junk, RecapRequest
 from storysofar.memory.plan.prompt import Plan, plan
@@ -68,7 +68,7 @@ class Attempt:
             outage = any(not isinstance(failure, Junk) for failure in failures)
             last = start + step >= len(spans) and not outage
             volumes = self._volumes(with_chapters(base, chapters), status) if chapters and last else []
-            self._publish(partial(self._joined, base.transcript, chapters, volumes))
+            self._publish(partial(self._joined, base.transcript, chapters, volumes, status.policy.budget))
             if outage or not chapters:
                 break
         if failures:
@@ -116,7 +116,7 @@ class Attempt:
         else:
             others = plan(transcript, [recap for recap in opened.recaps if recap.id != id], tail=0)
             request = writer.prompts().chapter(others, range(old.start, old.end))
-        new = with_edits_of_parts(writer.write(request))
+        new = with_edits_of_parts(writer.write(request).changed(carried=old.recap.carried))
 
         def rewritten(current: Dialog) -> Sequence[Recap] | None:
             recaps = with_replaced(current.recaps, old.recap, new, new_recap_id)
@@ -141,14 +141,17 @@ class Attempt:
 
     def _volumes(self, planned: Plan, status: FoldStatus) -> list[Recap]:
         """A merge that fails only leaves the recaps longer until the next fold."""
-        prompts, volumes = self._writer.prompts(), []
-        while groups := volumes_due(planned, status.policy.budget, idle=self.job.cause is Cause.IDLE):
-            outcomes = self._write([prompts.volume(group) for group in groups])
-            before = len(planned.placements)
-            for volume in (outcome for outcome in outcomes if isinstance(outcome, Recap)):
-                planned = with_volume(planned, volume)
-                volumes.append(volume)
-            if len(planned.placements) == before or not all(isinstance(outcome, Recap) for outcome in outcomes):
+        prompts, budget, volumes = self._writer.prompts(), status.policy.budget, list[Recap]()
+        while groups := volumes_due(planned, budget, idle=self.job.cause is Cause.IDLE):
+            outcomes: Sequence[Recap | Exception]
+            if needs_retelling(planned, budget):
+                outcomes = self._write([prompts.volume(group) for group in groups])
+            else:
+                outcomes = [Recap.volume(new_recap_id(), " ".join(r.text for r in group), group) for group in groups]
+            written, before = [outcome for outcome in outcomes if isinstance(outcome, Recap)], len(planned.placements)
+            planned = with_volumes(planned, written, budget, new_recap_id)
+            volumes += written
+            if len(planned.placements) == before or len(written) < len(groups):
                 break
         return volumes
 
@@ -164,13 +167,13 @@ class Attempt:
         return [future.result() for future in futures]
 
     def _joined(
-        self, transcript: Transcript, chapters: list[Placement], volumes: list[Recap], current: Dialog
+        self, transcript: Transcript, chapters: list[Placement], volumes: list[Recap], budget: int, current: Dialog
     ) -> Sequence[Recap] | None:
         """The recaps of `current` with the new ones among them. None if there is no room left for any."""
         planned = with_chapters(self._base(current, transcript), chapters)
         if not {chapter.recap.id for chapter in chapters} & {recap.id for recap in planned.recaps}:
             return None
-        return reduce(with_volume, volumes, planned).recaps
+        return with_volumes(planned, volumes, budget, new_recap_id).recaps
 
     def _publish(self, revise: Callable[[Dialog], Sequence[Recap] | None]) -> None:
         """Revises the version that stands now, which the user may have edited meanwhile."""

@@ -8,7 +8,7 @@ from storysofar.chats.profiles import load_profile, profile_of
 from storysofar.folds.moderation import objection
 from storysofar.folds.summariser import Summariser
 from storysofar.memory.dialog import Dialog
-from storysofar.memory.fold.summary_call import Junk, Prompt, RecapRequest, SummaryPrompts, recap_text
+from storysofar.memory.fold.summary_call import Junk, Prompt, RecapRequest, SummaryPrompts, read_answer
 from storysofar.memory.mask import mask
 from storysofar.memory.plan.shared import with_shared_pins
 from storysofar.memory.recap import Recap
@@ -45,7 +45,7 @@ class Writer:
         *first, stand_alone = request.prompts
         context = self.summariser.context
         for prompt in first:
-            if context is None or self.summariser.size(prompt) + 2 * request.wanted_tokens < context:
+            if context is None or self.summariser.size(prompt) + 2 * request.answer_tokens(prompt) < context:
                 try:
                     return self._write(request, prompt)
                 except Junk:
@@ -53,11 +53,9 @@ class Writer:
         return self._write(request, stand_alone)
 
     def _write(self, request: RecapRequest, prompt: Prompt) -> Recap:
-        settings, answer = self.chats.settings, self.summariser.ask(prompt, request.wanted_tokens)
-        text = recap_text(answer.text, answer.finish_reason, request.source_tokens)
-        request.check(text)
-        text += request.ends
-        text = mask(text) if settings.mask else text
-        if reason := objection(settings, text):
+        settings, reply = self.chats.settings, self.summariser.ask(prompt, request.answer_tokens(prompt))
+        answer = read_answer(reply.text, reply.finish_reason)
+        recap = request.recap(new_recap_id(), answer, prompt, mask if settings.mask else str)
+        if reason := objection(settings, recap.full_text):
             raise Junk(reason)
-        return request.recap(new_recap_id(), text, prompt)
+        return recap

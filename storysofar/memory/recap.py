@@ -1,10 +1,11 @@
 """Recaps, and where in a transcript they still hold."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
+from storysofar.memory.facts import Fact, listed
 from storysofar.memory.message import HASH_SIZE, unpack
 from storysofar.memory.tags import framed
 from storysofar.memory.tokens import count_tokens
@@ -16,31 +17,54 @@ MOST_INSERTED = 4
 
 @dataclass(frozen=True)
 class Recap:
+    """A chapter, which is written from messages and lists facts, or a volume, which is written from other recaps."""
+
     id: str
-    text: str
-    tokens: int  # with its frame
+    text: str  # the events
+    tokens: int  # of all that the prompt shows of it, with its frame
     span: bytes  # the fingerprints of the messages that it stands for
     witnessed: bytes = b""  # those of other messages that its writer saw word for word
     parts: tuple["Recap", ...] = ()  # what a volume was written from
-    edited: bool = False
+    edited: bool = False  # the events are in the user's words
+    facts: tuple[Fact, ...] = ()  # a chapter's own; a volume has none
+    carried: frozenset[str] = frozenset()  # the ids of those of its chapters' facts that a volume has room for
 
     @classmethod
-    def chapter(cls, id: str, text: str, span: bytes, witnessed: bytes = b"") -> Self:
-        return cls(id, text, framed_tokens(text), span, witnessed)
+    def chapter(cls, id: str, text: str, span: bytes, witnessed: bytes = b"", facts: Sequence[Fact] = ()) -> Self:
+        return cls(id, text, 0, span, witnessed).changed(facts=tuple(facts))
 
     @classmethod
-    def volume(cls, id: str, text: str, parts: Sequence["Recap"]) -> Self:
+    def volume(cls, id: str, text: str, parts: Sequence["Recap"], carried: Iterable[str] = ()) -> Self:
         span = b"".join(part.span for part in parts)
         witnessed = b"".join(dict.fromkeys(seen for part in parts for seen in unpack(part.witnessed)))
-        return cls(id, text, framed_tokens(text), span, witnessed, tuple(parts))
+        return cls(id, text, 0, span, witnessed, tuple(parts)).changed(carried=frozenset(carried))
+
+    def changed(self, **fields: Any) -> Self:
+        """A copy with its tokens counted again. A stored recap never changes, so a copy of one needs a new `id`."""
+        copy = replace(self, **fields)
+        return replace(copy, tokens=count_tokens(copy.block))
 
     @property
     def covered(self) -> int:
         return len(self.span) // HASH_SIZE
 
     @cached_property
+    def shown(self) -> tuple[Fact, ...]:
+        """The facts that the prompt has when this recap stands in it, oldest first."""
+        return tuple(fact for fact in self.all_facts() if self.facts or fact.id in self.carried or fact.must_be_shown)
+
+    @cached_property
+    def full_text(self) -> str:
+        """The events and the facts, as the chat's model reads them."""
+        return f"{self.text}\n{listed(self.shown)}" if self.shown else self.text
+
+    @cached_property
     def block(self) -> str:
-        return framed("story_so_far", self.text)
+        return framed("story_so_far", self.full_text)
+
+    def all_facts(self) -> Iterator[Fact]:
+        """Its own or its chapters', oldest first, less those that the user removed."""
+        return (fact for recap in self.with_parts() for fact in recap.facts if not fact.removed)
 
     def with_parts(self) -> Iterator["Recap"]:
         yield self

@@ -2,7 +2,7 @@
 
 import re
 
-_OURS = re.compile(r"<(?=\s*/?\s*(?:recap|story_so_far|pinned|recalled|chat_log)\b)", re.IGNORECASE)
+_OURS = re.compile(r"<(?=\s*/?\s*(?:recap|facts|story_so_far|pinned|recalled|chat_log)\b)", re.IGNORECASE)
 
 
 def defuse(text: str) -> str:

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+import msgspec
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from storysofar.memory.dialog import Dialog
+from storysofar.memory.facts import Fact
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.recap import Recap
 from storysofar.store.database import upsert
@@ -30,7 +32,7 @@ class Version:
 
     @property
     def text(self) -> str:
-        return "\n\n".join(recap.text for recap in self.recaps)
+        return "\n\n".join(recap.full_text for recap in self.recaps)
 
 
 def new_recap_id() -> str:
@@ -112,7 +114,8 @@ def _build(rows: Mapping[str, Row[*tuple[Any, ...]]], id: str, found: dict[str, 
         row = rows[id]
         parts = tuple(_build(rows, part, found) for part in row.parts)
         span = b"".join(part.span for part in parts) or row.span
-        found[id] = Recap(id, row.text, row.tokens, span, row.witnessed, parts, row.edited)
+        facts, carried = msgspec.json.decode(row.facts, type=tuple[Fact, ...]), frozenset(row.carried.split())
+        found[id] = Recap(id, row.text, row.tokens, span, row.witnessed, parts, row.edited, facts, carried)
     return found[id]
 
 
@@ -126,4 +129,6 @@ def _row(family: int, recap: Recap) -> dict[str, object]:
         "witnessed": recap.witnessed,
         "parts": [part.id for part in recap.parts],
         "edited": recap.edited,
+        "facts": msgspec.json.encode(recap.facts).decode(),
+        "carried": " ".join(sorted(recap.carried)),
     }

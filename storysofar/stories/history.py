@@ -50,6 +50,7 @@ def standing(dialog: Dialog, version: Version) -> Standing:
 
 def outdated_edits(database: Database, dialog: Dialog) -> list[Recap]:
     """The user's edits that went out of use because their messages changed. They are kept in the history."""
-    in_use = {part.id for recap in dialog.plan().recaps for part in recap.with_parts()}
+    # Not by id: a volume gets a new one whenever a merge changes which facts it carries.
+    in_use = {(part.span, part.text) for recap in dialog.plan().recaps for part in recap.with_parts()}
     with database.snapshot() as connection:
-        return [edit for edit in read_edits(connection, dialog) if edit.id not in in_use]
+        return [edit for edit in read_edits(connection, dialog) if (edit.span, edit.text) not in in_use]

@@ -28,10 +28,11 @@ def test_built_in_requests_are_short_and_complete(settings, name, language, leng
     wordings = profile.first_chapter, profile.chapter, profile.volume
     first, later, volume = (profile.request(wording, language, 800) for wording in wordings)
     for request in (first, later, volume):
-        assert count_tokens(request) < 130
+        assert count_tokens(request) < 350
         assert language_of(request) == language
-        assert all(part in request for part in ("<recap></recap>", length, getattr(profile.keep, language)))
+        assert all(part in request for part in ("<recap>", "</recap>", length, getattr(profile.keep, language)))
     assert ["<story_so_far>" in request for request in (first, later, volume)] == [False, True, True]
+    assert ["<facts>" in request for request in (first, later, volume)] == [True, True, False]
     assert "<chat_log>" in profile.filled(profile.summariser, language)
 
 

@@ -109,7 +109,7 @@ def test_a_summary_provider_with_no_key_of_its_own_gets_none(product, server):
     headers = []
     server.script = lambda request: (
         headers.append(request.headers),
-        request.send(200, answer(f"<recap>{prose('Talk', 25)}</recap>")),
+        request.send(200, answer(f"<recap>{prose('Talk', 25)}<facts></facts></recap>")),
     )
     play(product(budget_tokens=800, summary_api_base=server.url), 7)
     assert {each["Authorization"] for each in headers} == {None}

@@ -1,32 +1,73 @@
-"""Which recaps to merge into a volume."""
+"""Which recaps to merge into a volume, and which facts the volumes carry."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
+from storysofar.memory.facts import Fact
 from storysofar.memory.plan.prompt import Plan
-from storysofar.memory.recap import MOST_INSERTED, Placement, Recap
+from storysofar.memory.recap import MOST_INSERTED, Placement, Recap, framed_tokens
+from storysofar.memory.tokens import count_tokens
 
-# The shares of the budget at which recaps are merged. A quiet chat merges sooner, as its cache is about to go cold.
-MERGE_AT = 0.27
-MERGE_WHEN_IDLE_AT = 0.18
-# Volumes are retold only once they take this share, and one call reads no more than the next.
+# Shares of the budget. Recaps are merged when they pass MERGE_AT, or their events alone pass EVENTS_MERGE_AT.
+MERGE_AT, EVENTS_MERGE_AT = 0.45, 0.27
+# A quiet chat merges sooner, as its cache is about to go cold.
+IDLE_MERGE_AT, IDLE_EVENTS_MERGE_AT = 0.42, 0.18
+# After a merge, facts fill the recaps up to this share.
+FILLED_SHARE = 0.38
+# Events are retold only once they take this share, and one call reads no more than the next.
 VOLUMES_SHARE = 0.1
 GROUP_SHARE = 0.5
 
 
 def volumes_due(plan: Plan, budget: int, idle: bool = False) -> list[list[Recap]]:
-    """Groups of neighbours to merge.
-
-    Older volumes are left alone while they are small: each retelling loses detail, and the cache breaks from the
-    first recap that changes.
-    """
-    if plan.recap_tokens <= budget * (MERGE_WHEN_IDLE_AT if idle else MERGE_AT):
+    """Groups of neighbours to merge. Older volumes are left alone while they are small: each retelling loses detail."""
+    most, most_events = (IDLE_MERGE_AT, IDLE_EVENTS_MERGE_AT) if idle else (MERGE_AT, EVENTS_MERGE_AT)
+    if plan.recap_tokens <= budget * most and _event_tokens(plan.recaps) <= budget * most_events:
         return []
-    spare_volumes = sum(recap.tokens for recap in plan.recaps if recap.parts) <= budget * VOLUMES_SHARE
+    spare_volumes = _event_tokens([recap for recap in plan.recaps if recap.parts]) <= budget * VOLUMES_SHARE
     chapters_first = [p for p in plan.placements[:-1] if not (spare_volumes and p.recap.parts)]
     for candidates in (chapters_first, list(plan.placements[:-1]), list(plan.placements)):
         if groups := [group for group in _neighbours(plan, candidates, budget * GROUP_SHARE) if len(group) > 1]:
             return groups
     return []
+
+
+def needs_retelling(plan: Plan, budget: int) -> bool:
+    """While it is the facts that take the room, a volume is just its parts' events in a row, and costs no call."""
+    return _event_tokens(plan.recaps) > budget * VOLUMES_SHARE
+
+
+def with_facts_fitted(plan: Plan, budget: int, new_id: Callable[[], str]) -> Plan:
+    """Shares out the room among all the volumes' facts: the lasting ones first, and then the newest."""
+    volumes = [recap for recap in plan.recaps if recap.parts]
+    facts = [fact for volume in volumes for fact in volume.all_facts()]
+    fixed = plan.recap_tokens - sum(volume.tokens for volume in volumes) + _event_tokens(volumes)
+    wanted = sorted(reversed(facts), key=lambda fact: (not fact.must_be_shown, not fact.lasting))
+    chosen = _first_that_fit(wanted, volumes, budget * FILLED_SHARE - fixed)
+
+    def fitted(recap: Recap) -> Recap:
+        carried = frozenset(fact.id for fact in recap.all_facts() if recap.parts and fact.id in chosen)
+        return recap if carried == recap.carried else recap.changed(id=new_id(), carried=carried)
+
+    return replace(plan, placements=tuple(replace(each, recap=fitted(each.recap)) for each in plan.placements))
+
+
+def _first_that_fit(facts: Sequence[Fact], volumes: Sequence[Recap], room: float) -> set[str]:
+    """A volume names each subject once, so further facts about it cost less."""
+    volume_of = {fact.id: volume.id for volume in volumes for fact in volume.all_facts()}
+    chosen, named = set[str](), set[tuple[str, str]]()
+    for fact in facts:
+        subject = volume_of[fact.id], fact.subject
+        room -= count_tokens(f"; {fact.text}" if subject in named else f"\n- {fact.line}")
+        if room < 0:
+            break
+        chosen.add(fact.id)
+        named.add(subject)
+    return chosen
+
+
+def _event_tokens(recaps: Sequence[Recap]) -> int:
+    return sum(framed_tokens(recap.text) if recap.shown else recap.tokens for recap in recaps)
 
 
 def _neighbours(plan: Plan, candidates: list[Placement], most_tokens: float) -> Iterator[list[Recap]]:
@@ -36,7 +77,7 @@ def _neighbours(plan: Plan, candidates: list[Placement], most_tokens: float) -> 
     for placement in candidates:
         apart = bool(group) and len(plan.transcript.spoken(end, placement.start)) > MOST_INSERTED
         another_between = any(end <= other.start < placement.start for other in plan.placements)
-        full = len(group) > 1 and sum(recap.tokens for recap in group) + placement.recap.tokens > most_tokens
+        full = len(group) > 1 and _event_tokens([*group, placement.recap]) > most_tokens
         if apart or another_between or full or placement.recap.edited:
             yield group
             group = []

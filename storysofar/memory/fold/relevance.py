@@ -51,6 +51,11 @@ def is_about(recap: str, source: str) -> bool:
     return is_long and _script(recap) != _script(source)
 
 
+def shows_a_sign_of(recap: str, source: str) -> bool:
+    """All that an answer with facts needs, since a refusal or a reply in character lists none."""
+    return not _own_words(source).keys().isdisjoint(_words(recap)) or _script(recap) != _script(source)
+
+
 def _is_excerpts(recap: str, source: str) -> bool:
     told, text = ("".join(each.casefold().split()) for each in (recap, source))
     quotations, start = [], 0

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
 
+from storysofar.memory.fold.merge import with_facts_fitted
 from storysofar.memory.plan.prompt import Plan, plan
-from storysofar.memory.recap import Placement, Recap, framed_tokens
+from storysofar.memory.recap import Placement, Recap
 
 MOST_LEVELS = 6
 
@@ -17,14 +19,25 @@ def with_chapters(base: Plan, chapters: Sequence[Placement]) -> Plan:
     return plan(base.transcript, [placement.recap for placement in in_order], tail=0)
 
 
+def with_volumes(base: Plan, volumes: Sequence[Recap], budget: int, new_id: Callable[[], str]) -> Plan:
+    """A merge breaks the cache anyway, so that is when all the volumes' facts are chosen again."""
+    merged = reduce(with_volume, volumes, base)
+    return base if merged is base else with_facts_fitted(merged, budget, new_id)
+
+
 def with_volume(base: Plan, volume: Recap) -> Plan:
     """Unchanged if the volume's parts no longer stand side by side."""
     recaps, size = base.recaps, len(volume.parts)
-    ids, parts = [recap.id for recap in recaps], [part.id for part in volume.parts]
-    start = next((at for at in range(len(ids)) if ids[at : at + size] == parts), None)
+    standing, parts = list(map(_contents, recaps)), list(map(_contents, volume.parts))
+    start = next((at for at in range(len(recaps)) if standing[at : at + size] == parts), None)
     if start is None:
         return base
     return plan(base.transcript, [*recaps[:start], _shallow(volume), *recaps[start + size :]], tail=0)
+
+
+def _contents(recap: Recap) -> tuple[str, list[str]]:
+    """The same for two copies of a volume that differ only in which facts they carry."""
+    return recap.text, [part.id for part in recap.with_parts() if not part.parts]
 
 
 def _shallow(volume: Recap) -> Recap:
@@ -48,7 +61,7 @@ def laid_open(recaps: Sequence[Recap], id: str) -> list[Recap]:
 
 def corrected(recap: Recap, id: str, text: str) -> Recap:
     """The recap in the user's words."""
-    return replace(recap, id=id, text=text, tokens=framed_tokens(text), edited=True)
+    return recap.changed(id=id, text=text, edited=True)
 
 
 def with_replaced(recaps: Sequence[Recap], old: Recap, new: Recap, new_id: Callable[[], str]) -> list[Recap]:
@@ -63,7 +76,7 @@ def with_replaced(recaps: Sequence[Recap], old: Recap, new: Recap, new_id: Calla
         elif all(part.id != old.id for part in recap.with_parts()):
             result.append(recap)
         elif recap.edited:
-            volume = Recap.volume(recap.id, recap.text, with_replaced(recap.parts, old, new, new_id))
+            volume = Recap.volume(recap.id, recap.text, with_replaced(recap.parts, old, new, new_id), recap.carried)
             result.append(corrected(volume, new_id(), _amended(recap.text, old, new)))
         else:
             result += with_replaced(recap.parts, old, new, new_id)

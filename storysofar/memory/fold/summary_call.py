@@ -1,11 +1,12 @@
 """The prompts that ask for a recap, and the check on what comes back."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from storysofar.memory.facts import Fact, listed, read_facts
 from storysofar.memory.fold.profile import Language, Profile, language_of
-from storysofar.memory.fold.relevance import is_about, is_repetitive
+from storysofar.memory.fold.relevance import is_about, is_repetitive, shows_a_sign_of
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.noise import without_noise
 from storysofar.memory.plan.huge import ends_of_huge, is_huge
@@ -17,15 +18,35 @@ from storysofar.memory.tokens import count_tokens
 CHAPTER_SHARE = 1 / 12
 VOLUME_SHARE = 1 / 3
 SHORTEST_RECAP = 80
+# Cues make a chapter's answer this much longer than what is stored for the prompt.
+WITH_CUES = 1.5
 # A recap depends on each instruction that its writer saw. Past this many, it is written without them.
 MOST_WITNESSED = 32
 
-_OPEN, _CLOSE = "<recap>", "</recap>"
-_REASONING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
+NO_FORM_REMEDY = (
+    "If this goes on, the model cannot keep the form: choose a stronger one with STORYSOFAR_SUMMARY_MODEL, "
+    "or save prompts of your own that ask for no facts"
+)
+
+_RECAP_TAG = re.compile(r"<\s*(/?)\s*recap\s*>", re.IGNORECASE)
+_FACTS = re.compile(r"<\s*facts\s*(?:/\s*>|>(.*?)(?:<\s*/\s*facts\s*>|(?=</recap>)|\Z))", re.IGNORECASE | re.DOTALL)
+# A preset has the model add these to every reply: a tagged panel, a row of labelled cells, or a menu of choices.
+_STATUS_BARS = re.compile(
+    r"^[ \t]*<([^\W\d][\w-]{0,30})[^<>\n]{0,200}>(?s:.{0,3000}?)</\1>[ \t]*$"
+    r"|^(?=[^\n]*[:：])[^\n|｜.。`]{0,60}(?:[|｜][^\n|｜.。`]{0,60}){2,}$"
+    r"|^[^\n.。]{0,20}(?:1[.、)][^\n.。]{1,60}2|A[.、)][^\n.。]{1,60}B)[.、)][^\n。]{1,100}(?<![.!?])\Z",
+    re.MULTILINE,
+)
 
 
 class Junk(Exception):
     """An answer that must not be stored. The text says why, and quotes none of it."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    events: str
+    facts: str | None  # the text of its `<facts>` block, if it has one
 
 
 @dataclass(frozen=True)
@@ -35,6 +56,12 @@ class Prompt:
     messages: list[Message]
     aligned: bool  # it starts as the chat's own prompt does, so the provider has it cached
     witnessed: bytes = b""
+    request: str = ""  # the words that close it
+
+    @property
+    def asks_for_facts(self) -> bool:
+        """A user's own prompt may not."""
+        return "<facts>" in self.request
 
 
 @dataclass(frozen=True)
@@ -50,17 +77,32 @@ class RecapRequest:
     ends: str = ""  # of its huge tool results, which follow the model's text
     abridged: str = ""  # the source, with only those ends
 
-    def check(self, text: str) -> None:
-        """Raises Junk unless the model's text retells the source, or all of it but the middle of a huge result."""
-        if is_repetitive(text, self.source):
+    def answer_tokens(self, prompt: Prompt) -> int:
+        return int(self.wanted_tokens * (WITH_CUES if prompt.asks_for_facts else 1))
+
+    def recap(self, id: str, answer: Answer, prompt: Prompt, masked: Callable[[str], str] = str) -> Recap:
+        """Raises Junk unless the answer has the form that `prompt` asked for, and retells the source."""
+        if self.parts:
+            self._check(answer.events, [])
+            return Recap.volume(id, masked(answer.events), self.parts)
+        if answer.facts is None and prompt.asks_for_facts:
+            raise Junk(f"the answer had no <facts> list. {NO_FORM_REMEDY}")
+        # A weak model copies the request's example.
+        facts = [fact for fact in read_facts(masked(answer.facts or ""), id) if fact.line not in prompt.request]
+        self._check(answer.events, facts)
+        return Recap.chapter(id, masked(answer.events + self.ends), self.span, prompt.witnessed, facts)
+
+    def _check(self, events: str, facts: Sequence[Fact]) -> None:
+        text = f"{events}\n{listed(facts)}".strip()
+        if count_tokens(text) >= self.source_tokens:
+            raise Junk("the recap was no shorter than its source")
+        if is_repetitive(events, self.source) or is_repetitive(text, self.source):
             raise Junk("the recap only repeated itself")
+        if any(fact.subject for fact in facts) and shows_a_sign_of(text, self.source):
+            return
+        # It may leave out the middle of a huge tool result.
         if not (is_about(text, self.source) or (self.ends and is_about(text, self.abridged))):
             raise Junk("the recap was not about its source, so the model may have refused")
-
-    def recap(self, id: str, text: str, prompt: Prompt) -> Recap:
-        if self.parts:
-            return Recap.volume(id, text, self.parts)
-        return Recap.chapter(id, text, self.span, prompt.witnessed)
 
 
 @dataclass(frozen=True)
@@ -82,35 +124,35 @@ class SummaryPrompts:
         lines = [without_noise(message.line) for message in source]
         log = framed("chat_log", "\n\n".join(lines))
         text = "\n".join(line.removeprefix(f"{message.role}: ") for message, line in zip(source, lines, strict=True))
-        alone = f"{log}\n\n{self.profile.request(self.profile.first_chapter, language, wanted)}"
-        prompts = [self._stand_alone(language, alone)]
+        prompts = [self._stand_alone(language, log, self.profile.request(self.profile.first_chapter, language, wanted))]
         if self.head is not None and (earlier := self._also_seen(plan, span)) is not None:
             after_recaps = bool(self.pins) or any(placement.end <= span.start for placement in plan.placements)
             wording = self.profile.chapter if after_recaps else self.profile.first_chapter
-            request = Message.said("user", self.profile.request(wording, language, wanted))
+            request = self.profile.request(wording, language, wanted)
             history = plan.messages(self.pins, self.opening, end=span.stop, without=self._hidden)
-            prompts.insert(0, Prompt([*self.head, *history, request], aligned=True, witnessed=earlier))
+            prompts.insert(0, Prompt([*self.head, *history, Message.said("user", request)], True, earlier, request))
         fingerprints = b"".join(message.fingerprint for message in source)
         ends = ends_of_huge(source)
         rest = "\n".join(line for message, line in zip(source, lines, strict=True) if ends and not is_huge(message))
         return RecapRequest(prompts, text, tokens, wanted, span=fingerprints, ends=ends, abridged=rest + ends)
 
     def volume(self, parts: Sequence[Recap]) -> RecapRequest:
-        """Always stand-alone: its parts are seldom a cached prefix, and so the model's thinking can be off."""
+        """Only the events are retold. Always stand-alone: they are no cached prefix, and so thinking can be off."""
         language = language_of(*(part.text for part in parts))
         tokens = sum(count_tokens(part.text) for part in parts)
         wanted = self._wanted(tokens, VOLUME_SHARE)
         request = self.profile.request(self.profile.volume, language, wanted)
-        alone = "\n".join([*(part.block for part in parts), request])
+        blocks = "\n".join(framed("story_so_far", part.text) for part in parts)
         text = "\n\n".join(part.text for part in parts)
-        return RecapRequest([self._stand_alone(language, alone)], text, tokens, wanted, parts=tuple(parts))
+        return RecapRequest([self._stand_alone(language, blocks, request)], text, tokens, wanted, parts=tuple(parts))
 
     def _wanted(self, source_tokens: int, share: float) -> int:
         return min(self.longest, source_tokens // 2, max(SHORTEST_RECAP, int(source_tokens * share)))
 
-    def _stand_alone(self, language: Language, text: str) -> Prompt:
+    def _stand_alone(self, language: Language, source: str, request: str) -> Prompt:
         system = self.profile.filled(self.profile.summariser, language)
-        return Prompt([Message.said("system", system), Message.said("user", text)], aligned=False)
+        messages = [Message.said("system", system), Message.said("user", f"{source}\n\n{request}")]
+        return Prompt(messages, aligned=False, request=request)
 
     @property
     def _hidden(self) -> frozenset[int]:
@@ -128,16 +170,19 @@ class SummaryPrompts:
         return b"".join(dict.fromkeys(seen)) if len(set(seen)) <= MOST_WITNESSED else None
 
 
-def recap_text(content: str, finish_reason: str | None, source_tokens: int) -> str:
+def read_answer(content: str, finish_reason: str | None) -> Answer:
+    """Raises Junk unless the answer is whole and has a recap. Reasoning and status bars are left out."""
     if finish_reason != "stop":
         raise Junk(f"the summary call ended with {str(finish_reason)[:40]!r}")
-    inside, closed, _ = _REASONING.sub("", content).rpartition(_CLOSE)
-    _, opened, text = inside.rpartition(_OPEN)
+    content = _RECAP_TAG.sub(r"<\1recap>", without_noise(content.replace("\0", "").replace("\r\n", "\n")))
+    before, closed, after = content.rpartition("</recap>")
+    _, opened, inside = before.rpartition("<recap>")
     if not (opened and closed):
         raise Junk("the answer had no <recap> tags")
-    text = text.replace("\0", "").strip()
-    if not any(character.isalnum() for character in text):
+    # Some models close the recap first, and list the facts after it.
+    blocks = _FACTS.findall(inside) or _FACTS.findall(after)
+    events = _FACTS.sub("", inside).strip()
+    events = _STATUS_BARS.sub("", events).strip() or events
+    if not any(map(str.isalnum, events)):
         raise Junk("the recap was empty")
-    if count_tokens(text) >= source_tokens:
-        raise Junk("the recap was no shorter than its source")
-    return text
+    return Answer(events, "\n".join(blocks) if blocks else None)

@@ -12,11 +12,12 @@ from storysofar.memory.transcript import Transcript
 
 # With the reply that the request asks for, the tail has 4 messages.
 REQUEST_TAIL = 3
-INTRO_TOKENS = 24
+INTRO_TOKENS = 32
 
 _BACKGROUND = {
-    "en": "Background from earlier in this chat. It is not a new message, so do not answer it.",
-    "zh": "以下是本对话此前的背景，不是新消息，请勿回应。",
+    "en": "Background from earlier in this chat. It is not a new message, so do not answer it. "
+    "Where two facts differ, the later holds.",
+    "zh": "以下是本对话此前的背景，不是新消息，请勿回应。有出入以后文为准。",
 }
 
 
@@ -82,7 +83,7 @@ class Plan:
 
     @property
     def text(self) -> str | None:
-        return "\n\n".join(placement.recap.text for placement in self.placements) or None
+        return "\n\n".join(placement.recap.full_text for placement in self.placements) or None
 
     def pieces(self, end: int | None = None) -> Iterator[Recap | range]:
         """Recaps and runs of verbatim positions, in order, up to `end`."""

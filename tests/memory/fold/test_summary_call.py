@@ -1,7 +1,7 @@
 import pytest
 
 from storysofar.memory.fold.profile import Profile, Wording
-from storysofar.memory.fold.summary_call import Junk, SummaryPrompts, recap_text
+from storysofar.memory.fold.summary_call import Junk, SummaryPrompts, read_answer
 from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recap import Recap
@@ -71,7 +71,7 @@ def test_a_recap_is_written_apart_rather_than_depend_on_a_great_many_instruction
 
 def test_a_failure_names_the_providers_reason_but_cannot_be_made_to_hold_a_chats_text():
     with pytest.raises(Junk, match="insufficient_system_resource"):
-        recap_text("", "insufficient_system_resource", 100)
+        read_answer("", "insufficient_system_resource")
     with pytest.raises(Junk) as refused:
-        recap_text("", ENGLISH, 100)
+        read_answer("", ENGLISH)
     assert len(str(refused.value)) < 100
