@@ -91,6 +91,7 @@ class StandIn:
                 "Please reduce the length of the messages or completion.",
             )
         answer = (self.summarise if summary else self.reply)(body)
+        answer = completions.in_form(answer, body) if isinstance(answer, str) else answer
         message = {"role": "assistant", "content": "", **({"content": answer} if isinstance(answer, str) else answer)}
         reason = message.pop("finish_reason", "tool_calls" if message.get("tool_calls") else "stop")
         return message, reason, self._cache.bill(body, message)

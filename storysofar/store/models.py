@@ -210,6 +210,8 @@ recaps = Table(
     _required("witnessed", LargeBinary),
     _required("parts", JSON),
     _required("edited", Boolean),
+    _required("facts", Text, server_default="[]"),  # a chapter's, as JSON
+    _required("carried", Text, server_default=""),  # the ids of the facts that a volume shows
 )
 
 versions = Table(

@@ -101,7 +101,7 @@ STEP = [said("assistant", None, tool_calls=[CALL]), said("tool", "ok", tool_call
 @pytest.mark.parametrize(
     ("start", "chosen", "kept"),
     [
-        ([CARD, GREETING], None, "what is owed"),
+        ([CARD, GREETING], None, "secrets and who knows"),
         ([CARD, said("user", "Mend the parser."), *STEP], None, "exact paths"),
         ([CARD], None, "preferences"),
         ([CARD, GREETING], "support", "ticket ids"),

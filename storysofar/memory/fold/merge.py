@@ -42,7 +42,7 @@ def with_facts_fitted(plan: Plan, budget: int, new_id: Callable[[], str]) -> Pla
     volumes = [recap for recap in plan.recaps if recap.parts]
     facts = [fact for volume in volumes for fact in volume.all_facts()]
     fixed = plan.recap_tokens - sum(volume.tokens for volume in volumes) + _event_tokens(volumes)
-    wanted = sorted(reversed(facts), key=lambda fact: (not fact.must_be_shown, not fact.lasting))
+    wanted = sorted(facts[::-1], key=lambda fact: (not fact.must_be_shown, not fact.lasting))
     chosen = _first_that_fit(wanted, volumes, budget * FILLED_SHARE - fixed)
 
     def fitted(recap: Recap) -> Recap:

@@ -12,13 +12,13 @@ from storysofar.memory.transcript import Transcript
 
 # With the reply that the request asks for, the tail has 4 messages.
 REQUEST_TAIL = 3
-INTRO_TOKENS = 32
+INTRO_TOKENS = 24
 
 _BACKGROUND = {
-    "en": "Background from earlier in this chat. It is not a new message, so do not answer it. "
-    "Where two facts differ, the later holds.",
-    "zh": "以下是本对话此前的背景，不是新消息，请勿回应。有出入以后文为准。",
+    "en": "Background from earlier in this chat. It is not a new message, so do not answer it.",
+    "zh": "以下是本对话此前的背景，不是新消息，请勿回应。",
 }
+_LATER_HOLDS = {"en": " Where two facts differ, the later holds.", "zh": "有出入以后文为准。"}
 
 
 @dataclass(frozen=True)
@@ -176,5 +176,6 @@ def background(blocks: Sequence[Pin | Recap]) -> list[Message]:
     """Neighbouring blocks share one message, which then only grows at its end."""
     if not blocks:
         return []
-    text = "\n".join([_BACKGROUND[language_of(blocks[0].text)], *(block.block for block in blocks)])
+    language, has_facts = language_of(blocks[0].text), any(isinstance(b, Recap) and b.shown for b in blocks)
+    text = "\n".join([_BACKGROUND[language] + _LATER_HOLDS[language] * has_facts, *(block.block for block in blocks)])
     return [Message.aside(text, INTRO_TOKENS + sum(block.tokens for block in blocks))]
