@@ -13,7 +13,7 @@ from storysofar.memory.fold.merge import volumes_due
 from storysofar.memory.fold.policy import FoldStatus, Policy
 from storysofar.memory.fold.profile import Profile, Wording
 from storysofar.memory.fold.revise import with_chapters, with_volume
-from storysofar.memory.fold.summary_call import SummaryPrompts
+from storysofar.memory.fold.summary_call import Answer, SummaryPrompts
 from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recap import Placement, Recap
@@ -58,7 +58,7 @@ class Memory:
     def write(self, request):
         prompt = request.prompts[0]
         text = self.scribe.recap([message.fields for message in prompt.messages])
-        return request.recap(text.split()[0], text, prompt)
+        return request.recap(text.split()[0], Answer(text, None), prompt)
 
 
 def play(quirks, seed, steps, weights):
