@@ -1,0 +1,82 @@
+// Which chat and character this is. SillyTavern has only file names, which change, and metadata, which is copied.
+
+import { changeSettings, randomHex, settings, tavern } from "./tavern.js";
+
+/** @returns {Place | undefined} Nothing on the welcome screen, or in a temporary chat. */
+export function currentPlace() {
+  const { characters, characterId, groupId, chatId, chatMetadata } = tavern();
+  const owner = groupId || characters[Number(characterId)]?.avatar;
+  if (!owner || !chatId) return undefined;
+  return { owner, isGroup: Boolean(groupId), file: String(chatId), integrity: chatMetadata.integrity };
+}
+
+/** @param {Place | undefined} a @param {Place | undefined} b */
+export function isSamePlace(a, b) {
+  return a?.owner === b?.owner && a?.file === b?.file && a?.integrity === b?.integrity;
+}
+
+export const chatLabel = () => tavern().chatMetadata.storysofar ?? {};
+
+/** @param {ChatLabel} change */
+export function changeChatLabel(change) {
+  tavern().chatMetadata.storysofar = { ...chatLabel(), ...change };
+  tavern().saveMetadataDebounced();
+}
+
+export const newChatId = () => `st-${randomHex(12)}`;
+
+/** Gives the open chat this id. @param {string} id @param {Place} place @param {string} [parent] */
+export function assignId(id, place, parent) {
+  changeChatLabel({ id, parent });
+  changeSettings(({ places }) => {
+    places[id] = place;
+  });
+}
+
+/**
+ * Makes sure that the chat at `place` has an id of its own. A renamed chat keeps its id. A branch or a copy has
+ * inherited another chat's, which becomes its parent.
+ * @param {Place} place
+ */
+export async function ensureId(place) {
+  const { id, parent } = chatLabel();
+  const known = id ? settings().places[id] : undefined;
+  if (isSamePlace(known, place)) return;
+  const isRenamed = known && known.integrity === place.integrity && !(await stillExists(known));
+  if (!isSamePlace(place, currentPlace())) return;
+  if (id && isRenamed) assignId(id, place, parent);
+  else assignId(newChatId(), place, id);
+}
+
+/** @param {Place} place */
+async function stillExists({ owner, isGroup, file }) {
+  if (isGroup) return tavern().groups.some((group) => group.id === owner && group.chats.includes(file));
+  const body = JSON.stringify({ avatar_url: owner, simple: true });
+  const response = await fetch("/api/characters/chats", {
+    method: "POST",
+    headers: tavern().getRequestHeaders(),
+    body,
+  });
+  const files = await response.json();
+  return Array.isArray(files) && files.some((each) => each.file_id === file);
+}
+
+/** The character or the group. @param {Place} place */
+export function characterAt({ owner, isGroup }) {
+  const { groups, characters } = tavern();
+  const found = isGroup ? groups.find(({ id }) => id === owner) : characters.find(({ avatar }) => avatar === owner);
+  if (!settings().characters[owner]) {
+    changeSettings((saved) => {
+      saved.characters[owner] = randomHex(12);
+    });
+  }
+  return { id: settings().characters[owner], name: found?.name || owner };
+}
+
+/** A character's id follows its avatar file. @param {string} from @param {string} [to] None if it was deleted. */
+export function moveCharacter(from, to) {
+  changeSettings(({ characters }) => {
+    if (to && characters[from]) characters[to] = characters[from];
+    delete characters[from];
+  });
+}
