@@ -55,11 +55,11 @@ export async function storyOf(messages) {
   return messages.map((message) => {
     const content = textOf(message);
     const size = measured.get(message);
-    const isNarrator = message.extra?.type === "narrator";
+    const isSpoken = message.extra?.type !== "narrator" && !isNotice(message);
     return {
-      role: isNarrator ? "system" : message.is_user ? "user" : "assistant",
+      role: !isSpoken ? "system" : message.is_user ? "user" : "assistant",
       content,
-      name: isNarrator ? undefined : message.name || undefined,
+      name: (isSpoken && message.name) || undefined,
       hidden: isSent(message) ? undefined : true,
       created_at: timeOf(message),
       sent_length: size && size.text === message.mes && size.length !== content.length ? size.length : undefined,
@@ -67,15 +67,22 @@ export async function storyOf(messages) {
   });
 }
 
+/**
+ * Comments and help pages were never for the model, so their text stays out even where hidden messages are remembered.
+ * @param {TavernMessage} message
+ */
+function isNotice({ is_system, extra }) {
+  return is_system && extra?.type && !["narrator", "assistant_message"].includes(extra.type);
+}
+
 /** All that a fold takes out of the prompt with this message. @param {TavernMessage} message */
-function textOf({ mes, is_system, extra = {} }) {
-  const { tool_invocations: calls, type, files, media } = extra ?? {};
+function textOf(message) {
+  const { tool_invocations: calls, files, media } = message.extra ?? {};
   if (Array.isArray(calls)) return calls.map((call) => `${call.name}(${call.parameters}): ${call.result}`).join("\n");
-  // Comments and help pages were never for the model, so they stay out even where hidden messages are remembered.
-  if (is_system && type && type !== "narrator" && type !== "assistant_message") return "";
+  if (isNotice(message)) return "";
   const attached = (files ?? []).map((file) => file.text || attachments.get(file.url));
-  const captions = [extra, ...(media ?? [])].map((each) => each?.append_title && each.title);
-  return [...attached, mes, ...captions].filter(Boolean).join("\n\n");
+  const captions = [message.extra, ...(media ?? [])].map((each) => each?.append_title && each.title);
+  return [...attached, message.mes, ...captions].filter(Boolean).join("\n\n");
 }
 
 /** @param {TavernMessage} message */

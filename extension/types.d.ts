@@ -149,7 +149,7 @@ interface StoryMessage {
 
 interface Plan {
   omit: [number, number][];
-  insert: { before: number; kind: "background" | "facts" | "recall"; text: string }[];
+  insert: { before: number; kind: "background" | "hidden" | "facts" | "recall"; text: string }[];
   cursor: string;
   recalled: { kind: string; text: string }[];
   tokens: { story: number; sent: number; saved: number; saved_in_all: number };

@@ -2,7 +2,7 @@
 
 import click
 
-from storysofar.cli import backup, chat, files, keys, report, serve
+from storysofar.cli import backup, chat, extension, files, keys, report, serve
 from storysofar.launch.plain_errors import PlainErrors
 
 
@@ -11,7 +11,7 @@ class Commands(PlainErrors, click.Group):
 
 
 SERVING = (serve.up, serve.web, serve.worker, serve.flower, serve.migrate)
-OTHERS = (keys.key, backup.backup, chat.chat, files.import_, files.export, report.report)
+OTHERS = (extension.extension, keys.key, backup.backup, chat.chat, files.import_, files.export, report.report)
 
 
 @click.group(cls=Commands, commands=[*SERVING, *OTHERS])
