@@ -110,3 +110,18 @@ def test_bad_input_is_named_and_only_the_owner_may_save(chats, server):
 def test_a_key_that_is_refused_inside_a_200_is_not_saved(chats, server):
     server.script = lambda request: request.send(200, {"error": {"code": 401, "message": "No."}})
     assert code_of(save_provider, chats, OWNER, "x", "compatible", server.url, GOOD) == "provider_key_refused"
+
+
+def test_a_relay_keeps_the_kind_that_was_chosen_and_not_the_old_hosts_model_for_recaps(chats, server):
+    def anthropic_relay(request):
+        if request.path != "/v1/messages":
+            return request.send(404, {})
+        return request.send(400 if request.headers["x-api-key"] == GOOD else 401, {"error": {"message": "No."}})
+
+    server.script = anthropic_relay
+    chats.settings.save(summary_model="deepseek-v4-pro")
+    assert save_provider(chats, OWNER, None, "anthropic", server.url, GOOD)
+    assert (chats.providers.default.kind, chats.settings.summary_model) == ("anthropic", None)
+    given_a_base = Settings(home=chats.settings.home, api_base=server.url)
+    given_a_base.refresh()
+    assert given_a_base.api_kind is None

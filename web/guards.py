@@ -4,12 +4,13 @@ import re
 import secrets
 import time
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import TypeVar
 
 from flask import Flask, Response, current_app, g, request
 
 from storysofar.access import Gate
-from storysofar.errors import Forbidden
+from storysofar.errors import Forbidden, Refusal
 from storysofar.logs import request_id
 from web.context import service
 
@@ -53,6 +54,9 @@ def _guard() -> None:
     # With no key, this is all that stands between the chats and a site whose name resolves to this machine.
     if not _LOOPBACK.fullmatch(host) and not gate().required():
         raise Forbidden("Use 127.0.0.1 or localhost, or set STORYSOFAR_ACCESS_KEY for other names.", "foreign_host")
+    if environ.get("HTTP_USER_AGENT") == service().settings.user_agent:
+        message = "The provider's base URL leads back to this server. Set it to the provider's own address."
+        raise Refusal(message, "own_address", HTTPStatus.LOOP_DETECTED.value)
     view = current_app.view_functions.get(request.endpoint or "")
     if request.endpoint != "static" and not getattr(view, "checks_access_itself", False):
         scheme, _, key = environ.get("HTTP_AUTHORIZATION", "").partition(" ")

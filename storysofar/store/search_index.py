@@ -20,10 +20,9 @@ STEP_ENTRIES = 4
 NAMES = (dialogs.c.title, dialogs.c.character)
 IS_BEHIND = text(UNINDEXED)
 
-_STAMP = dialogs.c.story_stamp + dialogs.c.options_stamp
-_CHAT = select(dialogs.c.tenant, dialogs.c.family, _STAMP, dialogs.c.indexed_stamp, *NAMES).where(
-    dialogs.c.pk == bindparam("pk"), IS_BEHIND
-)
+_CHAT = select(
+    dialogs.c.tenant, dialogs.c.family, dialogs.c.story_stamp + dialogs.c.options_stamp, dialogs.c.indexed_stamp, *NAMES
+).where(dialogs.c.pk == bindparam("pk"), IS_BEHIND)
 _ENTRIES = select(entries.c.id, entries.c.messages).where(entries.c.dialog == bindparam("dialog"))
 _TEXTS = select(messages.c.key, messages.c.json).where(
     messages.c.family == bindparam("family"), messages.c.key.in_(bindparam("keys", expanding=True))
@@ -85,7 +84,8 @@ def new_entries(connection: Connection, step: Step) -> list[dict[str, object]]:
 
 def take_step(connection: Connection, step: Step, rows: list[dict[str, object]]) -> bool:
     """Under the family's lock. False, with nothing done, if the chat has changed or another worker was quicker."""
-    unchanged = update(dialogs).filter_by(pk=step.dialog, indexed_stamp=step.indexed_stamp).where(step.stamp == _STAMP)
+    chat = update(dialogs).filter_by(pk=step.dialog, indexed_stamp=step.indexed_stamp)
+    unchanged = chat.where(dialogs.c.story_stamp + dialogs.c.options_stamp == step.stamp)
     if not connection.execute(unchanged.values(indexed_stamp=step.next_stamp)).rowcount:
         return False
     if step.dropped:

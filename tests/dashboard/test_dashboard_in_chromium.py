@@ -10,7 +10,8 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 from werkzeug.serving import make_server
 
-from storysofar.demo.provider import StandIn
+from storysofar.access import add_key
+from storysofar.demo.provider import StandIn, StandInError
 from storysofar.errors import Fault
 from storysofar.store import provider_states
 from tests.dashboard.visitor import CHAT, Player, at, folded, pages_of, play, recaps_of
@@ -232,3 +233,124 @@ def test_a_new_user_gets_to_a_second_provider_a_corrected_memory_and_a_sequel_wi
         assert "The key is silver." in text_in(second.chat_calls[-1])
         page.reload()
         expect(page.locator("#sequel")).to_have_count(0)
+
+
+PHONE = {"viewport": {"width": 360, "height": 700}}
+
+
+@pytest.mark.slow
+def test_what_the_pages_say_stays_true_through_failures_and_changes(product, provider, visit):
+    app, complete = product(), provider.complete
+    page, player = visit(app, "/setup", **PHONE), Player(app)
+
+    def fail(status, message):
+        def refuse(body):
+            raise StandInError(status, message)
+
+        provider.complete = refuse
+        app.call("POST", "/v1/chat/completions", {"messages": [said("user", "Hi")]})
+        provider.complete = lambda body: (*complete(body)[:2], {"prompt_tokens": 500, "completion_tokens": 9})
+
+    fail(400, "Model Not Exist")
+    expect(page.locator("#arrival")).to_contain_text("Model Not Exist")
+    player.say("A")
+    expect(page.locator("#arrival .ok")).to_be_visible()
+    fail(503, "Overloaded")
+    expect(page.locator("#arrival")).to_contain_text("503")
+    fail(402, "Insufficient Balance")
+    expect(page.locator("#arrival")).to_contain_text("balance")
+    player.say("B", "C")
+    page.locator("#arrival a").click()
+    expect(page.locator(".notice.warning")).to_have_count(0)
+
+    page.locator("#pin").fill("Ilya cannot swim.")
+    press(page, "Pin it")
+    press(page, "Last prompt")
+    expect(page.locator("#outdated")).to_be_visible()
+    player.say("D")
+    page.reload()
+    expect(page.locator("#outdated")).to_have_count(0)
+    expect(page.locator(".prompt")).to_contain_text("Ilya cannot swim.")
+    press(page, "Cost")
+    expect(page.locator("#doctor")).to_contain_text("cannot tell")
+
+
+@pytest.mark.slow
+def test_nothing_that_the_user_entered_is_lost_on_the_way(product, provider, visit):
+    app = product(supervised=True)
+    page = visit(app, "/settings", **PHONE)
+    page.get_by_label("Budget, in tokens").fill("9000")
+    page.get_by_label("Daily cap").fill("0.20")
+    page.get_by_text("Add a provider").click()
+    page.get_by_label("A short name").fill("relay")
+    page.get_by_label("The provider's base URL").fill(provider.url)
+    page.get_by_label("Provider", exact=True).select_option("anthropic")
+    page.get_by_label("Provider key").fill(provider.key)
+    press(page, "Test and save")
+    page.get_by_label("Provider that writes recaps").select_option("relay")
+    page.get_by_label("Model that writes recaps").fill("claude-haiku-4-5")
+    press(page, "Save")
+    expect(page.locator(".notice.good")).to_be_visible()
+    assert (app.settings.budget_tokens, app.settings.daily_cap, app.settings.summary_provider) == (9000, 0.2, "relay")
+    assert app.settings.providers["relay"].base == provider.url
+
+    page.get_by_label("Currency").select_option("CNY")
+    page.get_by_text("Change", exact=True).click()
+    press(page, "Remove this provider")
+    expect(page.get_by_text("It writes the recaps now")).to_be_visible()
+    assert "relay" in app.settings.providers
+    press(page, "Remove this provider")
+    press(page, "Save")
+    expect(page.get_by_label("Daily cap")).to_have_value("1.4")
+    assert (app.settings.providers, app.settings.summary_model) == ({}, None)
+
+    play(app, 4)
+    app.dialog("POST", CHAT, "/pins", {"text": "Ilya cannot swim."})
+    page.goto(at(""))
+    press(page, "Fold now")
+    press(page, "Remove")
+    app.settle()
+    expect(page.locator("#work")).to_contain_text("Finished")
+    page.locator("#pin").fill("Half a thought")
+    press(page, "Undo")
+    expect(page.locator("ul.pins")).to_contain_text("Ilya cannot swim.")
+    expect(page.locator("#pin")).to_have_value("Half a thought")
+    press(page, "Remove")
+    expect(page.locator("#undo")).to_be_visible()
+    assert page.reload().request.method == "GET"
+
+
+@pytest.mark.slow
+def test_every_step_leads_on_from_a_wrong_address_a_loose_search_and_a_spent_cap(product, provider, visit):
+    app = product(supervised=True, prices={"deepseek-flash": {"hit": 1000, "miss": 1000, "output": 0}})
+    player = Player(app)
+    player.say("Under the *walnut* tree", "她说：「核桃树下，埋着钥匙。」")
+    guest = {"Authorization": f"Bearer {add_key(app.service.database, 'guest')}"}
+    app.settings.save(daily_cap=5)
+    wait_until(lambda: app.call("GET", "/dialogs").status_code == 401)
+    app.ok("POST", "/chat", {"dialog_id": "long", "message": prose("Long", 5000)}, guest)
+
+    page = visit(app, refusals=[400], **PHONE)
+    page.get_by_text("Is this your own server?").click()
+    expect(page.get_by_text("storysofar key add owner")).to_be_visible()
+    page.get_by_label("Access key").fill(add_key(app.service.database, "owner"))
+    press(page, "Log in")
+    press(page.locator(".notice.warning"), "See what the whole server has spent")
+    expect(page.locator("#keys td").first).to_have_text("guest")
+    press(page, "Daily cap")
+    page.get_by_label("Daily cap").fill("50")
+    press(page, "Save")
+    expect(page.locator(".notice.warning")).to_have_count(0)
+
+    page.get_by_text("Add a provider").click()
+    page.get_by_label("The provider's base URL").fill(page.locator("#address-default").input_value())
+    page.get_by_label("Provider key").fill(provider.key)
+    press(page, "Test and save")
+    expect(page.get_by_role("alert")).to_contain_text("own address")
+
+    for words, match in (("Maren walnut tree?", "walnut"), ("「钥匙」，核桃树", "核桃树")):
+        press(page, "Chats")
+        page.get_by_label("Search names and messages").fill(words)
+        page.keyboard.press("Enter")
+        page.locator(".row").click()
+        expect(page.locator("#reader .said mark", has_text=match).first).to_be_visible()

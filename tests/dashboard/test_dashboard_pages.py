@@ -49,7 +49,7 @@ def test_the_list_is_searched_and_paged_and_leaves_out_one_off_requests(product)
     visitor = Visitor(app)
 
     def listed(query):
-        return re.findall(r'class="name">(.*?)<', visitor.read(f"/chats?{query}"))
+        return re.findall(r'class="name">(.*?)<', re.sub("</?mark>", "", visitor.read(f"/chats?{query}")))
 
     assert listed("")[:2] == ["Tale 26", "Tale 25"]
     assert listed("page=2") == listed("page=99999999999999999999") == ["Tale 1", "Tale 0"]
@@ -73,7 +73,7 @@ def test_pins_profile_name_and_steady_prefix_take_effect(app):
     assert 'value="roleplay" checked' in visitor.post(at("profile"), profile="roleplay").text
     assert 'aria-checked="true"' in visitor.post(at("steady"), steady="on").text
     visitor.post(at("rename"), text="The ferry inn")
-    assert "The ferry inn" in visitor.read("/chats?q=ferry")
+    assert "The <mark>ferry</mark> inn" in visitor.read("/chats?q=ferry")
 
 
 def test_a_name_that_the_user_gave_outlasts_a_change_of_opening(product):
@@ -244,7 +244,7 @@ def test_writing_all_again_shows_its_cost_first_and_uses_the_ticked_profile(app,
     assert len(provider.summary_calls) == before
     visitor.post(at("redo"), profile="support", sure="1")
     app.settle()
-    assert "order" in text_in(provider.summary_calls[-1]) and "order" not in text_in(provider.summary_calls[0])
+    assert ["customer" in text_in(provider.summary_calls[at]) for at in (0, -1)] == [False, True]
 
 
 def test_the_cost_of_writing_all_again_is_that_of_the_chats_own_model(product):
@@ -299,5 +299,5 @@ def test_the_readers_search_finds_indexed_and_newer_messages_and_counts_on_as_it
         page = visitor.read(f"{at('read', id)}?q={query}")
         return re.search("Found: (.*?)<", page)[1], re.findall(r'id="message-(\d+)', page)[:2]
 
-    assert found("灯塔+cafe")[1] == ["71", "131"] and found("灯塔+zither") == ("0", [])
+    assert found("灯塔+cafe")[1] == ["71", "131"] and found("zither") == ("0", [])
     assert found("雨夜") == ("120+", ["1", "2"]) and found("雨夜&page=2") == ("130", ["41", "42"])

@@ -4,7 +4,7 @@ import pytest
 
 from storysofar.access import add_key
 from storysofar.demo.provider import StandIn
-from tests.dashboard.visitor import CHAT, Visitor, at, play, recaps_of
+from tests.dashboard.visitor import CHAT, Visitor, at, field, play, recaps_of
 from tests.product import said
 
 
@@ -76,3 +76,26 @@ def test_a_provider_is_added_used_and_removed_and_its_key_is_never_shown_or_in_t
     assert not any(second.key.encode() in file.read_bytes() for file in app.settings.home.glob("*.db*"))
     visitor.post("/providers/remove", name="second")
     assert app.call("POST", "/p/second/v1/chat/completions", body).status_code == 404
+
+
+def test_an_amount_keeps_its_worth_in_another_currency_unless_it_is_typed_anew(app):
+    visitor = Visitor(app)
+    visitor.post("/settings", currency="USD", daily_cap="0.20", daily_alert="0.1")
+    visitor.post("/settings", currency="CNY", daily_cap="0.2", daily_alert="1")
+    assert (app.settings.daily_cap, app.settings.daily_alert) == (1.4, 1)
+    visitor.post("/settings", currency="USD")
+    assert app.settings.daily_cap == 0.2
+
+
+def test_recaps_are_never_left_to_a_removed_provider_or_to_another_providers_model(app, provider):
+    visitor = Visitor(app)
+    visitor.post("/providers/save", new="1", name="second", kind="compatible", base=provider.url, key=provider.key)
+    visitor.post("/settings", summary_provider="second", summary_model="small")
+    old_page = {name: field(visitor.read("/settings"), name) for name in ("shown_provider", "shown_model")}
+    visitor.post("/providers/remove", name="second")
+    for writer in ("second", ""):
+        refused = visitor.post("/settings", summary_provider=writer, summary_model="small", **old_page)
+        assert (refused.status_code, app.settings.summary_provider, app.settings.summary_model) == (400, None, None)
+    warned = {name: field(refused.text, name) for name in old_page}
+    visitor.post("/settings", summary_provider="", summary_model="small", **warned)
+    assert app.settings.summary_model == "small"
