@@ -64,6 +64,14 @@ def wants_format(fields: Json) -> bool:
     return any(format not in (None, {"type": "text"}) for format in formats)
 
 
+def has_remote_tools(fields: Json) -> bool:
+    """The provider runs these on another server, whose token we do not keep."""
+    tools = fields.get("tools")
+    return isinstance(tools, list) and any(
+        isinstance(t, dict) and t.get("type") in ("mcp", "mcp_toolset") for t in tools
+    )
+
+
 def forbids_prose(fields: Json) -> bool:
     choice = _inside(fields, "tool_choice", "type") or fields.get("tool_choice")
     return wants_format(fields) or choice not in (None, "auto", "none")

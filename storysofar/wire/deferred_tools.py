@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from storysofar.memory.message import Json, Message
-from storysofar.wire.native import counted, standing_item
+from storysofar.wire.native import counted, objects_of_type, standing_item
 
 _DEFER = "defer_loading"
 
@@ -43,15 +43,8 @@ def _found(messages: Sequence[Message]) -> dict[bytes, Any]:
 
 
 def _of_type(messages: Iterable[Message], kind: str) -> Iterator[Json]:
-    """Each object of this type, in order, however deep in a message it lies."""
     label = b'"type":"%b"' % kind.encode()
-    waiting: list[Any] = [message.fields for message in messages if label in message.json][::-1]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, dict) and value.get("type") == kind:
-            yield value
-        else:
-            waiting += reversed(value.values() if isinstance(value, dict) else _listed(value))
+    return objects_of_type([message.fields for message in messages if label in message.json], kind)
 
 
 def _loaded(tool: Any) -> Any:

@@ -4,6 +4,8 @@ Words, attachments and tool calls stand where the chat protocol has them, so the
 What only its own protocol understands stands under NATIVE, and is written back only in that protocol.
 """
 
+from collections.abc import Iterator
+
 import orjson
 from msgspec.structs import replace
 
@@ -55,6 +57,17 @@ def standing_item(item: Json) -> Json:
 
 def is_standing_item(fields: Json) -> bool:
     return "standing" in (native_of(fields, "responses") or {})
+
+
+def objects_of_type(value: object, kind: str) -> Iterator[Json]:
+    """Each object of this type within a JSON value, in order."""
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict) and value.get("type") == kind:
+            yield value
+        elif isinstance(value, dict | list):
+            waiting += reversed(value.values() if isinstance(value, dict) else value)
 
 
 def rewritten(message: Message, fields: Json) -> Message:

@@ -24,6 +24,7 @@ from storysofar.wire.native import (
     is_standing_item,
     marks_in,
     native_of,
+    objects_of_type,
     parts_of,
     pdf_in,
     spoken_parts,
@@ -134,12 +135,9 @@ def _role(at: int, item: Json) -> str:
     return "assistant" if _FROM_MODEL.fullmatch(kind) else "tool" if _FROM_TOOL.fullmatch(kind) else ""
 
 
-def _holds_a_secret(value: object) -> bool:
+def _holds_a_secret(item: Json) -> bool:
     """A remote tool may come with its server's token, and a message is stored as it is."""
-    if isinstance(value, dict) and value.get("type") == "mcp" and (value.get("authorization") or value.get("headers")):
-        return True
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return any(map(_holds_a_secret, inner))
+    return any(tool.get("authorization") or tool.get("headers") for tool in objects_of_type(item, "mcp"))
 
 
 def _runs(items: list[Json], roles: list[str]) -> list[tuple[str, list[Json]]]:
