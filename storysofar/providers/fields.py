@@ -66,10 +66,8 @@ def wants_format(fields: Json) -> bool:
 
 def has_remote_tools(fields: Json) -> bool:
     """The provider runs these on another server, whose token we do not keep."""
-    tools = fields.get("tools")
-    return isinstance(tools, list) and any(
-        isinstance(t, dict) and t.get("type") in ("mcp", "mcp_toolset") for t in tools
-    )
+    tools = listed if isinstance(listed := fields.get("tools"), list) else []
+    return any(isinstance(tool, dict) and tool.get("type") in ("mcp", "mcp_toolset") for tool in tools)
 
 
 def forbids_prose(fields: Json) -> bool:
