@@ -3,9 +3,11 @@ import sys
 
 import pytest
 from alembic import command
+from msgspec.structs import asdict
 from sqlalchemy import MetaData, Table, inspect
 
 from storysofar.errors import Conflict, Unavailable
+from storysofar.memory.message import Message
 from storysofar.settings import Settings
 from storysofar.store.database import Database
 from storysofar.store.migrate import alembic_config, migrate
@@ -98,3 +100,19 @@ def test_logins_and_carried_pins_of_an_older_store_are_moved_and_traced(settings
         [],
     )
     assert run("SELECT id, origin FROM storysofar_pins WHERE origin IS NOT NULL").all() == [("b", 1)]
+
+
+def test_a_title_that_was_made_of_a_status_panel_is_repaired_and_the_users_own_stays(settings, connection):
+    command.upgrade(alembic_config(connection), "0012")
+    chats, pages, messages = (
+        Table(f"storysofar_{name}", MetaData(), autoload_with=connection) for name in ("dialogs", "pages", "messages")
+    )
+    story = [Message.said("assistant", "<status>HP 9</status>\n*She waves.*"), Message.said("user", "Hello.")]
+    blank = {column.name: column.type.python_type() for column in chats.c if not column.nullable}
+    for pk, title in enumerate(["<status>HP 9</status> She… · Hello.", "<status> tests"], 1):
+        connection.execute(chats.insert(), blank | {"pk": pk, "id": str(pk), "title": title})
+        connection.execute(pages.insert(), {"dialog": pk, "number": 0, "hashes": story[0].key + story[1].key})
+    connection.execute(messages.insert(), [{"family": 0, **asdict(message)} for message in story])
+    migrate(settings)
+    titles = connection.exec_driver_sql("SELECT title FROM storysofar_dialogs ORDER BY pk").scalars().all()
+    assert titles == ["She waves. · Hello.", "<status> tests"]

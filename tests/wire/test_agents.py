@@ -80,9 +80,8 @@ def test_mistral_gets_no_user_message_after_a_tool_result(app, provider, kind, m
     client = Client(app(providers={"it": {"kind": kind, "base": provider.url, "key": provider.key}}), "it", model=model)
     client.say()
     while not provider.summary_calls:
-        client.history.append(
-            said("tool", prose(len(client.history), 200), tool_call_id=f"call{len(provider.calls) - 1}")
-        )
+        id = client.history[-1]["tool_calls"][0]["id"]
+        client.history.append(said("tool", prose(id, 200), tool_call_id=id))
         client.ask()
     assert [[turn["role"] for turn in body["messages"][-3:]] for body in provider.summary_calls] == [
         ["tool", "assistant", "user"]
@@ -140,7 +139,7 @@ def test_tools_and_settings_among_the_input_items_outlast_a_fold(app, provider):
         assert json.dumps(items).count('"name": "mail"') == (turn > 0)
     assert items[1] == tools | {"tools": [mail]} and refusals(provider) == 0
     efforts = [item["reasoning"]["effort"] for item in items if "reasoning" in item]
-    assert efforts.count("low") == 1 and len(efforts) < 12
+    assert efforts == sorted(efforts, reverse=True) and "low" in efforts and len(efforts) < 12
     assert len(client.app.ok("GET", "/dialogs")["dialogs"]) == 1
 
 
@@ -148,9 +147,8 @@ def test_a_summary_call_is_offered_no_remote_toolset(app, provider):
     server = {"type": "url", "name": "mail", "url": "http://127.0.0.1/mcp", "authorization_token": "made-up"}
     tools = [{"type": "mcp_toolset", "mcp_server_name": "mail"}]
     MessagesClient(app(), "anthropic", tools=tools, mcp_servers=[server]).play_past_a_fold()
-    assert refusals(provider) == 0 and not any(
-        body.keys() & {"tools", "mcp_servers"} for body in provider.summary_calls
-    )
+    assert refusals(provider) == 0
+    assert not any(body.keys() & {"tools", "mcp_servers"} for body in provider.summary_calls)
 
 
 @pytest.mark.parametrize("path", ["/v1/responses", "/p/openai/v1/responses"])
