@@ -72,7 +72,7 @@ def has_remote_tools(fields: Json) -> bool:
 
 def forbids_prose(fields: Json) -> bool:
     choice = _inside(fields, "tool_choice", "type") or fields.get("tool_choice")
-    return wants_format(fields) or choice not in (None, "auto", "none")
+    return wants_format(fields) or has_remote_tools(fields) or choice not in (None, "auto", "none")
 
 
 def restricts_hosts(fields: Json) -> bool:
