@@ -9,8 +9,6 @@ from sqlalchemy import Connection, Row, bindparam, insert, select, update
 from storysofar.memory.dialog import Backoff, Dialog, Kind, LastRequest, title_of
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.message import ALGORITHM, HASH_SIZE, Message, unpack
-from storysofar.memory.owner import Owner
-from storysofar.memory.recognise.window import Bounds
 from storysofar.memory.transcript import Transcript
 from storysofar.store import transcripts
 from storysofar.store.driver import change, look_up
@@ -55,13 +53,6 @@ def stamp_by_pk(connection: Connection, pk: int) -> Stamp | None:
 def stamp_by_id(connection: Connection, tenant: str, id: str) -> Stamp | None:
     rows = look_up(connection, _BY_ID, {"tenant": tenant, "id": id})
     return Stamp(*rows[0]) if rows else None
-
-
-def shown_windows(connection: Connection, owner: Owner) -> list[Bounds]:
-    """The windows that this end user's latest chats have proven."""
-    query = select(dialogs.c.state).filter_by(**owner_columns(owner)).order_by(dialogs.c.seen_at.desc())
-    windows = (read_state(state).habits.window for state in connection.scalars(query.limit(MOST_BRANCHES)))
-    return [window.bounds for window in windows if window.proven and window.cuts > 1]
 
 
 def stamps_of_branches(connection: Connection, family: int) -> list[Stamp]:

@@ -35,7 +35,9 @@ def advanced(
     if overtaken:
         if current.seen_at > started:
             return None
-        match = recognise(current, identity.request, rules_for(chats, current, ask_store=False))
+        match = recognise(current, identity.request, rules_for(chats, current))
+        if not match.is_complete:
+            return None
         if list(match.head) != list(last.head):
             last = replace(last, head=tuple(match.head))
     if current.story_stamp and may_be_aside(current, match) and not _follows_doubt(identity, current):

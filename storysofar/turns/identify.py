@@ -18,15 +18,13 @@ from storysofar.memory.owner import Owner
 from storysofar.memory.recognise.branches import Rewind, proofs_needed, rewind_of
 from storysofar.memory.recognise.marks import Probes, first_probes, further_probes, template_mark
 from storysofar.memory.recognise.match import Match, Rules, first_sight, holds_last_request, recognise
-from storysofar.memory.recognise.opening import UNPROVEN_HEAD
+from storysofar.memory.recognise.opening import LONGEST_FIRST_WORDS, UNPROVEN_HEAD
 from storysofar.store.database import Database
-from storysofar.store.dialogs import Stamp, shown_windows, stamps_of_branches
+from storysofar.store.dialogs import Stamp, stamps_of_branches
 from storysofar.store.marks import find_marks
 from storysofar.turns.inheriting import inherited
 from storysofar.wire.request import RawMessages
 
-# A lone message longer than this is a document or a whole chat, not a first turn.
-LONGEST_FIRST_WORDS = 4000
 MOST_CANDIDATES = 4
 
 
@@ -56,7 +54,12 @@ class _Candidate:
 def identify(
     chats: Chats, owner: Owner, messages: RawMessages, id: str | None, memory: str | None = None
 ) -> Identity | None:
-    """None if the request is not a chat."""
+    """None if the request is to pass through: it is no chat, or we cannot account for all of its messages."""
+    identity = _found(chats, owner, messages, id, memory)
+    return identity if identity and identity.match.is_complete else None
+
+
+def _found(chats: Chats, owner: Owner, messages: RawMessages, id: str | None, memory: str | None) -> Identity | None:
     start = next((at for at, message in enumerate(messages) if message["role"] not in INSTRUCTION_ROLES), None)
     if start is None:
         return None
@@ -79,16 +82,12 @@ def identify(
     return Identity(blank, _first_sight(chats.database, owner, memory, request), request, memory)
 
 
-def rules_for(chats: Chats, dialog: Dialog, ask_store: bool = True) -> Rules:
+def rules_for(chats: Chats, dialog: Dialog) -> Rules:
     settings = chats.settings
     remember = settings.remember_hidden if dialog.remember_hidden is None else dialog.remember_hidden
     budget, context = budget_of(settings, dialog), dialog.last.context or settings.context_tokens
     # A past that fills a small context must be folded, even if the budget could hold it.
-    return Rules(
-        min(budget, context // 2) if context else budget,
-        remember,
-        lambda: (ask_store and chats.database.try_read(shown_windows, dialog.owner)) or (),
-    )
+    return Rules(min(budget, context // 2) if context else budget, remember)
 
 
 def under_own_name(chats: Chats, lost: Identity) -> Identity:

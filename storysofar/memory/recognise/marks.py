@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
 
-from storysofar.memory.message import BILLED_FIELDS, Json, Message, digest, fingerprint_of
+from storysofar.memory.message import BILLED_FIELDS, Json, Message, digest, fingerprint_of, text_of
 from storysofar.memory.recognise.lines import Line, line_of, lines_in
 
 # A request is first looked for by its newest replies, whole. A preset's make-believe ones may follow ours.
@@ -40,7 +40,7 @@ def reply_marks(scope: bytes, reply: Message, asked: Sequence[Message] = ()) -> 
 
 def words_mark(scope: bytes, first: bytes, words: Message) -> list[int]:
     """`first` is the fingerprint of the request's first message."""
-    return [_words(scope, first, line) for line in lines_in(words.fields)[:1]]
+    return [_words(scope, first, line) for line in _first_line(words.fields)]
 
 
 def template_mark(scope: bytes, head: Sequence[Message]) -> int:
@@ -61,14 +61,21 @@ def further_probes(scope: bytes, size: int, message_at: Callable[[int], Json]) -
         probes |= {_end(scope, end): at for end in ends}
     probes |= {_whole(scope, fields): at for at, fields in replies}
     for role in ("user", "tool"):
-        for _, fields in islice(_newest(role, size, message_at), 2 * NEWEST_REPLIES):
-            probes |= {_words(scope, first, line): None for line in lines_in(fields)[:MOST_LINES]}
+        for age, (_, fields) in enumerate(_newest(role, size, message_at)):
+            # An agent may have taken many steps since its last request, so older messages count too, by one line.
+            lines = lines_in(fields)[:MOST_LINES] if age < 2 * NEWEST_REPLIES else _first_line(fields)
+            probes |= {_words(scope, first, line): None for line in lines}
     return probes
 
 
 def number_of(data: bytes) -> int:
     """A hash that fits a BIGINT column."""
     return int.from_bytes(digest(data), signed=True)
+
+
+def _first_line(fields: Json) -> list[Line]:
+    text = text_of(fields).lstrip().partition("\n")[0]
+    return [line_of(text)] if text else lines_in(fields)[:1]
 
 
 def _longest_of_each_block(texts: Sequence[str]) -> list[str]:

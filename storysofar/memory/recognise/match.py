@@ -36,7 +36,6 @@ class Rules:
 
     budget: int
     remember_hidden: bool = False
-    shown_windows: object = None  # unused
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from storysofar.memory.transcript import Transcript
 
 # Of a past that we did not relay, this many messages after the last system message are taken for head.
 UNPROVEN_HEAD = 12
+# Bytes. A first message that is longer is a card, a document or a whole chat, and not the user's first words.
+LONGEST_FIRST_WORDS = 4000
 
 
 def opening_in(front: Sequence[Message]) -> list[int]:
@@ -23,7 +25,9 @@ def opening_in(front: Sequence[Message]) -> list[int]:
     # What follows an agent's task is its work so far.
     work = spoken[words + 1 :] if front[spoken[-1]].role == "tool" else []
     greeting = [at for at in spoken[:words][-1:] if front[at].role == "assistant"]
-    return [*greeting, spoken[words], *work]
+    # With no system prompt the first request passed through unstored, and the "greeting" is our reply to it.
+    first = [0] if greeting == [1] and front[0].role == "user" and len(front[0].json) <= LONGEST_FIRST_WORDS else []
+    return [*first, *greeting, spoken[words], *work]
 
 
 def opening_length(story: Sequence[Message]) -> int:

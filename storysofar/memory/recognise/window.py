@@ -1,7 +1,7 @@
 """Tells a window that slides from a start that the user removed. Both cut the start off a story."""
 
 from dataclasses import dataclass, field, replace
-from operator import add, lt
+from operator import add, le, lt
 from typing import NamedTuple
 
 # A window is proven by this many cuts, or by two once this many turns have not disproved it.
@@ -97,9 +97,10 @@ class Window:
             is_usual = is_level and new.loss.is_level_with(self.loss)
             return is_usual or not all(map(lt, new.kept.refused, self.kept.held))
         turns = new.last_cut - self.last_cut
-        # A window drops only what does not fit, so one limit must also allow the request just before this cut.
-        limit = self.kept.joined(new.kept).joined(Bounds(self.size, new.kept.refused))
-        return (turns <= 1 and is_level) or (turns <= PROVING_TURNS and limit.possible)
+        # A block takes far more than was needed to get back under the size of the request before.
+        is_needed = any(map(le, self.size, new.kept.refused))
+        has_one_limit = is_needed and self.kept.joined(new.kept).possible
+        return (turns <= 1 and is_level) or (turns <= PROVING_TURNS and has_one_limit)
 
     def _judged(self, turn: int) -> "Window":
         lasted = self.cuts > 1 and self.bounds.possible and turn - self.first_cut >= PROVING_TURNS
