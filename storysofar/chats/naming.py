@@ -2,14 +2,14 @@
 
 import time
 
-from storysofar.memory.dialog import Kind, title_of
-from storysofar.memory.transcript import Transcript
+from storysofar.memory.dialog import Kind
+from storysofar.memory.names import character_name
 from storysofar.store import cards
+from storysofar.store.cards import Filed, Proof
 from storysofar.store.database import Connection, Database
-from storysofar.store.dialogs import change_dialog, storable
+from storysofar.store.dialogs import storable
 
 ROUND_SECONDS = 2
-MOST_COMPARED = 5
 LONGEST_NAME = 60
 
 
@@ -27,29 +27,36 @@ def name_chats(database: Database, tenant: str | None = None, seconds: float = R
 
 
 def _name(database: Database, pk: int) -> None:
-    with database.read() as connection:
-        if (opening := cards.read_opening(connection, pk)) is None:
-            return
-        name = storable(opening.card.name or "")[:LONGEST_NAME]
-        has_card = name or (opening.card.lines and opening.kind != Kind.KEPT)
-        key = _key(connection, pk, opening, name) if has_card else cards.NO_CARD
+    if (opening := database.query(cards.read_opening, pk)) is None:
+        return
+    name = storable(character_name(opening.head, opening.story) or "")[:LONGEST_NAME]
+    # All dialogs that we keep may have one system prompt, which is no card.
+    head_hash = opening.head_hash if name or opening.kind != Kind.KEPT else ""
     with database.write(flush=False) as connection:
-        cards.name_card(connection, opening.owner.tenant, pk, key, name or None)
-        if not opening.memory and cards.chats_sharing(connection, opening.owner.tenant, key):
-            change_dialog(connection, pk, memory=cards.SHARED + key)
-        # Version 0.1.0 took a greeting's status panel into the title.
-        if opening.title.startswith("<") and opening.story[0].text.lstrip().startswith(opening.title.split()[0][:8]):
-            change_dialog(connection, pk, title=storable(title_of(Transcript.of(opening.story))))
+        if (filed := cards.read_filed(connection, pk)) is None:
+            return
+        if filed.card_proof not in (Proof.CLIENT, Proof.USER):
+            card, proof = _card(connection, pk, filed, opening.parent, head_hash, name)
+            cards.file_chat(connection, pk, card, name or None, proof)
+        cards.set_head_hash(connection, pk, head_hash)
 
 
-def _key(connection: Connection, pk: int, opening: cards.Opening, name: str) -> str:
-    """A name is the key of its first card. It proves nothing, so another card under that name gets a key of its own."""
-    known, card = cards.known_cards(connection, opening.owner, name), opening.card
-    likely = [key for key in known if key == name or card.mentions(key.partition("#")[0])]
-    likely.sort(key=lambda key: key.partition("#")[0] != name)
-    for key in likely[:MOST_COMPARED]:
-        other = cards.read_opening(connection, known[key])
-        # A chat from a file has no head, so its name is all that tells.
-        if other and (other.card.is_used_by(card) if other.card.lines and card.lines else key == name):
-            return key
-    return name if name and name not in known else f"{name}#{pk:x}"
+def _card(
+    connection: Connection, pk: int, filed: Filed, parent: int | None, head_hash: str, name: str
+) -> tuple[str, Proof | None]:
+    """The card that the chat's head proves. Else its name sorts it among the cards, which proves nothing."""
+    if filed.card is None and parent and (source := cards.read_filed(connection, parent)) and source.card:
+        return source.card, Proof.HEAD if source.card_proof else None
+    proven = cards.card_with_head(connection, filed.tenant, head_hash)
+    if filed.memory and filed.memory.startswith(cards.SHARED):
+        # It stays in the memory that it is in. If its head does not bear that out, the user is asked.
+        card = filed.memory.removeprefix(cards.SHARED)
+        is_first = filed.card_proof and not cards.has_proven_chat(connection, filed.tenant, card, besides=pk)
+        return card, Proof.HEAD if proven == card or is_first or filed.card is None else None
+    if proven:
+        return proven, Proof.HEAD
+    card = filed.card or name or (f"#{pk:x}" if head_hash else cards.NO_CARD)
+    is_taken = cards.has_proven_chat(connection, filed.tenant, card, pk) or cards.is_shared(
+        connection, filed.tenant, card
+    )
+    return card, Proof.HEAD if head_hash and not is_taken else None

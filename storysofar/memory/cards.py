@@ -1,89 +1,41 @@
-"""Whether two chats use the same card.
+"""Proof that two chats use the same card: their heads are the same but for numbers.
 
-A request does not say. Its head is a preset, a persona, a card and lore, and two cards may share all but a few lines.
-A wrong yes would put one character's story into another's chat, so in doubt the answer is no.
+A head is a preset, a persona, a card and lore, and two cards may share all but one line. So any other difference
+means that we do not know, and the user is asked.
 """
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Self
 
 from storysofar.memory.dialog import Dialog, LastRequest
-from storysofar.memory.message import Message
-from storysofar.memory.names import NARRATED, Cast, cast_of
-from storysofar.memory.recognise.lines import line_of, with_text
+from storysofar.memory.message import Message, digest
+from storysofar.memory.recognise.lines import line_of
+from storysofar.memory.recognise.opening import opening_in
 
-OPENING = 8  # messages of the story that are read
-MENTION_EVERY = 300  # characters; a word that comes up less often is not what its lines are about
 MOST_GREETINGS = 3  # a group has several; more replies than that are a chat under way
 
 Lines = frozenset[str]
 
+_NUMBER = re.compile(r"\d+")
 
-@dataclass(frozen=True)
-class Card:
-    lines: Lines  # among which the card is: the head's, and those of the notes and the trailer that always come
-    others: Lines  # the rest of what we read: the opening, and notes and trailer that may change
-    greeting: Lines
-    cast: Cast
 
-    @classmethod
-    def of(
-        cls,
-        head: Sequence[Message],
-        story: Sequence[Message],
-        asides: Sequence[Message] = (),
-        moved: frozenset[int] = frozenset(),
-    ) -> Self:
-        """`asides` hold the client's notes and trailer, and `moved` hashes those of their lines that came again."""
-        story = story[:OPENING]
-        lasting = (line for line in _lines(asides) if line_of(line).hash in moved)
-        greeting = _lines(message for message in story[:1] if message.role == "assistant")
-        return cls(_lines(head).union(lasting), _lines((*story, *asides)), greeting, cast_of(head, story))
+def card_lines(head: Sequence[Message], asides: Sequence[Message], moved: frozenset[int] = frozenset()) -> Lines:
+    """The lines among which the card is. A preset may put it in a note or in the trailer, which `asides` hold.
 
-    @property
-    def name(self) -> str | None:
-        return self.cast.names[0] if self.cast.names else None
+    Story may be glued to those, so of the user's and the assistant's only the lines that `moved` hashes count.
+    """
+    lasting = (line for line in _split(asides) if line_of(line).hash in moved) if moved else ()
+    return _lines((*head, *(aside for aside in asides if aside.is_instruction))) | _without_numbers(lasting)
 
-    def mentions(self, name: str) -> bool:
-        return any(name in line for line in self.lines | self.others)
 
-    def is_used_by(self, new: "Card") -> bool:
-        """Lore comes and goes, and a changed line may as well be another card's. So a change needs a witness.
+def hash_of(lines: Lines) -> str:
+    """Empty if there is no head. It is stored, so a change here needs a migration."""
+    return digest("\n".join(sorted(lines)).encode()).hex() if lines else ""
 
-        Where words changed within a line, that is the same lead or else the same greeting, as cards share templates.
-        Where lines only came or only went, it is the same greeting or the same cast, as one card may be blank.
-        Where some took the place of others, what is said of the character must be unchanged.
-        """
-        if not (self.lines and new.lines and all(map(self.mentions, new.cast.names))):
-            return False
-        same_greeting = bool(self.greeting) and not _unmatched(self.greeting, new.greeting)
-        have_leads = min(self.cast.evidence, new.cast.evidence) > 0
-        same_lead = have_leads and self.name == new.name
-        reworded = same_lead if have_leads else same_greeting
-        went, came = self._lacking_in(new, reworded), new._lacking_in(self, reworded)
-        if not (went or came) or self._holds_the_character(new, went, came):
-            return True
-        same_cast = same_lead and all(map(new.mentions, self.cast.names))
-        return not (went and came) and (same_greeting or same_cast)
 
-    def _lacking_in(self, other: "Card", reworded: bool) -> Lines:
-        return _unmatched(self.lines, other.lines | other.others, reworded)
-
-    def _holds_the_character(self, new: "Card", went: Lines, came: Lines) -> bool:
-        """The new chat is about the same name, and what is said of that name has not been replaced."""
-        if self.cast.evidence <= NARRATED or (name := self.cast.names[0]) not in new.cast.names:
-            return False
-        ours, theirs, went, came = (
-            frozenset(line for line in lines if name in line) for lines in (self.lines, new.lines, went, came)
-        )
-        mentions = sum(line.count(name) for line in ours)
-        is_topic = (mentions > 1 or self.cast.is_introduced) and MENTION_EVERY * mentions > _size(ours)
-        # Cards of one world share the lore on each other, so a chat that leads with another name must keep more.
-        said = (min if new.name == name else max)(_size(ours), _size(theirs))
-        is_replaced = went and came and _unmatched(self.greeting, new.greeting)
-        return is_topic and not is_replaced and 2 * _size(ours - went) > said
+def hash_of_first_request(request: Sequence[Message]) -> str:
+    start = opening_in(request)[0]
+    return hash_of(card_lines(request[:start], request[start:]))
 
 
 def asides_in(last: LastRequest, sent: Sequence[bytes]) -> list[bytes]:
@@ -91,61 +43,24 @@ def asides_in(last: LastRequest, sent: Sequence[bytes]) -> list[bytes]:
     return [key for at, key in enumerate(sent) if at < last.head_length or key.hex() in last.asides]
 
 
-def starts_with_card_of(request: Sequence[Message], old: Dialog) -> bool:
-    """Whether the request is the first of a new chat with the old one's card.
-
-    Nothing in a first request is proven, but the old chat knows its preset. The last reply that is not the preset's
-    is the greeting, and the head is what stands before it.
-    """
+def starts_with_head_of(request: Sequence[Message], old: Dialog) -> bool:
+    """Whether the request has the old chat's head, and beside it only a greeting and the user's first words."""
     sent = {message.key: message for message in old.last.sent}
     asides = [sent[key] for key in asides_in(old.last, [message.key for message in old.last.sent])]
-    preset = _lines((*old.last.head, *asides))
-    own = {
-        at: lines
-        for at, message in enumerate(request)
-        if not message.is_instruction and (lines := _unmatched(_lines([message]), preset))
-    }
-    # A make-believe reply that quotes the user differs each time, but for its first words.
-    quoting = {message.text[:12] for message in asides[old.last.head_length :] if message.role == "assistant"}
-    replies = [at for at in own if request[at].role == "assistant" and request[at].text[:12] not in quoting]
-    if len(replies) > MOST_GREETINGS:
-        return False
-    start = (replies or [*own] or [len(request)])[-1]
-    story = [_only(request[at], own[at]) for at in own if at >= start]
-    # A chat that was under way when we first saw it has its greeting in its head.
-    if not replies and start and request[start - 1].role == "assistant":
-        story.insert(0, request[start - 1])
-    known = Card.of(old.last.head, old.transcript.messages, asides, old.habits.asides.moved)
-    return known.is_used_by(Card.of(request[:start], story, request[start:]))
-
-
-def _only(message: Message, lines: Lines) -> Message:
-    """Some clients glue the preset's lines to the story's."""
-    return with_text(message, "\n".join(line for line in message.text.split("\n") if line.strip() in lines))
+    wanted, known = card_lines(old.last.head, asides, old.habits.asides.moved), _lines((*old.last.head, *asides))
+    roles = [message.role for message in request if not _lines([message]) <= known]
+    greetings = roles[:-1] if roles[-1:] == ["user"] else roles
+    is_opening = len(greetings) <= MOST_GREETINGS and set(greetings) <= {"assistant"}
+    return bool(wanted) and is_opening and wanted <= _lines(request)
 
 
 def _lines(messages: Iterable[Message]) -> Lines:
-    return frozenset(filter(None, (line.strip() for message in messages for line in message.text.split("\n"))))
+    return _without_numbers(_split(messages))
 
 
-def _unmatched(lines: Lines, among: Lines, reworded: bool = True) -> Lines:
-    """Those that are not among the others, not even with other numbers or, if `reworded`, a few other words."""
-    if not (rest := lines - among):
-        return rest
-    rivals = [_phrases(line) for line in among - lines]
-    phrases = ((line, _phrases(line)) for line in rest)
-    return frozenset(
-        line
-        for line, own in phrases
-        if not any(2 * len(own & rival) > len(own) if reworded else own == rival for rival in rivals)
-    )
+def _split(messages: Iterable[Message]) -> Iterable[str]:
+    return filter(None, (line.strip() for message in messages for line in message.text.split("\n")))
 
 
-def _size(lines: Lines) -> int:
-    return sum(map(len, lines))
-
-
-def _phrases(line: str) -> set[tuple[str, ...]]:
-    """Each run of three words or Chinese characters, less the numbers, which are what macros mostly change."""
-    words = ["", "", *re.findall(r"[A-Za-z]+|[^\W\d]", line), "", ""]
-    return {tuple(words[at : at + 3]) for at in range(len(words) - 2)}
+def _without_numbers(lines: Iterable[str]) -> Lines:
+    return frozenset(_NUMBER.sub("0", line) for line in lines)

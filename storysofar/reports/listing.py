@@ -5,20 +5,28 @@ from dataclasses import dataclass, field
 from storysofar.memory.dialog import Dialog
 from storysofar.reports.paging import Page, page_of
 from storysofar.store import library
+from storysofar.store.cards import SHARED, Proof
 from storysofar.store.database import Database
 from storysofar.store.dialogs import storable
-from storysofar.store.library import Among, Character, Listed
+from storysofar.store.library import Among, Character, Listed, Sharing
 
 PAGE_SIZE = 25
 MOST_FOUND = 100
 MOST_CHARACTERS = 200
 MOST_RELATED = 20
+MOST_OFFERS = 3
 
 
 @dataclass(frozen=True)
 class Found:
     page: Page[Listed]
     excerpts: dict[int, str] = field(default_factory=dict)  # by `pk`, the words around a match in a message
+
+
+@dataclass(frozen=True)
+class Offers:
+    stories: list[Listed]  # chats that wait to be continued
+    memories: list[Sharing]
 
 
 def find_chats(database: Database, among: Among, search: str = "", number: int = 1) -> Found:
@@ -52,3 +60,28 @@ def other_branches(database: Database, dialog: Dialog) -> list[Listed]:
 
 def sequels(database: Database, dialog: Dialog) -> list[Listed]:
     return database.query(library.list_sequels, dialog.pk, MOST_RELATED)
+
+
+def possible_sequels(database: Database, dialog: Dialog) -> list[Listed]:
+    return database.query(library.list_possible_sequels, dialog, MOST_OFFERS)
+
+
+def unconfirmed(database: Database, among: Among) -> list[Listed]:
+    return database.query(library.list_unconfirmed, among, MOST_FOUND)
+
+
+def sharing(database: Database, tenant: str) -> list[Sharing]:
+    return database.query(library.list_sharing, tenant, MOST_CHARACTERS)
+
+
+def offers(database: Database, dialog: Dialog) -> Offers:
+    """What the chat would have been given, had its card been proven."""
+    stories, row = database.query(library.list_awaiting, dialog, MOST_OFFERS), listed(database, dialog)
+    if not (row and row.card) or row.card_proof in (Proof.USER, Proof.CLIENT):
+        return Offers(stories, [])
+    shared = sharing(database, dialog.tenant)
+    own = [each for each in shared if each.card == row.card]
+    if row.memory:
+        return Offers(stories, [] if row.card_proof or row.memory != SHARED + row.card else own)
+    # A chat with no name may be anyone's.
+    return Offers(stories, own or ([] if row.character else shared[:MOST_OFFERS]))

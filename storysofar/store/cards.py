@@ -1,20 +1,25 @@
-"""The card of each chat, and the chats that hand something on to the next new chat with their card."""
+"""The card of each chat, and what a card hands on to its new chats: a story, or a shared memory.
+
+A chat's `card` groups it in the library. Only where `card_proof` is set may it also get text from that card's chats.
+"""
 
 import time
+from collections.abc import Collection
+from enum import StrEnum
 from typing import NamedTuple
 
-from sqlalchemy import Connection, and_, bindparam, exists, func, select, text, union_all, update
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, literal, select, text, union_all, update
 
-from storysofar.memory.cards import OPENING, Card, asides_in
+from storysofar.memory.cards import asides_in, card_lines, hash_of
 from storysofar.memory.message import HASH_SIZE, Message, unpack
+from storysofar.memory.names import OPENING
 from storysofar.memory.owner import Owner
 from storysofar.store.models import OPTIONS_CHANGED, UNNAMED, dialogs, pages, pins
-from storysofar.store.owners import owner_columns, read_users
+from storysofar.store.owners import owner_columns
 from storysofar.store.state import read_state
 from storysofar.store.transcripts import PASSING, read_aside, read_messages
 
 BATCH = 50
-RECENT_CHATS = 200
 NO_CARD = ""
 # The memory that a card's chats share is named after the card.
 SHARED = "card:"
@@ -22,13 +27,28 @@ SHARED = "card:"
 GONE_ON = 4
 
 
-class Opening(NamedTuple):
-    owner: Owner
+class Proof(StrEnum):
+    HEAD = "head"  # it is the card's first chat, or has the head of a proven one
+    CLIENT = "client"
+    USER = "user"
+
+
+class Filed(NamedTuple):
+    """Where a chat stands in the library."""
+
+    tenant: str
+    card: str | None
+    card_proof: str | None
     memory: str | None
+    head_hash: str | None
+
+
+class Opening(NamedTuple):
     kind: str
-    title: str
+    parent: int | None
+    head: list[Message]
     story: list[Message]
-    card: Card
+    head_hash: str
 
 
 _heirs = dialogs.alias()
@@ -38,18 +58,19 @@ _TAKEN_UP = exists().where(
     _heirs.c.created_at > dialogs.c.continued_at,
     _heirs.c.length >= GONE_ON,
 )
-_SAME_USER = dialogs.c.users.is_not_distinct_from(bindparam("users"))
+# The sum hides the tenant's index from SQLite, which would else walk all of the tenant's chats.
+AWAITS_SEQUEL = (
+    (dialogs.c.continued_at > 0)
+    & (dialogs.c.tenant + "" == bindparam("tenant"))
+    & dialogs.c.users.is_not_distinct_from(bindparam("users"))
+    & ~_TAKEN_UP
+)
+IS_SHARING = (dialogs.c.memory >= "card") & (dialogs.c.memory < "care") & (dialogs.c.memory == SHARED + dialogs.c.card)
 _OFFERS = union_all(
-    # The sum hides the tenant's index from SQLite, which would else walk all of the tenant's chats.
-    select(dialogs.c.pk, dialogs.c.continued_at.label("at"), text("NULL")).where(
-        dialogs.c.continued_at > 0, dialogs.c.tenant + "" == bindparam("tenant"), _SAME_USER, ~_TAKEN_UP
-    ),
-    select(dialogs.c.pk, dialogs.c.seen_at, dialogs.c.memory).where(
-        and_(dialogs.c.tenant == bindparam("tenant"), dialogs.c.memory >= "card", dialogs.c.memory < "care"),
-        dialogs.c.memory == SHARED + dialogs.c.card,
-        _SAME_USER,
-    ),
+    select(dialogs.c.pk, dialogs.c.continued_at.label("at")).where(AWAITS_SEQUEL),
+    select(literal(0), literal(0.0)).where(exists().where(dialogs.c.tenant == bindparam("tenant"), IS_SHARING)),
 ).order_by(text("at DESC"))
+_IS_PROVEN = dialogs.c.card_proof.is_not(None)
 
 
 def unnamed_chats(connection: Connection, tenant: str | None = None) -> list[int]:
@@ -59,7 +80,7 @@ def unnamed_chats(connection: Connection, tenant: str | None = None) -> list[int
 
 def read_opening(connection: Connection, pk: int) -> Opening | None:
     """What tells a chat's card, without the cost of reading its whole transcript."""
-    columns = dialogs.c["tenant", "users", "memory", "kind", "title", "family", "head", "sent", "state"]
+    columns = dialogs.c["kind", "parent", "family", "head", "sent", "state"]
     first_page = select(pages.c.hashes).filter_by(dialog=pk, number=0).scalar_subquery().label("story")
     if (row := connection.execute(select(*columns, first_page).where(dialogs.c.pk == pk)).first()) is None:
         return None
@@ -69,48 +90,89 @@ def read_opening(connection: Connection, pk: int) -> Opening | None:
     if not found.keys() >= {*head, *asides}:
         found |= {message.key: message for message in read_aside(connection, pk, PASSING).messages}
     before, opening, around = ([found[key] for key in keys if key in found] for keys in (head, story, asides))
-    card = Card.of(before, opening, around, state.habits.asides.moved)
-    return Opening(Owner(row.tenant, read_users(row.users)), row.memory, row.kind, row.title, opening, card)
+    head_hash = hash_of(card_lines(before, around, state.habits.asides.moved))
+    return Opening(row.kind, row.parent, before, opening, head_hash)
 
 
-def known_cards(connection: Connection, owner: Owner, name: str) -> dict[str, int]:
-    """One chat of each card that this end user has played lately, and of the card whose key is `name`.
+def read_filed(connection: Connection, pk: int) -> Filed | None:
+    row = connection.execute(select(*dialogs.c[Filed._fields]).where(dialogs.c.pk == pk)).first()
+    return Filed(*row) if row else None
 
-    It is the newest that has a head, or else the newest.
-    """
-    query = select(dialogs.c.pk, dialogs.c.card, dialogs.c.head == b"").filter_by(**owner_columns(owner))
-    rows = [*connection.execute(query.order_by(dialogs.c.seen_at.desc()).limit(RECENT_CHATS))]
-    if name:
-        as_indexed = dialogs.c.character.desc(), dialogs.c.created_at.desc()
-        rows += connection.execute(query.filter_by(card=name).order_by(*as_indexed).limit(RECENT_CHATS))
-    newest: dict[str, int] = {}
-    for pk, card, _ in sorted(rows, key=lambda row: row[2]):
-        if card:
-            newest.setdefault(card, pk)
-    return newest
+
+def card_with_head(connection: Connection, tenant: str, head_hash: str) -> str | None:
+    """The card that a chat with this head is proven to have. The newest such chat decides."""
+    query = select(dialogs.c.card).filter_by(tenant=tenant, head_hash=head_hash).where(_IS_PROVEN)
+    return connection.scalar(query.order_by(dialogs.c.created_at.desc()).limit(1)) if head_hash else None
+
+
+def has_proven_chat(connection: Connection, tenant: str, card: str, besides: int = -1) -> bool:
+    others = select(dialogs.c.pk).filter_by(tenant=tenant, card=card).where(_IS_PROVEN, dialogs.c.pk != besides)
+    return connection.scalar(others.limit(1)) is not None
+
+
+def file_chat(connection: Connection, pk: int, card: str, name: str | None, proof: Proof | None) -> None:
+    """Puts a chat under a card. With proof, it also joins the memory that the card's chats share."""
+    if (filed := read_filed(connection, pk)) is None:
+        return
+    # A name that the card's chats have wins, as the user may have chosen it.
+    given = select(dialogs.c.character).filter_by(tenant=filed.tenant, card=card).limit(1)
+    character = connection.scalar(given) or name if card else None
+    memory = None if filed.card not in (None, card) and filed.memory == f"{SHARED}{filed.card}" else filed.memory
+    if proof and not memory and is_shared(connection, filed.tenant, card):
+        memory = SHARED + card
+    _change(connection, dialogs.c.pk == pk, card=card, character=character, card_proof=proof, memory=memory)
 
 
 def name_card(connection: Connection, tenant: str, pk: int, card: str, name: str | None) -> None:
-    """A name that the card's other chats have wins, as the user may have chosen it."""
-    given = select(dialogs.c.character).filter_by(tenant=tenant, card=card).limit(1)
-    character = connection.scalar(given) or name if card else None
-    connection.execute(
-        update(dialogs).filter_by(pk=pk, card=None).values(card=card, character=character, **OPTIONS_CHANGED)
-    )
+    """Labels an imported chat that has no card yet. What a file says proves nothing about the chats in this store."""
+    if (filed := read_filed(connection, pk)) and filed.tenant == tenant and filed.card is None:
+        file_chat(connection, pk, card, name, None)
+        _change(connection, (dialogs.c.pk == pk) & dialogs.c.memory.startswith(SHARED), memory=None)
+
+
+def client_card(id: str) -> str:
+    """The key of the card that a client knows by this id."""
+    return f"client:{id}"
+
+
+def file_as_told(connection: Connection, pk: int, id: str, name: str | None) -> None:
+    """For a client that says which card its chat has. The user's own choice stays."""
+    filed, card = read_filed(connection, pk), client_card(id)
+    if filed and filed.card_proof != Proof.USER and (filed.card, filed.card_proof) != (card, Proof.CLIENT):
+        file_chat(connection, pk, card, name, Proof.CLIENT)
+
+
+def set_head_hash(connection: Connection, pk: int, head_hash: str) -> None:
+    """If the chat's card is proven, so is that of the chats that were guessed to have it and have the same head."""
+    connection.execute(update(dialogs).filter_by(pk=pk).values(head_hash=head_hash))
+    if head_hash and (filed := read_filed(connection, pk)) and filed.card_proof:
+        alike = update(dialogs).filter_by(tenant=filed.tenant, head_hash=head_hash, card=filed.card, card_proof=None)
+        connection.execute(alike.values(card_proof=Proof.HEAD))
 
 
 def rename_character(connection: Connection, tenant: str, card: str, name: str) -> None:
-    connection.execute(update(dialogs).filter_by(tenant=tenant, card=card).values(character=name, **OPTIONS_CHANGED))
+    _change(connection, (dialogs.c.tenant == tenant) & (dialogs.c.card == card), character=name)
 
 
-def chats_in_no_memory(connection: Connection, tenant: str, card: str) -> list[int]:
-    query = select(dialogs.c.pk).filter_by(tenant=tenant, card=card, memory=None)
-    return list(connection.scalars(query.where(dialogs.c.card != NO_CARD)))
+def is_shared(connection: Connection, tenant: str, card: str) -> bool:
+    return connection.scalar(select(dialogs.c.pk).filter_by(tenant=tenant, memory=SHARED + card).limit(1)) is not None
 
 
-def chats_sharing(connection: Connection, tenant: str, card: str) -> list[int]:
-    """Those in the card's memory. A chat is in it from its first turn, before its own card is known."""
-    return list(connection.scalars(select(dialogs.c.pk).filter_by(tenant=tenant, memory=SHARED + card)))
+def start_sharing(connection: Connection, tenant: str, card: str) -> None:
+    """Takes the proven chats, or the newest if none is. One that its client put into another memory stays there."""
+    free = (dialogs.c.tenant == tenant) & (dialogs.c.card == card) & dialogs.c.memory.is_(None) & ~dialogs.c.dormant
+    _change(connection, free & _IS_PROVEN, memory=SHARED + card)
+    if not is_shared(connection, tenant, card):
+        newest = connection.scalar(select(dialogs.c.pk).where(free).order_by(dialogs.c.seen_at.desc()).limit(1))
+        _change(connection, dialogs.c.pk == newest, memory=SHARED + card, card_proof=Proof.USER)
+
+
+def stop_sharing(connection: Connection, tenant: str, card: str) -> None:
+    _change(connection, (dialogs.c.tenant == tenant) & (dialogs.c.memory == SHARED + card), memory=None)
+
+
+def chats_by_id(connection: Connection, tenant: str, ids: Collection[str]) -> list[int]:
+    return list(connection.scalars(select(dialogs.c.pk).where(dialogs.c.tenant == tenant, dialogs.c.id.in_(ids))))
 
 
 def set_continued(connection: Connection, pk: int, wanted: bool) -> None:
@@ -127,7 +189,11 @@ def close_continued(connection: Connection) -> None:
     connection.execute(update(dialogs).where(dialogs.c.continued_at > 0, _TAKEN_UP).values(continued_at=None))
 
 
-def read_offers(connection: Connection, owner: Owner) -> tuple[list[int], dict[str, int]]:
-    """The chats that await a sequel, the last chosen first, and the newest chat in each memory that a card shares."""
+def read_offers(connection: Connection, owner: Owner) -> tuple[list[int], bool]:
+    """The owner's chats that await a sequel, the last chosen first, and whether any card's chats share a memory."""
     rows = connection.execute(_OFFERS, owner_columns(owner)).all()
-    return [pk for pk, _, memory in rows if not memory], {memory: pk for pk, _, memory in reversed(rows) if memory}
+    return [pk for pk, at in rows if at], any(not at for _, at in rows)
+
+
+def _change(connection: Connection, which: ColumnElement[bool], **columns: object) -> None:
+    connection.execute(update(dialogs).where(which).values(**columns, **OPTIONS_CHANGED))

@@ -5,9 +5,10 @@ from itertools import islice
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from storysofar.memory.dialog import Kind
-from storysofar.store.cards import NO_CARD
+from storysofar.memory.dialog import Dialog, Kind
+from storysofar.store.cards import AWAITS_SEQUEL, IS_SHARING, NO_CARD, SHARED
 from storysofar.store.models import dialogs, pins
+from storysofar.store.owners import owner_columns
 from storysofar.store.search import Quote, newest_first, search
 
 # A question and its answer, such as a client's request for a title.
@@ -25,6 +26,8 @@ class Listed:
     parent: int | None
     length: int
     seen_at: float
+    card_proof: str | None
+    memory: str | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,13 @@ class Character:
     card: str
     name: str | None
     chats: int
+
+
+@dataclass(frozen=True)
+class Sharing:
+    card: str
+    name: str | None
+    guessed: int  # how many chats are in its memory without proof
 
 
 @dataclass(frozen=True)
@@ -75,9 +85,44 @@ def list_branches(connection: Connection, pk: int, family: int, limit: int) -> l
 
 
 def list_sequels(connection: Connection, pk: int, limit: int) -> list[Listed]:
-    """The chats that carry this one's story."""
-    query = _LISTED.where(dialogs.c.pk.in_(select(pins.c.dialog).filter_by(source=pk)))
+    """The chats that carry this one's story or its pins."""
+    holders = select(pins.c.dialog).where((pins.c.source == pk) | (pins.c.origin == pk))
+    return [Listed(*row) for row in connection.execute(_LISTED.where(dialogs.c.pk.in_(holders)).limit(limit))]
+
+
+def list_awaiting(connection: Connection, new: Dialog, limit: int) -> list[Listed]:
+    """The owner's chats that were waiting for a sequel when this one began, and whose story it did not get."""
+    began = select(dialogs.c.created_at).filter_by(pk=new.pk).correlate(None).scalar_subquery()
+    held = [pin.source for pin in new.pins if pin.source is not None]
+    query = _LISTED.where(AWAITS_SEQUEL, dialogs.c.continued_at < began, dialogs.c.family != new.family)
+    query = query.where(dialogs.c.pk.not_in(held)).limit(limit)
+    return [Listed(*row) for row in connection.execute(query, owner_columns(new.owner))]
+
+
+def list_possible_sequels(connection: Connection, old: Dialog, limit: int) -> list[Listed]:
+    """The owner's chats that began while this one was waiting for a sequel, and did not get its story."""
+    since = select(dialogs.c.continued_at).filter_by(pk=old.pk).correlate(None).scalar_subquery()
+    query = _LISTED.filter_by(**owner_columns(old.owner)).where(*Among(old.tenant).conditions())
+    query = query.where(dialogs.c.created_at > since, dialogs.c.seen_at > since, dialogs.c.family != old.family)
+    query = query.where(dialogs.c.pk.not_in(select(pins.c.dialog).filter_by(source=old.pk)))
     return [Listed(*row) for row in connection.execute(query.limit(limit))]
+
+
+def list_unconfirmed(connection: Connection, among: Among, limit: int) -> list[Listed]:
+    """Of a card whose chats share a memory, those that are outside it, or in it by a guess."""
+    is_guessed = (dialogs.c.memory == f"{SHARED}{among.card}") & dialogs.c.card_proof.is_(None)
+    query = _LISTED.where(*among.conditions(), dialogs.c.memory.is_(None) | is_guessed)
+    return [Listed(*row) for row in connection.execute(query.limit(limit))]
+
+
+def list_sharing(connection: Connection, tenant: str, limit: int) -> list[Sharing]:
+    """The cards whose chats share a memory, the one played last first."""
+    guessed = func.count().filter(dialogs.c.card_proof.is_(None))
+    query = select(dialogs.c.card, func.max(dialogs.c.character), guessed).group_by(dialogs.c.card)
+    query = query.where(dialogs.c.tenant == tenant, IS_SHARING, ~dialogs.c.dormant)
+    return [
+        Sharing(*row) for row in connection.execute(query.order_by(func.max(dialogs.c.seen_at).desc()).limit(limit))
+    ]
 
 
 def list_characters(connection: Connection, among: Among, limit: int) -> list[Character]:

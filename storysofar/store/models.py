@@ -24,7 +24,7 @@ from sqlalchemy.types import TypeEngine
 PREFIX = "storysofar_"
 VERSION_TABLE = f"{PREFIX}alembic_version"
 # The chats whose card is still to be found. A lone question and its answer are not yet a chat.
-UNNAMED = "card IS NULL AND length > 2 AND NOT dormant"
+UNNAMED = "head_hash IS NULL AND length > 2 AND NOT dormant"
 # The chats that have changed since their search entries were written. A dormant one is never searched.
 UNINDEXED = "indexed_stamp != story_stamp + options_stamp AND NOT dormant"
 IN_MEMORY = "memory IS NOT NULL"
@@ -95,6 +95,8 @@ dialogs = Table(
     Column("budget_tokens", Integer),
     Column("remember_hidden", Boolean),
     Column("card", Text),  # the same for chats with one card; empty if it has none, and NULL until that is known
+    Column("card_proof", Text),  # how we know its card; NULL for a guess
+    Column("head_hash", Text),  # equal for heads that differ only in numbers; NULL until the worker has read it
     Column("character", Text),
     Column("continued_at", Double),  # when the user chose to continue it in their next new chat
     _required("indexed_stamp", Integer, server_default="0"),
@@ -115,6 +117,7 @@ dialogs = Table(
     ),
     _partial_index("dialogs", "memory_seen_at", IN_MEMORY, "tenant", "memory", "seen_at"),
     Index(None, "tenant", "seen_at"),
+    Index(None, "tenant", "head_hash", "created_at"),
     Index(None, "tenant", "card", "character", "created_at"),
     _partial_index("dialogs", "created_at", UNNAMED),
     _partial_index("dialogs", "indexed_stamp", UNINDEXED),

@@ -1,15 +1,19 @@
-"""What a user can choose for a card: its character's name, and what its next new chat starts with."""
+"""What a user can choose for a card: its character's name, its chats, and what its next new chat starts with."""
+
+import secrets
+from collections.abc import Collection
 
 from storysofar.chats.carrying import carried_pins
 from storysofar.chats.chats import Chats
 from storysofar.chats.naming import LONGEST_NAME
-from storysofar.errors import Conflict
+from storysofar.errors import Conflict, NotFound
 from storysofar.memory.dialog import Dialog, Kind
-from storysofar.store import cards
+from storysofar.store import cards, library
 from storysofar.store.database import Database
 from storysofar.store.dialogs import storable
-from storysofar.stories.memories import set_memory
-from storysofar.stories.story import clean_text
+from storysofar.stories.pinning import carry_over
+from storysofar.stories.story import clean_text, set_options
+from storysofar.turns.inheriting import HANDED_ON
 
 
 def rename_character(database: Database, tenant: str, card: str, name: str) -> None:
@@ -18,15 +22,32 @@ def rename_character(database: Database, tenant: str, card: str, name: str) -> N
 
 
 def share_memory(database: Database, tenant: str, card: str, wanted: bool) -> None:
-    """A chat that its client has put into another memory stays there."""
-    find = cards.chats_in_no_memory if wanted else cards.chats_sharing
-    pks = database.query(find, tenant, storable(card))
-    if pks:
-        set_memory(database, tenant, pks, cards.SHARED + card if wanted else None)
+    if card:
+        database.change(cards.start_sharing if wanted else cards.stop_sharing, tenant, storable(card))
 
 
 def shares_memory(database: Database, tenant: str, card: str) -> bool:
-    return bool(database.query(cards.chats_sharing, tenant, card))
+    return database.query(cards.is_shared, tenant, card)
+
+
+def move_chats(database: Database, tenant: str, ids: Collection[str], card: str | None) -> None:
+    """The user says that these chats have this card. With None, each becomes a character of its own."""
+    with database.write() as connection:
+        if card is not None and not library.count_chats(connection, library.Among(tenant, storable(card), True)):
+            raise NotFound("That character has no chats any more.", "no_such_card")
+        for pk in cards.chats_by_id(connection, tenant, [storable(id) for id in ids]):
+            listed = library.read_listed(connection, pk)
+            name = listed.character if listed and card is None else None
+            cards.file_chat(connection, pk, card or f"#{secrets.token_hex(8)}", name, cards.Proof.USER)
+
+
+def take_up(chats: Chats, source: Dialog, sequel: Dialog) -> None:
+    """The user says that this is the new chat that the source was waiting for."""
+    carry_over(chats, source, sequel.id)
+    set_options(chats, sequel, **{name: getattr(source, name) for name in HANDED_ON})
+    continue_in_new_chat(chats, source, wanted=False)
+    if (filed := chats.database.query(cards.read_filed, source.pk)) and filed.card and filed.card_proof:
+        move_chats(chats.database, source.tenant, [sequel.id], filed.card)
 
 
 def continue_in_new_chat(chats: Chats, dialog: Dialog, wanted: bool) -> None:

@@ -5,8 +5,10 @@ from io import BytesIO
 from pathlib import Path
 
 import pytest
+from sqlalchemy import update
 
 from storysofar.chats.naming import name_chats
+from storysofar.store.models import dialogs
 from tests.dashboard.visitor import Player, Visitor, at, field
 from tests.product import prose, said
 
@@ -122,12 +124,70 @@ def test_a_removed_pin_cannot_be_brought_back_from_a_chat_that_is_erased(old):
     assert not any("cannot swim" in visitor.post(at("restore", sequel.id), undo=undo).text for undo in undos)
 
 
-def test_another_card_with_the_same_name_stands_apart_and_gets_no_story(old):
-    visitor, namesake = Visitor(old.app), Player(old.app, greeting="draws a sword", user="ann")
-    namesake.messages[2] = said("system", "Maren is a pirate queen.\nNo fleet has outrun Maren.")
+def with_lore(app, line="The tide is high.", **options):
+    player = Player(app, **{"greeting": "waves", "user": "ann"} | options)
+    player.messages.insert(3, said("system", line))
+    return player
+
+
+def test_a_story_is_offered_to_a_new_chat_whose_card_is_not_proven(old):
+    visitor, new, stranger = Visitor(old.app), with_lore(old.app), with_lore(old.app, user="bob")
     visitor.post(at("continue", old.id))
-    assert not knows_the_story(namesake, "Ahoy", "Avast")
-    assert re.findall(r'>Maren</span> <span class="meta">(\d+)', visitor.read("/chats")) == ["1", "1"]
+    assert not knows_the_story(new, "Ahoy", "Avast") and not knows_the_story(stranger, "Ahoy", "Avast")
+    assert re.findall(r'name="to" value="(.+?)"', visitor.read(at("", old.id))) == [new.id]
+    assert "Continue its story here" not in visitor.read(at("", stranger.id))
+    visitor.post(at("take-up", old.id), to=field(visitor.read(at("", new.id)), "to"))
+    assert knows_the_story(new, "And on") and "Now start a new chat" not in visitor.read(at("", old.id))
+    assert at("", new.id) in visitor.read(at("erase", old.id)).partition("will lose its story")[2]
+
+
+def has_the_pin(player):
+    player.say("Again")
+    return "Ilya cannot swim." in player.app.sent
+
+
+def test_a_namesake_joins_a_memory_only_when_the_user_says_so_and_can_be_moved_out(old):
+    app, visitor, namesake = old.app, Visitor(old.app), with_lore(old.app)
+    namesake.say("Ahoy", "Avast")
+    assert shelf(app, visitor) == {"Maren": "2"}
+    page = visitor.post("/character/memory", card="Maren", share="on").text
+    assert re.findall(r'name="chat" value="(.+?)" checked', page) == [namesake.id] and not has_the_pin(namesake)
+    assert not has_the_pin(with_lore(app, greeting="sleeps"))
+    assert "Share the memory of Maren" in visitor.read(at("", namesake.id))
+    visitor.post(at("card", namesake.id), card="Maren")
+    assert has_the_pin(namesake) and has_the_pin(with_lore(app, greeting="sings"))
+    visitor.post(at("card", namesake.id), card="")
+    assert not has_the_pin(namesake) and has_the_pin(Player(app, greeting="hums", user="ann"))
+
+
+def test_an_imported_chat_neither_joins_a_memory_nor_turns_it_on(old):
+    app, visitor = old.app, Visitor(old.app)
+    other = Player(app, greeting="waves", user="ann")
+    other.say("Ahoy", "Avast")
+    shelf(app, visitor)
+    visitor.post("/character/memory", card="Maren", share="on")
+    export = visitor.get(at("export", other.id)).data
+    visitor.post(at("erase", other.id), sure="on")
+    visitor.post("/character/memory", card="Maren", share="off")
+    visitor.post("/import", files=(BytesIO(export), "chat.json"))
+    assert shelf(app, visitor) == {"Maren": "2"} and 'aria-checked="false"' in visitor.read("/chats?card=Maren")
+
+
+def test_chats_that_an_older_release_joined_by_a_guess_are_shown_to_confirm(product, database_url):
+    app = product(database_url=database_url)
+    first, same, namesake = Player(app, user="ann"), Player(app, greeting="hums", user="ann"), with_lore(app)
+    for player in (first, same, namesake):
+        player.say("Amber", "Birch")
+    with app.service.database.write() as connection:
+        connection.execute(update(dialogs).values(card="Maren", character="Maren", memory="card:Maren"))
+        connection.execute(update(dialogs).filter_by(id=first.id).values(card_proof="head"))
+    visitor = Visitor(app)
+    name_chats(app.service.database)
+    assert "by a guess" in visitor.read("/chats")
+    assert re.findall(r'name="chat" value="(.+?)" checked', visitor.read("/chats?card=Maren")) == [namesake.id]
+    visitor.post("/character/chats", card="Maren", chat=namesake.id, apart="1")
+    assert "by a guess" not in visitor.read("/chats")
+    assert {chat["id"] for chat in app.ok("GET", "/dialogs?memory=card:Maren")["dialogs"]} == {first.id, same.id}
 
 
 @pytest.mark.parametrize("merged", [False, True])
@@ -145,16 +205,6 @@ def test_a_card_that_the_preset_puts_after_the_history_is_told_from_another(prod
     Visitor(app).post(at("continue", old.id))
     assert not knows_the_story(player("a desert", "it is hot."))
     assert knows_the_story(player("a drowned city", "it snows."), "Another start")
-
-
-def test_a_chat_that_was_under_way_when_first_seen_goes_on_in_a_new_one(product):
-    old = Player(product())
-    for label in ("First", "Second", "Third"):
-        old.messages += [said("user", prose(label)), said("assistant", f"Maren nods. {prose(f'{label} reply')}")]
-    old.say("Amber", "Birch")
-    Visitor(old.app).post(at("pin", old.id), text="Ilya cannot swim.")
-    Visitor(old.app).post(at("continue", old.id))
-    assert not knows_the_story(Player(old.app, "Pike")) and knows_the_story(Player(old.app))
 
 
 def test_a_character_counts_the_chats_that_its_page_lists_and_has_no_page_without_them(product):

@@ -39,7 +39,7 @@ class Player:
 
     def __init__(self, app, name="Maren", greeting="opens the door", after=(), **fields):
         self.app, self.after, self.fields = app, after, fields
-        card = f"{name} keeps a lighthouse.\n{prose(f'Then {name} recalls')}"
+        card = f"Name: {name}\n{name} keeps a lighthouse.\n{prose(f'Then {name} recalls')}"
         self.messages = [said("system", text) for text in (prose("Rules", 200), "Tomas is a surveyor.", card)]
         self.messages.append(
             said("assistant", f'<status>HP 9</status>\nRain. {name} {greeting}. {name} nods. "Tomas!"')

@@ -39,6 +39,8 @@ def story(id: str, **outcome: object) -> str:
         branches=listing.other_branches(service().database, dialog),
         shared_pins=service().chats.indexes.pins(dialog),
         awaits_sequel=awaits_sequel(service().database, dialog),
+        possible_sequels=listing.possible_sequels(service().database, dialog),
+        offers=listing.offers(service().database, dialog),
         outgrown=is_too_long_to_carry(service().settings, dialog),
         **outcome,
     )

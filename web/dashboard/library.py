@@ -27,7 +27,18 @@ def index() -> ResponseReturnValue:
         return redirect(here(card=None))
     found = listing.find_chats(database, among, search, page_number())
     shares = among.card and characters.shares_memory(database, tenant(), among.card)
-    return render("library.html", shares=shares, found=found, search=search, among=among, shelf=shelf)
+    unconfirmed = listing.unconfirmed(database, among) if shares else []
+    doubtful = [] if among.card or search else [each for each in listing.sharing(database, tenant()) if each.guessed]
+    return render(
+        "library.html",
+        shares=shares,
+        unconfirmed=unconfirmed,
+        doubtful=doubtful,
+        found=found,
+        search=search,
+        among=among,
+        shelf=shelf,
+    )
 
 
 @blueprint.post("/character/name")
@@ -43,6 +54,13 @@ def rename() -> Response:
 @blueprint.post("/character/memory")
 def share_memory() -> Response:
     characters.share_memory(service().database, tenant(), request.form["card"], request.form["share"] == "on")
+    return _back()
+
+
+@blueprint.post("/character/chats")
+def confirm_chats() -> Response:
+    card = None if "apart" in request.form else request.form["card"]
+    characters.move_chats(service().database, tenant(), request.form.getlist("chat"), card)
     return _back()
 
 

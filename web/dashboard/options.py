@@ -12,6 +12,7 @@ from storysofar.errors import BadInput
 from storysofar.files.exporting import export_chat
 from storysofar.reports import listing
 from storysofar.settings import LEAST_BUDGET
+from storysofar.store.library import Among
 from storysofar.stories import characters, story
 from web.context import service, tenant
 from web.dashboard.blueprint import Pages
@@ -31,6 +32,7 @@ def show(id: str) -> str:
         profiles=profile_names(service().settings),
         profile=profile_of(service().settings, dialog),
         others=[chat for chat in listing.recent_chats(database, tenant(), MOST_HEIRS) if chat.pk != dialog.pk],
+        shelf=listing.characters(database, Among(tenant())),
         sequels=listing.sequels(database, dialog),
         can_be_continued=characters.can_be_continued(dialog),
         awaits_sequel=characters.awaits_sequel(database, dialog),
@@ -45,6 +47,12 @@ def rename(id: str) -> Response:
         return go_to("options.show", id)
     story.set_options(service().chats, dialog, title=request.form["text"])
     return done(_("Saved."), "options.show", id)
+
+
+@blueprint.post("/card/<path:id>")
+def move(id: str) -> Response:
+    characters.move_chats(service().database, tenant(), [dialog_named(id).id], request.form["card"] or None)
+    return done(_("Saved."), "chats.story", id)
 
 
 @blueprint.post("/memory/<path:id>")
@@ -79,7 +87,8 @@ def export(id: str) -> Response:
 
 @blueprint.get("/erase/<path:id>")
 def confirm_erase(id: str) -> str:
-    return render("erase.html", dialog_named(id))
+    dialog = dialog_named(id)
+    return render("erase.html", dialog, sequels=listing.sequels(service().database, dialog))
 
 
 @blueprint.post("/erase/<path:id>")

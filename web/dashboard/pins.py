@@ -58,6 +58,13 @@ def continue_in_new_chat(id: str) -> Response:
     return go_to("chats.story", id)
 
 
+@blueprint.post("/take-up/<path:id>")
+def take_up(id: str) -> Response:
+    sequel = dialog_named(request.form["to"])
+    characters.take_up(service().chats, dialog_named(id), sequel)
+    return done(_("The story is carried over to this chat."), "chats.story", sequel.id)
+
+
 @blueprint.post("/carry/<path:id>")
 def carry(id: str) -> Response:
     heir = pinning.carry_over(service().chats, dialog_named(id), dialog_named(request.form["to"]).id)
