@@ -9,6 +9,9 @@ SHAPES = {
     "own message": lambda lore: [said("system", text) for text in ("Stay in character.", lore, CARD) if text],
     "merged paragraph": lambda lore: [said("system", "\n\n".join(filter(None, ["Stay in character.", lore, CARD])))],
     "merged line": lambda lore: [said("system", "\n".join(filter(None, ["Stay in character.", lore, CARD])))],
+    "text blocks": lambda lore: [
+        said("system", [{"type": "text", "text": text} for text in ("Stay in character.", lore, CARD) if text])
+    ],
 }
 
 
@@ -26,6 +29,14 @@ def test_lore_moves_unaltered_to_the_newest_turn_and_the_head_stays_the_same(pro
         newest = said("user", "\n\n".join(filter(None, [lore, talk.history[-2]["content"]])))
         assert prompt == [*head, *talk.history[:-2], newest]
     assert set(talk.causes()) == {None, "steady"}
+
+
+def test_a_greeting_with_a_macro_stays_the_characters_own_words(product, provider):
+    talk = Talk(product(**PRICES, steady_prefix=True))
+    for minute in range(6):
+        greeting = said("assistant", f"Welcome in.\nIt is 9:0{minute}, and I am closing.")
+        talk.head = [said("system", CARD), greeting, said("system", "[Start a new chat]")]
+        assert greeting in talk.turn().product.provider.chat_calls[-1]["messages"]
 
 
 def test_the_head_is_left_alone_by_default(product):

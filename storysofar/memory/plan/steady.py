@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
 from storysofar.memory.memo import memoised
-from storysofar.memory.message import Message, digest
+from storysofar.memory.message import Json, Message, digest
 from storysofar.memory.tokens import count_tokens
 
 # A line that stays for this many requests was an edit to the card, and goes back to its place.
@@ -34,24 +34,35 @@ def steadied(head: Sequence[Message], drifting: Drifting) -> tuple[list[Message]
         if _hashes_in(message).isdisjoint(drifting):
             kept.append(message)
             continue
-        lines = _lines(message)
-        moved += [line for line in lines if _hash(line) in drifting]
-        if content := _without_drifting(lines, drifting):
-            kept.append(Message.of({**message.fields, "content": content}))
+        moved += [line for line in _lines(message) if _hash(line) in drifting]
+        if content := _steady_content(message.fields["content"], drifting):
+            kept.append(message.with_fields({**message.fields, "content": content}))
     note = "\n".join(moved)
     return kept, [Message.aside(note, count_tokens(note))] if moved else []
 
 
-def _without_drifting(lines: list[str], drifting: Drifting) -> str:
+def _steady_content(content: str | list[Json], drifting: Drifting) -> str | list[Json]:
+    """A text block that is left empty goes, for Anthropic refuses one."""
+    if isinstance(content, str):
+        return _without_drifting(content, drifting)
+    parts = [part | {"text": _without_drifting(part["text"], drifting)} if _is_text(part) else part for part in content]
+    return [part for part in parts if not _is_text(part) or part["text"].strip()]
+
+
+def _is_text(part: Json) -> bool:
+    return isinstance(part.get("text"), str)
+
+
+def _without_drifting(text: str, drifting: Drifting) -> str:
     """A paragraph that moves whole takes its blank line along, or the rest would differ from turn to turn."""
-    paragraphs = (paragraph.split("\n") for paragraph in "\n".join(lines).split("\n\n"))
+    paragraphs = (paragraph.split("\n") for paragraph in text.split("\n\n"))
     staying = ([line for line in paragraph if _hash(line) not in drifting] for paragraph in paragraphs)
     return "\n\n".join("\n".join(paragraph) for paragraph in staying if paragraph)
 
 
 def _lines(message: Message) -> list[str]:
-    content = message.fields.get("content")
-    return content.split("\n") if isinstance(content, str) else []
+    """The lines that may move. A greeting's may not: in our note they would be the user's words."""
+    return [] if message.role == "assistant" else message.text.split("\n")
 
 
 def _hashes(head: Sequence[Message]) -> set[str]:
