@@ -1,6 +1,7 @@
 """Tests a provider's key, and saves or removes a provider. A name of None is the default provider."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import ValidationError
@@ -17,6 +18,7 @@ from storysofar.store.provider_states import forget_provider, read_faults, set_f
 _FAULTS = {"provider_key_refused": Fault.KEY_REFUSED, "provider_unreachable": Fault.UNREACHABLE}
 _ADVICE = {
     "key": ("A key is printable ASCII with no spaces. Copy it again.", "bad_provider_key"),
+    "headers": ("Write each header on a line of its own, as Name: value, in ASCII.", "bad_provider_headers"),
     "kind": (f"The kind must be one of {', '.join(KINDS)}.", "bad_provider_kind"),
     "base": ("Give the provider's base URL, starting with https:// or http://.", "bad_provider_base"),
 }
@@ -38,10 +40,11 @@ def save_provider(
     kind: str | None = None,
     base: str | None = None,
     key: str | None = None,
+    headers: Mapping[str, str] | None = None,
 ) -> bool:
     """Saves nothing if the provider refuses the key. True if the key was proven good, False if it cannot be tested.
 
-    With no kind and no base, those stay. With no key the old one stays, but only at the old base.
+    With no kind and no base, those stay. With no key or no headers the old ones stay, but only at the old base.
     """
     name, settings = name or DEFAULT_PROVIDER, chats.settings
     _may_save(settings, tenant, "api_key" if name == DEFAULT_PROVIDER else "providers")
@@ -51,10 +54,11 @@ def save_provider(
     old, key = chats.providers.by_name.get(name), (key or "").strip() or None
     if old and not kind and not base:
         kind, base = old.kind, old.setting.base
-    setting = _setting(kind=kind or "compatible", base=(base or "").strip() or None, key=key)
+    setting = _setting(kind=kind or "compatible", base=(base or "").strip() or None, key=key, headers=headers or {})
     base = setting.base or KINDS[setting.kind].base
-    if old and not key and old.base.rstrip("/") == base.rstrip("/"):
-        setting = setting.model_copy(update={"key": old.setting.key})
+    if old and old.base.rstrip("/") == base.rstrip("/"):
+        own_headers = old.setting.headers if headers is None else setting.headers
+        setting = setting.model_copy(update={"key": setting.key or old.setting.key, "headers": own_headers})
     values: dict[str, Any] = {"providers": settings.providers | {name: setting}}
     if name == DEFAULT_PROVIDER:
         # The form starts on DeepSeek, so an address with no key is taken for a server that needs none.

@@ -5,6 +5,7 @@ A process has one `Settings`. Saved values are put into it in place, so read a s
 
 import os
 import platform
+import re
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -52,6 +53,7 @@ SAVABLE = (
     "steady_prefix",
     "remember_hidden",
     "currency",
+    "prices",
     "daily_alert",
     "daily_cap",
 )
@@ -71,6 +73,22 @@ def _has_host(url: str) -> str:
     return url
 
 
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
+        raise ValueError("a header's name has only letters, digits and hyphens")
+    if name.lower() in ("content-length", "transfer-encoding", "connection", "accept-encoding"):
+        raise ValueError(f"the header {name} belongs to the connection, and cannot be set")
+    return name
+
+
+def _header_value(value: SecretStr) -> SecretStr:
+    text = value.get_secret_value().strip()
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("a header's value is one line of printable ASCII")
+    return SecretStr(text)
+
+
+HeaderTable = dict[Annotated[str, AfterValidator(_header_name)], Annotated[SecretStr, AfterValidator(_header_value)]]
 Url = Annotated[
     str, StringConstraints(strip_whitespace=True, pattern=r"^https?://[^\s/]+\S*$"), AfterValidator(_has_host)
 ]
@@ -81,6 +99,7 @@ KindName = Literal[
 ]  # fmt: skip
 Count = Annotated[int, BeforeValidator(lambda value: 0 if str(value).lower() == "off" else value), Field(ge=0)]
 Money = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Rate = Annotated[float, Field(ge=0, le=1e9)]
 
 
 Key = Annotated[
@@ -100,15 +119,21 @@ class SettingsError(Exception):
 class Rates(BaseModel, frozen=True, extra="forbid"):
     """What a million tokens cost."""
 
-    hit: float = Field(ge=0)
-    miss: float = Field(ge=0)
-    output: float = Field(ge=0)
+    hit: Rate
+    miss: Rate
+    output: Rate
+    currency: Literal["USD", "CNY"] | None = None  # by default that of the settings
+
+    @property
+    def is_free(self) -> bool:
+        return not (self.hit or self.miss or self.output)
 
 
 class ProviderSetting(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     kind: KindName
     base: Url | None = None  # the kind gives the usual one
     key: Key = None
+    headers: HeaderTable = Field(default_factory=dict)  # sent with each call, and as secret as the key
 
     @model_validator(mode="after")
     def _has_base(self) -> Self:

@@ -1,18 +1,27 @@
 """Daily budgets: the hard caps, and the alerts."""
 
 import logging
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import requests
 
 from storysofar.chats.chats import Chats
 from storysofar.errors import OverBudget
+from storysofar.providers.prices import Tokens, at_rates
+from storysofar.providers.provider import Provider
+from storysofar.settings import Rates
 from storysofar.store.ledger import DAY, day_of, spent_today, today
 from storysofar.store.notices import post_notice, post_once
+from storysofar.store.pricing import unpriced_today
 
 WEBHOOK_SECONDS = 5
 RETRY_SECONDS = 300
+# In USD, and dearer than most models. It keeps a cap for a model with no price, and is never counted as spent.
+CAUTIOUS_RATES = Rates(hit=0.3, miss=3, output=15)
+
 log = logging.getLogger(__name__)
 
 
@@ -21,23 +30,38 @@ class SpentCap(NamedTuple):
     amount: float
 
 
-def check_caps(chats: Chats, tenant: str) -> None:
+def check_caps(chats: Chats, tenant: str, provider: Provider, model: str) -> None:
     """Refuses a call once a cap is spent. Calls under way are not counted, so their cost can pass it."""
-    if cap := spent_cap(chats, tenant):
-        whose, currency = "The server's" if cap.of_server else "This key's", chats.settings.currency
-        message = f"{whose} daily cap of {cap.amount:g} {currency} is spent. It starts anew at 00:00 UTC."
-        raise OverBudget(message, "daily_cap")
+    if not (cap := spent_cap(chats, tenant, partial(_at_risk, chats, provider, model))):
+        return
+    whose = "The server's" if cap.of_server else "This key's"
+    the_cap = f"{whose} daily cap of {cap.amount:g} {chats.settings.currency}"
+    if spent_cap(chats, tenant):
+        raise OverBudget(f"{the_cap} is spent. It starts anew at 00:00 UTC.", "daily_cap")
+    advice = "Give its price, or say that it is free, on the dashboard's Prices page or in STORYSOFAR_PRICES."
+    raise OverBudget(f"{the_cap} may be spent, since this model has no known price. {advice}", "daily_cap")
 
 
-def spent_cap(chats: Chats, tenant: str) -> SpentCap | None:
-    """The cap that stops this tenant's calls today, if any."""
+def spent_cap(chats: Chats, tenant: str, also: Callable[[], Mapping[str, float]] = dict) -> SpentCap | None:
+    """The cap that stops this tenant's calls today, if any. `also` gives more amounts to count, by tenant."""
     key_cap, server_cap = chats.settings.key_daily_cap, chats.settings.daily_cap
     if not key_cap and not server_cap:
         return None
-    by_tenant = _spent(chats)
-    if key_cap and by_tenant.get(tenant, 0) >= key_cap:
+    amounts = [*_spent(chats).items(), *also().items()]
+    if key_cap and sum(amount for whose, amount in amounts if whose == tenant) >= key_cap:
         return SpentCap(False, key_cap)
-    return SpentCap(True, server_cap) if server_cap and sum(by_tenant.values()) >= server_cap else None
+    return SpentCap(True, server_cap) if server_cap and sum(amount for _, amount in amounts) >= server_cap else None
+
+
+def _at_risk(chats: Chats, provider: Provider, model: str) -> dict[str, float]:
+    """By tenant, what today's unpriced calls to the provider may have cost. It holds back only another such call."""
+    if provider.may_run_at_home(model) or provider.price(model, time.time(), Tokens(0, 0, 0)).usd is not None:
+        return {}
+    costs = {
+        tenant: provider.in_dollars(at_rates(CAUTIOUS_RATES, Tokens(*tokens)))
+        for tenant, tokens in (chats.database.try_read(unpriced_today, provider.name) or {}).items()
+    }
+    return {tenant: cost.amount(chats.settings.currency) or 0 for tenant, cost in costs.items()}
 
 
 def _spent(chats: Chats) -> dict[str, float]:

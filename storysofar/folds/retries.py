@@ -6,6 +6,7 @@ import time
 from storysofar.chats.chats import Chats
 from storysofar.chats.policy import fold_status
 from storysofar.chats.queueing import queue_if_due
+from storysofar.chats.slots import KeyBusy
 from storysofar.errors import OverBudget, Refusal
 from storysofar.folds.attempt import Attempt
 from storysofar.folds.pauses import Paused
@@ -19,7 +20,7 @@ from storysofar.store import jobs
 from storysofar.store.dialogs import change_dialog
 from storysofar.store.timings import Timing, add_timing
 
-TROUBLES = (Junk, Refusal, Paused, Wasteful)
+TROUBLES = (Junk, Refusal, Paused, KeyBusy, Wasteful)
 
 FIRST_BACK_OFF = 5
 LONGEST_AFTER_OUTAGE = 300
@@ -84,7 +85,7 @@ def _postponed(error: Exception, now: float) -> float | None:
     """When to try again, for troubles that are not this chat's and so are not counted against it."""
     if isinstance(error, OverBudget):
         return now + CAP_WAIT
-    return error.until if isinstance(error, Paused) else None
+    return error.until if isinstance(error, Paused | KeyBusy) else None
 
 
 def _skipped(settings: Settings, run: Attempt) -> bytes:

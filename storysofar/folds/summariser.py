@@ -7,6 +7,7 @@ from typing import Self
 from storysofar.chats.caps import check_caps
 from storysofar.chats.chats import Chats
 from storysofar.chats.entries import call_entry
+from storysofar.chats.slots import KeyBusy, Slots
 from storysofar.errors import ProviderError
 from storysofar.folds.pauses import unless_paused
 from storysofar.memory.dialog import Dialog
@@ -14,17 +15,21 @@ from storysofar.memory.fold.summary_call import Junk, Prompt
 from storysofar.memory.message import Json, total_tokens
 from storysofar.providers import fields as rules
 from storysofar.providers.mending import mended
+from storysofar.providers.overflow import is_overflow
 from storysofar.providers.provider import Provider
-from storysofar.providers.refusals import BAD_PROMPT, billed, failure_in, refusal
+from storysofar.providers.refusals import BAD_PROMPT, billed, error_body, failure_in, is_too_many_calls, refusal
 from storysofar.providers.table import KEPT_HEADERS, ROOMY_TOKENS, Quirks
+from storysofar.providers.watch import Gone
 from storysofar.providers.wordings import ENDINGS
 from storysofar.wire.chat import ASK_FOR_USAGE
-from storysofar.wire.completion import Completion, Usage
+from storysofar.wire.completion import Completion
+from storysofar.wire.events import are_events
 from storysofar.wire.marks import reading_marks
 from storysofar.wire.placement import placed
 from storysofar.wire.protocol import Protocol
 from storysofar.wire.protocols import PROTOCOLS
 from storysofar.wire.thinking import with_sound_thinking
+from storysofar.wire.usage import Usage
 
 # Of the context that the prompt leaves. The model may count the prompt as more than we do.
 SPARE_SHARE = 0.8
@@ -64,21 +69,21 @@ class Summariser:
 
     def ask(self, prompt: Prompt, wanted_tokens: int) -> Completion:
         """Makes one summary call, or raises Junk if refused. No error quotes the provider, who may quote the chat."""
-        check_caps(self.chats, self.dialog.tenant)
+        check_caps(self.chats, self.dialog.tenant, self.provider, self.model)
         fields = self._fields(prompt)
         least = rules.thinking_budget(fields) + max(1024, 3 * wanted_tokens)
         with unless_paused(self.chats.database, self.provider, self.dialog.family):
-            status, body, answer = self._post(fields, prompt, wanted_tokens)
+            status, body, answer = self._post_in_turn(fields, prompt, wanted_tokens)
             for _ in range(3):
                 if status not in BAD_PROMPT or (other := mended(fields, body, least)) is None:
                     break
                 fields = other
-                status, body, answer = self._post(fields, prompt, wanted_tokens)
+                status, body, answer = self._post_in_turn(fields, prompt, wanted_tokens)
             if answer and not answer.error:
-                return replace(answer, finish_reason="stop") if answer.finish_reason in ENDINGS else answer
+                return replace(answer, finish_reason="stop") if self._is_whole(answer, body) else answer
             [limit] = rules.picked(fields, rules.LIMITS).values()
             overflowed = self.provider.contexts.learn(
-                self.model, status, body, self.size(prompt), limit, self.dialog.family
+                self.model, status, error_body(answer) if answer else body, self.size(prompt), limit, self.dialog.family
             )
             refused = (answer and failure_in(answer)) or refusal(status, body)
             if overflowed or (refused.status in BAD_PROMPT and not refused.fault):
@@ -114,14 +119,36 @@ class Summariser:
             limit = max(1, min(limit, int(SPARE_SHARE * (self.context - self.size(prompt)))))
         return fields | {name: limit}
 
-    def _post(self, fields: Json, prompt: Prompt, wanted_tokens: int) -> tuple[int, bytes, Completion | None]:
+    def _is_whole(self, answer: Completion, body: bytes) -> bool:
+        """Some relays give no finish reason. A recap that was cut short still shows by its missing end tag."""
+        if answer.finish_reason:
+            return answer.finish_reason in ENDINGS
+        return not are_events(body) or bool(self.protocol.last_event.search(body))
+
+    def _post_in_turn(self, fields: Json, prompt: Prompt, wanted_tokens: int) -> tuple[int, bytes, Completion | None]:
+        """Makes the call once the key has a slot for it. Raises KeyBusy if a chat needs that slot."""
+        slots = Slots(self.chats.database, self.provider.account)
+        while True:
+            with slots.take(self.chats.settings.summary_seconds) as slot:
+                try:
+                    status, body, answer = self._post(fields, prompt, wanted_tokens, slot.is_wanted)
+                except ProviderError:
+                    if slot.stopped:
+                        raise KeyBusy from None
+                    raise
+                if answer or not (is_too_many_calls(refusal(status, body)) and slot.was_one_too_many()):
+                    return status, body, answer
+
+    def _post(
+        self, fields: Json, prompt: Prompt, wanted_tokens: int, stop: Gone
+    ) -> tuple[int, bytes, Completion | None]:
         """One call, entered in the ledger if it may have been billed."""
         protocol, seconds, started = self.protocol, self.chats.settings.summary_seconds, time.time()
         headers = rules.picked(self._chat_fields if prompt.aligned else {}, KEPT_HEADERS).items()
         # Nobody knows how far a call got that gave no answer.
         unknown = replace(Completion.missing("no answer"), usage=Usage(self.size(prompt), wanted_tokens, None))
         try:
-            call = self.provider.post(protocol.name, self._body(fields, prompt), seconds, None, headers)
+            call = self.provider.post(protocol.name, self._body(fields, prompt), seconds, stop, headers)
             body = call.read()
         except ProviderError as error:
             if error.sent:
@@ -130,7 +157,9 @@ class Summariser:
         answer, may_be_billed = None, call.status in GATEWAY_TIMEOUTS
         if call.status == 200:
             answer = protocol.read_stream(body) if call.streams else protocol.read_reply(body)
-            may_be_billed = bool(billed(answer, self.provider.judge(body, answer))) and bool(answer or not call.is_page)
+            failure = self.provider.judge(body, answer)
+            overflowed = bool(failure) and is_overflow(200, error_body(answer) if answer else body)
+            may_be_billed = bool(billed(answer, failure, overflowed)) and bool(answer or not call.is_page)
         if may_be_billed:
             self._enter(prompt, started, answer or unknown, estimated=not answer)
         return call.status, body, answer

@@ -10,6 +10,7 @@ from storysofar.chats.erasing import erase_all, rewrite_if_owed
 from storysofar.chats.indexing import index_quiet_chats
 from storysofar.chats.naming import name_chats
 from storysofar.chats.policy import fold_status
+from storysofar.chats.pricing import price_earlier_calls
 from storysofar.chats.queueing import queue_fold
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import Cause
@@ -86,6 +87,7 @@ def _tidy(database: Database) -> None:
 def _expire_hourly(chats: Chats) -> None:
     if chats.database.change_unflushed(notices.post_once, "expiry", EXPIRY_SECONDS):
         expire(chats)
+        price_earlier_calls(chats)
 
 
 def expire(chats: Chats) -> None:

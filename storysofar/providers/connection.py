@@ -1,7 +1,7 @@
 """HTTP calls to one host, with a deadline, through the proxy and certificates that the environment names."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
@@ -30,11 +30,10 @@ _NO_RETRIES = Retry(False, redirect=False)
 class Call:
     """A response whose body is still to be read. Closing it early ends the provider's work."""
 
-    def __init__(self, response: BaseHTTPResponse, watch: Watch, connections: "Connections", key: str | None) -> None:
+    def __init__(self, response: BaseHTTPResponse, watch: Watch, connections: "Connections") -> None:
         self.status = response.status
         self.headers = response.headers
         self._response, self._watch, self._connections = response, watch, connections
-        self._key = key.encode() if key and len(key) >= SHORTEST_SECRET else None
         self._body: bytes | None = None
 
     @property
@@ -67,10 +66,11 @@ class Call:
 
     def masked(self, data: bytes) -> bytes:
         """Some providers quote the key that they refuse, also within a 200. A reply's own words stay."""
-        if not (self._key and self._key in data):
-            return data
-        is_error = self.status != 200 or _ERROR.search(data) or fault_in(200, data)
-        return data.replace(self._key, b"[key]") if is_error else data
+        quoted = [secret for secret in self._connections.secrets if secret in data]
+        if quoted and (self.status != 200 or _ERROR.search(data) or fault_in(200, data)):
+            for secret in quoted:
+                data = data.replace(secret, b"[key]")
+        return data
 
     def close(self) -> None:
         self._watch.end()
@@ -79,7 +79,8 @@ class Call:
 
 
 class Connections:
-    def __init__(self, url: str, most: int) -> None:
+    def __init__(self, url: str, most: int, secrets: Sequence[str] = ()) -> None:
+        self.secrets = [secret.encode() for secret in secrets if len(secret) >= SHORTEST_SECRET]
         parts = urlsplit(url)
         self.host = parts.hostname or ""
         self._origin, self._most = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", most
@@ -89,7 +90,6 @@ class Connections:
         target: str,
         body: bytes | None,
         headers: Mapping[str, str],
-        key: str | None,
         seconds: float,
         gone: Gone | None,
         may_retry: bool = True,
@@ -105,9 +105,9 @@ class Connections:
             watch.end()
             if may_retry and watch.reused and not watch.ended and isinstance(error, ProtocolError):
                 # The provider closed an idle connection just as we used it.
-                return self.open(target, body, headers, key, seconds, gone, may_retry=False)
+                return self.open(target, body, headers, seconds, gone, may_retry=False)
             raise self.failure(watch, error) from None
-        return Call(response, watch, self, key)
+        return Call(response, watch, self)
 
     def failure(self, watch: Watch, error: Exception | None) -> ProviderError:
         failure = self._failure(watch, error)

@@ -3,9 +3,10 @@
 import re
 
 from storysofar.memory.message import Json
-from storysofar.providers.fields import LIMITS, picked
+from storysofar.providers.fields import LIMITS, little_reasoning, picked
 from storysofar.providers.refusals import details_of
-from storysofar.providers.wordings import BAD_LIMIT, NEEDS_STREAM, OTHER_LIMIT_NAME, OVERFLOW
+from storysofar.providers.table import ROOMY_TOKENS
+from storysofar.providers.wordings import ABOUT_REASONING, BAD_LIMIT, NEEDS_STREAM, OTHER_LIMIT_NAME, OVERFLOW
 
 # Nearly every model gives this many.
 USUAL_LIMIT = 4096
@@ -24,10 +25,13 @@ def mended(fields: Json, refusal: bytes, least_limit: int) -> Json | None:
         named = [number for number in map(int, re.findall(r"\b\d{3,6}\b", words)) if least_limit <= number < limit]
         lower = max(named, default=USUAL_LIMIT if least_limit < USUAL_LIMIT < limit else least_limit)
         return fields | {name: lower} if lower < limit else None
+    if ABOUT_REASONING.search(words) and (asked := little_reasoning(fields)) and not NEEDS_STREAM.search(words):
+        # The model must think, so it also needs the room for that.
+        return _without(fields, *asked) | {name: max(limit, ROOMY_TOKENS)}
     if "stream_options" in words and "stream_options" in fields:
         return _without(fields, "stream_options")
     return fields | {"stream": True} if NEEDS_STREAM.search(words) and not fields.get("stream") else None
 
 
-def _without(fields: Json, name: str) -> Json:
-    return {other: value for other, value in fields.items() if other != name}
+def _without(fields: Json, *names: str) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}

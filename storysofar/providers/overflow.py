@@ -39,15 +39,20 @@ class Contexts:
         self, model: str, status: int, body: bytes, prompt_tokens: int, reserved: int, family: int | None
     ) -> bool:
         """Whether the error was an overflow. `prompt_tokens` includes the tools, and `reserved` is for the reply."""
-        if status not in (400, 413, 422, 500) or not OVERFLOW.search(text := _words(body)):
+        if not is_overflow(status, body):
             return False
-        figures = _figures(text)
+        figures = _figures(_words(body))
         # Some servers take a limit as large as their whole context, and keep no room for it.
         reserved = reserved if reserved < figures.get("context", reserved + 1) else 0
         if (fits := _prompt_that_fits(figures, prompt_tokens, reserved)) >= LEAST_TOKENS and family is not None:
             with self._lock:
                 self._learnt[model, family] = min(fits + reserved, self._settings.context_tokens or fits + reserved)
         return True
+
+
+def is_overflow(status: int, body: bytes) -> bool:
+    """`body` is an error. LM Studio and OpenAI's Responses put it in a stream, so its status may be 200."""
+    return status in (200, 400, 413, 422, 500) and bool(OVERFLOW.search(_words(body)))
 
 
 def _words(body: bytes) -> str:

@@ -15,16 +15,13 @@ _PEAK_HOURS_UTC = frozenset({1, 2, 3, 6, 7, 8, 9})
 WRITE, LONG_WRITE = 1.25, 2
 
 
-# In USD. For a model in no list, while there is a budget to keep: dearer than most, so that the budget holds.
-UNLISTED = Rates(hit=0.3, miss=3, output=15)
-
-
 class Tokens(NamedTuple):
     hit: int
     miss: int
     output: int
     written: int = 0  # of the misses, those that were written to the cache
     written_long: int = 0  # of those, for an hour
+    searches: int = 0  # of the web, which have a fee of their own
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Cost:
 
     usd: float | None
     cny: float | None
-    guessed: bool = False  # from another seller's list, or from none
+    guessed: bool = False  # from another seller's list
 
     def amount(self, currency: str) -> float | None:
         return self.usd if currency == "USD" else self.cny
@@ -59,7 +56,7 @@ def listed_price(seller: str | None, model: str, at: float, tokens: Tokens) -> f
     written = min(tokens.written, tokens.miss)
     long = min(tokens.written_long, written)
     counts = {"cache_read_tokens": tokens.hit, "cache_write_tokens": written, "cache_write_1h_tokens": long}
-    usage = Usage(input_tokens=prompt, output_tokens=tokens.output, **counts)
+    usage = Usage(input_tokens=prompt, output_tokens=tokens.output, web_searches=tokens.searches, **counts)
     try:
         found = calc_price(usage, model, provider_id=seller, genai_request_timestamp=when)
     except (LookupError, ValueError):

@@ -1,20 +1,24 @@
 """One provider: where it is, its key, its quirks and what we have learnt of its limits."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import lru_cache
+from ipaddress import ip_address
 from typing import Literal
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from pydantic import SecretStr
 
 from storysofar.errors import Fault, NotFound, ProviderError
+from storysofar.memory.message import digest
 from storysofar.providers.address import Address
 from storysofar.providers.connection import Call, Connections
 from storysofar.providers.overflow import Contexts
-from storysofar.providers.prices import UNLISTED, Cost, Tokens, at_rates, deepseek_price, listed_price
+from storysofar.providers.prices import Cost, Tokens, at_rates, deepseek_price, listed_price
 from storysofar.providers.refusals import failure_in, fault_in, refusal
 from storysofar.providers.table import CLIENT_HEADERS, DEEPSEEK_PEAK_RATES, KINDS, RETIRED, Quirks, quirks_of
 from storysofar.providers.watch import Gone
-from storysofar.settings import DEFAULT_PROVIDER, ProviderSetting, Settings
+from storysofar.settings import DEFAULT_PROVIDER, ProviderSetting, Rates, Settings
 from storysofar.wire.completion import Completion
 
 Endpoint = Literal["chat", "messages", "count_tokens", "responses", "embeddings"]
@@ -48,7 +52,12 @@ class Provider:
         self._settings, self._note = settings, note
         self._key = setting.key.get_secret_value() if setting.key else None
         self._address = Address.of(self.base, KINDS[self.kind])
-        self._connections = Connections(self.base, settings.max_streams)
+        self._own_headers = {name: value.get_secret_value() for name, value in setting.headers.items()}
+        # A header such as "Bearer …" may be quoted without its first word.
+        secrets = [self._key or "", *(value.rpartition(" ")[2] for value in self._own_headers.values())]
+        self._connections = Connections(self.base, settings.max_streams, secrets)
+        # Providers with the same host and key share that key's limits.
+        self.account = digest(f"{urlsplit(self.base).netloc} {self._key}".encode())[:4].hex()
         self.host = self._connections.host
         self._is_local = self.host in ("127.0.0.1", "localhost", "::1")
         # On this machine, DEEPSEEK_API_BASE with one of DeepSeek's models is a relay to DeepSeek, or the demo.
@@ -84,28 +93,37 @@ class Provider:
         """The model to use in place of a name that is no longer accepted."""
         return RETIRED.get(model) if self._is_deepseek else None
 
-    def price(self, model: str, at: float, tokens: Tokens, for_ledger: bool = False) -> Cost:
-        """Prices a call at the Unix time `at`: by the user's own prices, this provider's list, or else a guess.
-
-        A budget holds only if the ledger has a price for every call. Such a price is too wild to base advice on.
-        """
-        own, billed_as = self._settings.prices, self.quirks(model).billed_as or model
-        if rates := own.get(f"{self.name}/{model}") or own.get(model) or own.get(billed_as):
-            amount = at_rates(rates, tokens)
-            return Cost(amount, None) if self._settings.currency == "USD" else Cost(None, amount)
+    def price(self, model: str, at: float, tokens: Tokens) -> Cost:
+        """Prices a call at the Unix time `at`: by the user's own prices, this provider's list, or another seller's."""
+        billed_as = self.quirks(model).billed_as or model
+        seller, name = KINDS[self.kind].price_list, billed_as[:200].removeprefix("models/")
+        if rates := self.own_rates(model):
+            fees = listed_price(seller, name, at, Tokens(0, 0, 0, searches=tokens.searches)) if tokens.searches else 0
+            return self._at_own_rates(rates, tokens, 0 if rates.is_free else fees or 0)
         if self._is_deepseek and billed_as in DEEPSEEK_PEAK_RATES:
             return deepseek_price(billed_as, at, tokens)
-        seller, name = KINDS[self.kind].price_list, billed_as[:200].removeprefix("models/")
         if seller and (usd := listed_price(seller, name, at, tokens)) is not None:
             return self.in_dollars(usd)
-        # A server on this machine may well be a relay to one that charges.
-        at_any_price = for_ledger and self._settings.has_budget
-        if self._is_local and self.kind == "compatible" and not (at_any_price or self.quirks(model).is_closed):
-            return Cost(None, None)
-        for seller, listed in ((None, name.rpartition("/")[2]), ("openrouter", name)):
-            if (usd := listed_price(seller, listed, at, tokens)) is not None:
-                return self.in_dollars(usd, guessed=True)
-        return self.in_dollars(at_rates(UNLISTED, tokens), guessed=True) if at_any_price else Cost(None, None)
+        if not self.may_run_at_home(model):
+            for seller, listed in ((None, name.rpartition("/")[2]), ("openrouter", name)):
+                if (usd := listed_price(seller, listed, at, tokens)) is not None:
+                    return self.in_dollars(usd, guessed=True)
+        return Cost(None, None)
+
+    def own_rates(self, model: str) -> Rates | None:
+        """The price that the user has given."""
+        names = f"{self.name}/{model}", model, self.quirks(model).billed_as or model
+        return next(filter(None, map(self._settings.prices.get, names)), None)
+
+    def may_run_at_home(self, model: str) -> bool:
+        """An open model on the user's own network is probably free, so no seller's price is a fair guess."""
+        return self.kind == "compatible" and _is_at_home(self.host) and not self.quirks(model).is_closed
+
+    def _at_own_rates(self, rates: Rates, tokens: Tokens, fees_usd: float) -> Cost:
+        amount, rate = at_rates(rates, tokens), self._settings.cny_per_usd
+        if (rates.currency or self._settings.currency) == "USD":
+            return self.in_dollars(amount + fees_usd)
+        return Cost(amount / rate + fees_usd, amount + fees_usd * rate)
 
     def in_dollars(self, usd: float, guessed: bool = False) -> Cost:
         return Cost(usd, usd * self._settings.cny_per_usd, guessed)
@@ -128,7 +146,7 @@ class Provider:
 
         def send(prefix: str) -> Call:
             target = self._address.target(f"{prefix}/{path}", query)
-            return self._connections.open(target, body, sent, self._key, seconds, client_gone)
+            return self._connections.open(target, body, sent, seconds, client_gone)
 
         try:
             call = send(first)
@@ -155,7 +173,7 @@ class Provider:
     def get(self, path: str, seconds: float, headers: Headers = (), query: str = "") -> Call:
         target = self._address.target(f"{self._address.path}/{path}", query)
         sent = self._headers(self.kind == "anthropic", headers)
-        return self._connections.open(target, None, sent, self._key, seconds, None)
+        return self._connections.open(target, None, sent, seconds, None)
 
     def judge(self, body: bytes, answer: Completion | None) -> ProviderError | None:
         """Notes how a call with status 200 went, which only its body tells. Returns its failure, if any."""
@@ -174,11 +192,20 @@ class Provider:
             named = f"The provider {self.name} has no key. Enter it on the dashboard. 该模型服务尚未设置密钥。"
             message = NO_KEY if self.name == DEFAULT_PROVIDER else named
             raise ProviderError(message, "no_provider_key", 401, Fault.KEY_REFUSED)
-        headers = {"Content-Type": "application/json", "User-Agent": "storysofar"}
+        headers = {"Content-Type": "application/json", "User-Agent": self._settings.user_agent}
         if native:
             headers["anthropic-version"] = _ANTHROPIC_VERSION
         if key := self._key:
             own = KINDS[self.kind].key_header
             names = {own, "x-api-key"} if native else {"Authorization" if own == "x-api-key" else own}
             headers |= {name: f"Bearer {key}" if name == "Authorization" else key for name in names}
-        return headers | passed_on(client)
+        replaced = set(map(str.lower, self._own_headers))
+        sent = (headers | passed_on(client)).items()
+        return {name: value for name, value in sent if name.lower() not in replaced} | self._own_headers
+
+
+@lru_cache
+def _is_at_home(host: str) -> bool:
+    with suppress(ValueError):
+        return not ip_address(host).is_global
+    return host in ("localhost", "host.docker.internal") or host.endswith((".local", ".lan"))

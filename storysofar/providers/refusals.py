@@ -6,7 +6,7 @@ import orjson
 
 from storysofar.errors import Fault, ProviderError
 from storysofar.memory.message import Json
-from storysofar.providers.wordings import KEY_REFUSED, NO_BALANCE
+from storysofar.providers.wordings import KEY_REFUSED, NO_BALANCE, RATE_OVER_TIME
 from storysofar.wire.completion import Completion
 
 # The provider refuses what this request holds, and may take another.
@@ -31,12 +31,22 @@ def failure_in(answer: Completion) -> ProviderError | None:
     """The error with which a reply or its stream has ended, if any."""
     if not answer.error:
         return None
-    return ProviderError(answer.error, "broken_reply", fault=fault_in(200, orjson.dumps({"error": answer.cause})))
+    return ProviderError(answer.error, "broken_reply", fault=fault_in(200, error_body(answer)))
 
 
-def billed(answer: Completion | None, failure: ProviderError | None) -> Completion | None:
+def error_body(answer: Completion) -> bytes:
+    """An error that came inside a reply or a stream, as it would have come by itself."""
+    return orjson.dumps({"error": answer.cause})
+
+
+def is_too_many_calls(error: ProviderError) -> bool:
+    """Whether the provider may be refusing because the key has too many calls open."""
+    return error.status == 429 and not error.fault and not RATE_OVER_TIME.search(error.message[:2000])
+
+
+def billed(answer: Completion | None, failure: ProviderError | None, overflowed: bool = False) -> Completion | None:
     """What a call with status 200 is entered as. None if it was refused before the model had begun."""
-    if failure and failure.fault and not (answer and (answer.usage or answer.text)):
+    if failure and (failure.fault or overflowed) and not (answer and (answer.usage or answer.text)):
         return None
     return answer or Completion.missing(failure.message if failure else "")
 

@@ -119,6 +119,7 @@ _GPT_WITH_MARKS = r"(openai/)?gpt-(5\.([6-9]|\d\d)|[6-9])"
 _CLAUDE_WITH_MARKS = r"(?!deepseek|moonshot|zhipu|dashscope)\w+ messages|openrouter chat"
 _CLAUDE_BEFORE_5_1 = r".*claude-([a-z]+-)?([34]|5(?![.-][1-9]\d?\b))(?!\d)"
 
+_GPT_MARKS = {"cache": Cache("prompt_cache_breakpoint", (1800,), 1024)}
 _QWEN_MARKS = {"cache": Cache("cache_control", (300,), 1024)}
 
 # Each row is a pattern for "kind protocol", a pattern for the model, and what differs. Later rows win.
@@ -139,11 +140,7 @@ QUIRKS: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ("(openai|azure) (chat|responses)", "", {"output_tokens": ROOMY_TOKENS}),
     ("openai (chat|responses)", "", {"hint": "prompt_cache_key", "cache": Cache(least_tokens=1024)}),
     ("azure (chat|responses)", _GPT_WITH_MARKS, {"hint": "prompt_cache_key"}),
-    (
-        "(openai|azure|openrouter) (chat|responses)",
-        _GPT_WITH_MARKS,
-        {"cache": Cache("prompt_cache_breakpoint", (1800,), 1024)},
-    ),
+    ("(openai|azure|openrouter) (chat|responses)", _GPT_WITH_MARKS, _GPT_MARKS),
     ("openrouter", "", {"hint": "session_id", "streams_usage": True}),
     ("xai chat", "", {"hint_header": "x-grok-conv-id"}),
     ("xai responses", "", {"hint": "prompt_cache_key"}),

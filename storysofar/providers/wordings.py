@@ -69,6 +69,10 @@ KEY_REFUSED = _any_of(
 BAD_LIMIT = _any_of(r"max_?(completion_|output_?|new_)?tokens")
 OTHER_LIMIT_NAME = _any_of(r"use \W?max_completion_tokens")
 NEEDS_STREAM = _any_of(r"non-streaming", r"only supports? stream", r"stream must be (set to )?true")
+ABOUT_REASONING = _any_of(r"thinking|reasoning")
+
+# A 429 that counts calls or tokens over time. Ending another call would not help.
+RATE_OVER_TIME = _any_of(r"(per|each|every)[- _](min|hour|day)|\b[rt]p[md]\b|quota", r"分钟")
 
 # The finish reasons of a whole answer. Together says `eos`, and gateways let other protocols' words through.
 ENDINGS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "STOP")

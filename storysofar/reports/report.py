@@ -22,7 +22,7 @@ class Row:
     direct_tokens: int  # input that the client's own requests would have sent
     cost: float | None  # our own summary calls included
     direct_cost: float | None
-    saved: float | None  # negative for a loss
+    saved: float | None  # negative for a loss; None if unpriced calls could undo a saving
     unpriced: int = 0
     estimated: int = 0  # calls whose counts are our own, or whose price is a guess
 
@@ -96,4 +96,7 @@ def _row(label: str | int, *sums: Any) -> Row:
     label = label if isinstance(label, str) else day_of(label * DAY)
     cost, direct_cost = (float(amount or 0) for amount in sums[6:8])
     row = Row(label, count, hit, miss, output, direct_tokens, None, None, None, count - priced, int(sums[8]))
-    return row if count and not priced else replace(row, cost=cost, direct_cost=direct_cost, saved=direct_cost - cost)
+    if count and not priced:
+        return row
+    saved = None if row.unpriced and direct_cost >= cost else direct_cost - cost
+    return replace(row, cost=cost, direct_cost=direct_cost, saved=saved)

@@ -11,7 +11,8 @@ from storysofar.store.dialogs import storable
 from storysofar.store.ledger import Entry
 from storysofar.turns.comparison import Comparison, compare, likely_usage
 from storysofar.turns.exchange import Exchange
-from storysofar.wire.completion import Completion, Usage
+from storysofar.wire.completion import Completion
+from storysofar.wire.usage import Usage
 
 
 def chat_entry(exchange: Exchange, answer: Completion) -> tuple[Entry, DirectCache | None]:
@@ -56,11 +57,12 @@ def pending_of(exchange: Exchange) -> Pending:
 def _direct_cost(provider: Provider, entry: Entry, usage: Usage | None, hit: int, miss: int) -> Cost:
     """Where the provider gave its own figure for our call, the list only says how the two calls compare."""
     writes = (usage.written, usage.written_long) if usage else (0, 0)
-    direct = Tokens(hit, miss, entry.output, *(min(miss, n) for n in writes))
+    searches = usage.searches if usage else 0
+    direct = Tokens(hit, miss, entry.output, min(miss, writes[0]), min(miss, writes[1]), searches)
     if usage is None or usage.cost is None:
-        return provider.price(entry.model, entry.at, direct, for_ledger=True)
+        return provider.price(entry.model, entry.at, direct)
     cost = provider.price(entry.model, entry.at, direct)
-    listed = provider.price(entry.model, entry.at, Tokens(entry.hit, entry.miss, entry.output, *writes))
+    listed = provider.price(entry.model, entry.at, Tokens(entry.hit, entry.miss, entry.output, *writes, searches))
     ours, theirs = listed.usd or listed.cny, cost.usd or cost.cny or 0
     return provider.in_dollars(usage.cost * (theirs / ours if ours else 1))
 
@@ -75,5 +77,5 @@ def _with_diagnosis(provider: Provider, entry: Entry, comparison: Comparison) ->
 
 
 def _free(provider: Provider, entry: Entry) -> Entry:
-    nothing = provider.price(entry.model, entry.at, Tokens(0, 0, 0), for_ledger=True)
+    nothing = provider.price(entry.model, entry.at, Tokens(0, 0, 0))
     return replace(entry, kind="cached", hit=0, miss=0, output=0, usd=nothing.usd, cny=nothing.cny)

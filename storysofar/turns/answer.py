@@ -12,17 +12,16 @@ from storysofar.chats.caps import check_caps
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import no_chat
 from storysofar.chats.reply_cache import reply_key
+from storysofar.chats.slots import LINGER_SECONDS, Slots
 from storysofar.errors import Refusal
-from storysofar.memory.message import digest, total_tokens
-from storysofar.providers.fields import tool_tokens
-from storysofar.providers.refusals import BAD_PROMPT
-from storysofar.settings import Settings
+from storysofar.memory.message import digest
+from storysofar.providers.refusals import BAD_PROMPT, is_too_many_calls
 from storysofar.store.dialogs import stamp_by_pk
 from storysofar.store.timeouts import or_none
 from storysofar.turns.exchange import Caller, Exchange
 from storysofar.turns.identify import Identity
 from storysofar.turns.outgoing import fit_for_provider, planned_body, unplanned_bodies
-from storysofar.turns.turn import Turn, plan_turn, reserved_tokens
+from storysofar.turns.turn import Turn, plan_turn
 from storysofar.wire.protocol import write_body
 from storysofar.wire.request import Request
 
@@ -30,6 +29,8 @@ T = TypeVar("T")
 
 # A chat template's refusal is a 500.
 _BAD_REQUEST = (*BAD_PROMPT, 500)
+# The pauses before a chat that our summary call was in the way of is sent again.
+FIRST_PAUSE, LONGEST_PAUSE = 0.4, 2
 
 log = logging.getLogger(__name__)
 
@@ -39,18 +40,19 @@ def take_turn(
 ) -> Exchange:
     """Plans and sends a request, up to an open stream, an answer or a failure. With no `identity` it passes through."""
     exchange = planned(chats, caller, request, identity, use_recaps)
-    if _answered_from_cache(chats, exchange):
+    if _answered_from_cache(chats, exchange, request):
         return exchange
-    check_caps(chats, caller.tenant)
-    body = _send(chats.settings, exchange)
-    if _overflowed(exchange) and exchange.turn:
+    check_caps(chats, caller.tenant, exchange.provider, request.fields["model"])
+    body = _send(chats, exchange)
+    if exchange.overflowed and exchange.turn:
         shorter = planned(chats, caller, request, identity, use_recaps)
         if shorter.turn and shorter.prompt != exchange.prompt:
             shorter.sent_at, exchange = exchange.sent_at, shorter
-            body = _send(chats.settings, exchange)
-            _overflowed(exchange)
+            body = _send(chats, exchange)
+    if request.history and _may_be_a_hiccup(exchange):
+        _post(chats, exchange, body)
     if request.history and _refused(exchange):
-        _send_as_it_came(chats.settings, exchange, body)
+        _send_as_it_came(chats, exchange, body)
     return exchange
 
 
@@ -59,14 +61,16 @@ def planned(
 ) -> Exchange:
     """An exchange that has its prompt, and has called nobody yet."""
     provider = chats.providers.get(caller.provider)
+    quirks = provider.quirks(request.fields["model"], request.protocol.name)
+    # Branches share a prefix, so they share the hint that keeps them on the machine that has it cached.
+    hint = digest(str(identity.dialog.family).encode()).hex() if identity else None
+    if hint and quirks.hint_header:
+        request = replace(request, headers={quirks.hint_header: hint, **request.headers})
 
     def plan() -> Turn | None:
         if identity is None:
             return None
-        fields, quirks = request.fields, provider.quirks(request.fields["model"], request.protocol.name)
-        # Branches share a prefix, so they share the hint that keeps them on the machine that has it cached.
-        if quirks.hint:
-            fields = {quirks.hint: digest(str(identity.dialog.family).encode()).hex()} | fields
+        fields = {quirks.hint: hint} | request.fields if quirks.hint else request.fields
         return fit_for_provider(plan_turn(chats, provider, identity, fields, use_recaps), quirks)
 
     turn = or_pass_through(plan) if request.history else plan()
@@ -84,8 +88,8 @@ def or_pass_through(step: Callable[[], T | None]) -> T | None:
     return None
 
 
-def _answered_from_cache(chats: Chats, exchange: Exchange) -> bool:
-    caller, provider, request = exchange.caller, exchange.provider, exchange.request
+def _answered_from_cache(chats: Chats, exchange: Exchange, request: Request) -> bool:
+    caller, provider = exchange.caller, exchange.provider
     if not (exchange.turn or request.messages):
         return False  # its history is on the provider's side, and may have changed
     scope = [caller.tenant, provider.name, provider.base, request.protocol.name, request.headers]
@@ -100,35 +104,46 @@ def _answered_from_cache(chats: Chats, exchange: Exchange) -> bool:
     return True
 
 
-def _send(settings: Settings, exchange: Exchange) -> bytes:
+def _send(chats: Chats, exchange: Exchange) -> bytes:
     request = exchange.request
     body = or_pass_through(lambda: planned_body(exchange)) if request.history else planned_body(exchange)
     if body is None and exchange.turn:
         exchange.as_it_came, exchange.prompt = True, exchange.turn.identity.request
-    exchange.post(body := body or write_body(request.fields, request.history), settings.chat_seconds)
+    _post(chats, exchange, body := body or write_body(request.fields, request.history))
     return body
 
 
-def _send_as_it_came(settings: Settings, exchange: Exchange, refused: bytes) -> None:
+def _send_as_it_came(chats: Chats, exchange: Exchange, refused: bytes) -> None:
     """What the provider refuses may be a change of ours."""
     for body in unplanned_bodies(exchange, refused):
         log.warning("The provider refused a prompt that we had changed, so the request goes as it came.")
         exchange.as_it_came, exchange.cache_key = True, None
-        exchange.post(body, settings.chat_seconds)
+        _post(chats, exchange, body)
         if not _refused(exchange):
             return
 
 
+def _post(chats: Chats, exchange: Exchange, body: bytes) -> None:
+    """Sends the body. If a summary call of ours has the key's last slot, that gives way and the body is sent again."""
+    pause, deadline, gone = FIRST_PAUSE, time.time() + LINGER_SECONDS, exchange.caller.gone
+    while True:
+        sent_at = time.time()
+        exchange.post(body, chats.settings.chat_seconds)
+        if not (exchange.failure and is_too_many_calls(exchange.failure)) or sent_at > deadline or (gone and gone()):
+            return
+        if not Slots(chats.database, exchange.provider.account).give_way(sent_at):
+            return
+        time.sleep(pause)
+        pause = min(1.5 * pause, LONGEST_PAUSE)
+
+
+def _may_be_a_hiccup(exchange: Exchange) -> bool:
+    """A 500 often passes. The request as it came would lose the recaps and pins, and cost many times more."""
+    if exchange.as_it_came or exchange.overflowed or not (exchange.turn and exchange.call):
+        return False
+    return exchange.call.status == 500 and list(exchange.prompt) != list(exchange.turn.identity.request)
+
+
 def _refused(exchange: Exchange) -> bool:
-    return exchange.call is not None and exchange.call.status in _BAD_REQUEST
-
-
-def _overflowed(exchange: Exchange) -> bool:
-    """The provider's refusal also tells how much would fit."""
-    if exchange.call and exchange.call.status != 200:
-        fields, family = exchange.fields, exchange.turn.identity.dialog.family if exchange.turn else None
-        size = total_tokens(exchange.prompt) + tool_tokens(fields)
-        exchange.overflowed = exchange.provider.contexts.learn(
-            fields["model"], exchange.call.status, exchange.body, size, reserved_tokens(fields), family
-        )
-    return exchange.overflowed
+    """An overflow may come with the status 200."""
+    return bool(exchange.failure and exchange.call and (exchange.call.status in _BAD_REQUEST or exchange.overflowed))

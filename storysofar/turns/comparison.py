@@ -17,7 +17,7 @@ from storysofar.memory.message import total_tokens
 from storysofar.providers.fields import cache_fields
 from storysofar.providers.table import Cache
 from storysofar.turns.turn import Turn
-from storysofar.wire.completion import Usage
+from storysofar.wire.usage import Usage
 
 _CLIENTS = (Miss.NOTE, Miss.RULES)
 

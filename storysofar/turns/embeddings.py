@@ -20,7 +20,7 @@ from storysofar.wire.usage import Usage, cost_in, count
 
 def embed(chats: Chats, caller: Caller, model: str, body: bytes, headers: Mapping[str, str], query: str) -> bytes:
     provider = chats.providers.get(caller.provider)
-    check_caps(chats, caller.tenant)
+    check_caps(chats, caller.tenant, provider, model)
     call = provider.post("embeddings", body, chats.settings.chat_seconds, caller.gone, headers.items(), query)
     answer, reported = call.read(), Json()
     with suppress(BadInput, *MISSHAPEN):

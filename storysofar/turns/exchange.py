@@ -3,14 +3,17 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 
 from storysofar.errors import ProviderError
-from storysofar.memory.message import Json, Message
+from storysofar.memory.message import Json, Message, total_tokens
 from storysofar.providers.connection import Call
+from storysofar.providers.fields import tool_tokens
+from storysofar.providers.overflow import is_overflow
 from storysofar.providers.provider import Provider
-from storysofar.providers.refusals import billed, refusal
+from storysofar.providers.refusals import billed, error_body, refusal
 from storysofar.providers.watch import Gone
-from storysofar.turns.turn import Turn
+from storysofar.turns.turn import Turn, reserved_tokens
 from storysofar.wire.chat import ASK_FOR_USAGE, CHAT, without_usage_event
 from storysofar.wire.completion import Completion
 from storysofar.wire.events import documents, whole_events
@@ -49,6 +52,7 @@ class Exchange:
     ended_at: float = 0
     _hides_usage: bool = False
     _judged: bool = False
+    _coming: Iterator[bytes] = field(default_factory=lambda: iter(()))
     _streamed: list[bytes] = field(default_factory=list)
 
     @property
@@ -70,6 +74,7 @@ class Exchange:
     def post(self, body: bytes, seconds: float) -> None:
         """Leaves a stream open, a whole answer, or a failure."""
         request, self.call, self.failure = self.request, None, None
+        self.completion, self._judged = None, False
         self._hides_usage &= not self.as_it_came
         self.sent_at = self.sent_at or time.time()
         prefill = b'"prefix":true' in self.prompt[-1].json and self.prompt[-1].fields.get("prefix")
@@ -79,7 +84,9 @@ class Exchange:
             self.call = self.provider.post(
                 request.protocol.name, body, seconds, self.caller.gone, headers, request.query, path
             )
-            if not self.call.streams:
+            if self.call.streams:
+                self._open_stream(self.call)
+            else:
                 self.body = self.call.read()
                 self._read_body(self.call)
                 self.ended_at = time.time() if self.completion else 0
@@ -97,7 +104,7 @@ class Exchange:
             yield from protocol.as_stream(self.completion.document)
             return
         try:
-            for events in map(self.call.masked, whole_events(self.call.chunks())):
+            for events in self._coming:
                 self._streamed.append(events)
                 if not self.ended_at and protocol.last_event.search(events):
                     self.ended_at = time.time()
@@ -145,9 +152,31 @@ class Exchange:
             self.call.close()
         self.conclude()
 
+    def _open_stream(self, call: Call) -> None:
+        """Some providers refuse a long prompt in a stream's first event. The client has got nothing yet."""
+        coming = map(call.masked, whole_events(call.chunks()))
+        first = list(islice(coming, 1))
+        self._coming = chain(first, coming)
+        if first and b"error" in first[0]:
+            answer = self.request.protocol.read_stream(first[0])
+            if answer.error and not answer.text and is_overflow(200, body := error_body(answer)):
+                call.close()
+                self.body, self._judged = body, True
+                self._refuse(400)
+
+    def _refuse(self, status: int) -> None:
+        self.failure = refusal(status, self.body)
+        self._learn_from(status, self.body)
+
+    def _learn_from(self, status: int, error: bytes) -> None:
+        """An overflow also tells how much would fit."""
+        fields, family = self.fields, self.turn.identity.dialog.family if self.turn else None
+        size, contexts = total_tokens(self.prompt) + tool_tokens(fields), self.provider.contexts
+        self.overflowed = contexts.learn(fields["model"], status, error, size, reserved_tokens(fields), family)
+
     def _read_body(self, call: Call) -> None:
         if call.status != 200:
-            self.failure = refusal(call.status, self.body)
+            self._refuse(call.status)
         elif completion := self.request.protocol.read_reply(self.body):
             self._judge(completion)
         elif self.body.lstrip().startswith(b"<"):
@@ -160,4 +189,6 @@ class Exchange:
 
     def _judge(self, answer: Completion | None) -> None:
         failure, self._judged = self.provider.judge(self.body, answer), True
-        self.failure, self.completion = self.failure or failure, billed(answer, failure)
+        if failure:
+            self._learn_from(200, error_body(answer) if answer else self.body)
+        self.failure, self.completion = self.failure or failure, billed(answer, failure, self.overflowed)

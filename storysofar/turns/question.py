@@ -19,7 +19,7 @@ from storysofar.turns.identify import Identity
 from storysofar.wire.chat import CHAT
 from storysofar.wire.messages import MESSAGES
 from storysofar.wire.request import Request
-from storysofar.wire.translation import for_messages
+from storysofar.wire.translation import check_parts, for_messages
 
 _NEW_TOPIC = re.compile(
     r"\W*(?:(?:ok(?:ay)?|anyway|好的?|那)\W*)?"
@@ -72,8 +72,10 @@ class Question:
             fields["stream"] = True
         # That protocol needs an output limit, and ours must not crowd the history out of a small context.
         usual_limit = thinking_budget(fields) + min(ROOMY_TOKENS, (settings.context_tokens or 10**9) // 4)
-        if provider.protocol == MESSAGES.name and (native := for_messages(fields, usual_limit)):
-            return Request(MESSAGES, native)
+        if provider.protocol == MESSAGES.name:
+            check_parts(self.message)
+            if native := for_messages(fields, usual_limit):
+                return Request(MESSAGES, native)
         no_thinking = {} if "reasoning_effort" in fields else provider.quirks(fields["model"]).no_thinking
         return Request(CHAT, no_thinking | fields)
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 from storysofar.memory.message import Json, Message, text_of
-from storysofar.wire.usage import Usage as Usage
+from storysofar.wire.usage import Usage
 
-TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "refusal")
+# Beside its content, a reply may have words in these.
+TEXT_FIELDS = ("reasoning_content", "reasoning", "refusal")
 # Providers need these back with the results of the calls.
 _WITH_CALLS = ("tool_calls", "reasoning_content", "reasoning_details", "extra_content")
 

@@ -6,6 +6,7 @@ Each block of `system` is read as a system message, and each tool result as a to
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 from typing import Literal
 
@@ -16,7 +17,7 @@ from storysofar.errors import BadInput, Refusal
 from storysofar.memory.message import Json, Message, text_of
 from storysofar.memory.shape import check_count, check_message
 from storysofar.memory.tokens import count_tokens
-from storysofar.wire.completion import Completion, Usage
+from storysofar.wire.completion import Completion
 from storysofar.wire.decoding import Raw, items, loads, parse_json
 from storysofar.wire.events import event
 from storysofar.wire.native import (
@@ -32,7 +33,8 @@ from storysofar.wire.native import (
     tool_call,
     words_in,
 )
-from storysofar.wire.protocol import Protocol, cost_in, count, error_in
+from storysofar.wire.protocol import Protocol, error_in
+from storysofar.wire.usage import Usage, read_usage
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -160,7 +162,7 @@ class Messages(Protocol):
             case "content_block_stop":
                 block = document["content"][data["index"]]
                 if json := block.get("partial_json"):
-                    block["input"] = loads(json.encode(errors="backslashreplace"))
+                    block["input"] = loads(json.encode())
                 block.pop("partial_json", None)
             case "message_delta":
                 counts = {name: value for name, value in (data.get("usage") or {}).items() if value is not None}
@@ -311,12 +313,8 @@ def _event(kind: str, **members: object) -> bytes:
 
 
 def _usage(usage: Json | None, least_output: int) -> Usage | None:
-    if not usage or (rest := count(usage, "input_tokens")) is None:
-        return None
-    hit, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens") or 0
-    written_long = count(usage.get("cache_creation"), "ephemeral_1h_input_tokens") or 0
-    output = max(count(usage, "output_tokens") or 0, least_output)
-    return Usage(rest + (hit or 0) + written, output, hit, written, written_long, cost_in(usage))
+    read = read_usage(usage, cache_is_apart=True)
+    return replace(read, output=least_output, estimated=True) if read and read.output < least_output else read
 
 
 MESSAGES = Messages()

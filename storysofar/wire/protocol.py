@@ -1,6 +1,5 @@
 """What each protocol must be able to do. A request leaves in the protocol that it came in."""
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -61,11 +60,10 @@ class Protocol(ABC):
         for data in documents(stream):
             with suppress(*MISSHAPEN):
                 self._add_event(document, data)
-        # Written out and read again, an emoji that came in two halves is whole.
-        whole = json.dumps(document).encode()
-        if reply := self.read_reply(whole):
-            return reply
-        return Completion.missing(error_in(document) or NO_REPLY, loads(whole))
+        try:
+            return self.completion(document)
+        except MISSHAPEN:
+            return Completion.missing(error_in(document) or NO_REPLY, document)
 
     def error_body(self, refusal: Refusal) -> Json:
         return refusal.as_json()
@@ -120,15 +118,3 @@ def error_in(holder: Json) -> str | None:
     if not (error := holder.get("error")):
         return None
     return str(error.get("message") or BROKE_OFF) if isinstance(error, dict) else str(error)
-
-
-def count(holder: object, name: str) -> int | None:
-    """A figure of a usage report, if it is there."""
-    value = holder.get(name) if isinstance(holder, dict) else None
-    return value if isinstance(value, int) and value >= 0 else None
-
-
-def cost_in(usage: Json) -> float | None:
-    """OpenRouter gives the price of each call."""
-    cost = usage.get("cost")
-    return cost if isinstance(cost, int | float) and cost >= 0 else None

@@ -3,7 +3,9 @@
 It does what Anthropic's own chat endpoint does with them. That endpoint has no cache.
 """
 
+from storysofar.errors import BadInput
 from storysofar.memory.message import Json
+from storysofar.wire.native import image_in, parts_of, pdf_in
 from storysofar.wire.protocol import MISSHAPEN
 
 _SAME = frozenset({"model", "stream", "top_p", "top_k", "thinking", "output_config", "cache_control"})
@@ -29,6 +31,15 @@ def for_messages(params: Json, usual_limit: int) -> Json | None:
     except MISSHAPEN:
         return None
     return given | fields if given.keys() <= _SAME else None
+
+
+def check_parts(content: str | list[Json] | None) -> None:
+    """Refuses a new message with a part that Anthropic has no place for. The model would only see the part's name."""
+    for part in parts_of(content):
+        if not (isinstance(part.get("text"), str) or image_in(part) or pdf_in(part)):
+            kind = str(part.get("type"))[:40]
+            message = f"This provider takes text, images and PDFs, but no part of the type {kind!r}. Nothing was sent."
+            raise BadInput(message, "unsupported_part")
 
 
 def _tool(function: Json) -> Json:

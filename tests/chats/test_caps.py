@@ -110,34 +110,16 @@ def test_a_spent_cap_holds_back_folds_too(product, provider):
 
 
 @pytest.mark.parametrize("cap", ["daily_cap", "key_daily_cap"])
-@pytest.mark.parametrize("kind", ["compatible", "dashscope"])
-def test_a_model_in_no_price_list_meets_the_cap_at_an_estimate(product, provider, kind, cap):
-    app = product(providers={"x": {"kind": kind, "base": provider.url, "key": provider.key}}, **{cap: 0.0001})
+def test_a_hosted_model_with_no_price_is_held_by_the_cap_but_spends_nothing_and_stops_no_other(product, provider, cap):
+    app = product(providers={"x": {"kind": "dashscope", "base": provider.url, "key": provider.key}}, **{cap: 0.0001})
     body = HELLO | {"provider": "x", "params": {"model": "unheard-of"}}
-    assert app.ok("POST", "/chat", body)["usage"]["estimated"]
-    assert app.call("POST", "/chat", body).status_code == 402
-    assert (spent(app).estimated, spent(app).unpriced) == (1, 0)
-
-
-def test_a_model_in_no_price_list_raises_the_alert(product, caplog):
-    (app := product(model="unheard-of", daily_alert=0.0001)).chat(prose("hello"))
-    raise_alerts(app.service.chats)
-    assert "past the alert" in caplog.text
+    assert app.ok("POST", "/chat", body)["cost"] is None
+    refused = app.call("POST", "/chat", body)
+    assert (refused.status_code, "no known price" in refused.text) == (402, True)
+    assert (spent(app).cost, spent(app).unpriced) == (None, 1)
+    assert app.chat("Hello", "another")["cost"] > 0
 
 
 def test_a_model_that_the_user_has_priced_at_nothing_never_meets_the_cap(product):
     app = product(model="mine", prices={"mine": {"hit": 0, "miss": 0, "output": 0}}, daily_cap=0.0001)
     assert [app.chat(prose("hello"))["cost"] for _ in range(2)] == [0, 0]
-
-
-@pytest.mark.parametrize("model", ["unheard-of", "deepseek-r1"])
-def test_the_estimate_that_keeps_a_cap_is_no_ground_for_advice(product, provider, model):
-    cheap = {"kind": "deepseek", "base": provider.url, "key": provider.key}
-    app = product(model=model, providers={"cheap": cheap}, daily_cap=100, budget_tokens=800)
-    for turn in range(14):
-        app.chat(prose(f"turn{turn}"), system=prose("rules", 300))
-        app.settle()
-    app.chat("Hello.", system=prose("other rules", 300))
-    doctor = app.dialog("GET", "test", "/doctor")
-    assert provider.summary_calls and doctor["verdict"]["lost_tokens"] and spent(app).cost
-    assert (doctor["verdict"]["cost"], doctor["cheaper_summariser"]) == (None, None)

@@ -61,7 +61,7 @@ def test_off_peak_is_half(beijing_time, share):
 @pytest.mark.parametrize("model", ["deepseek-v4-flash", "deepseek-v4-flash-vision-exp"])
 def test_old_flash_names_still_work_and_are_billed_as_flash(model):
     assert cost(model) == cost("deepseek-flash")
-    assert cost(model, prices={"deepseek-flash": OWN}) == Cost(111, None)
+    assert cost(model, prices={"deepseek-flash": OWN}) == Cost(111, 777)
 
 
 @pytest.mark.parametrize("model", ["llama", "deepseek-r1:8b", "qwen/qwen3-32b", "", "x" * 5000])
@@ -100,8 +100,8 @@ def test_an_own_price_can_be_for_one_provider_and_writes_are_surcharged():
 
 
 def test_own_prices_hold_at_every_hour_in_the_chosen_currency():
-    assert cost("llama", "2027-01-09 03:00", prices={"llama": OWN}) == Cost(111, None)
-    assert cost("deepseek-flash", prices={"deepseek-flash": OWN}, currency="CNY") == Cost(None, 111)
+    assert cost("llama", "2027-01-09 03:00", prices={"llama": OWN}) == Cost(111, 777)
+    assert cost("deepseek-flash", prices={"deepseek-flash": OWN}, currency="CNY") == Cost(111 / 7, 111)
 
 
 def test_retired_models_have_a_successor_only_at_deepseek():

@@ -93,7 +93,7 @@ def test_a_prompt_that_we_changed_goes_as_it_came_once_it_is_refused(product, pr
         assert (ask(status).status_code, len(provider.calls)) == (status, 1)
     for status in (400, 413, 422, 500):
         response = ask(status)
-        assert (provider.calls[1].body, response.headers["X-Storysofar-Folded"]) == (body, "0")
+        assert (provider.calls[-1].body, response.headers["X-Storysofar-Folded"]) == (body, "0")
     with app.service.database.read() as connection:
         query = "select hit + miss - direct_tokens from storysofar_calls order by id desc limit 1"
         assert connection.exec_driver_sql(query).scalar() == 0  # it saved nothing

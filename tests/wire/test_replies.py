@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storysofar.wire.chat import CHAT
-from storysofar.wire.completion import Usage
 from storysofar.wire.events import documents, whole_events
 from storysofar.wire.messages import MESSAGES
 from storysofar.wire.responses import RESPONSES
+from storysofar.wire.usage import Usage
 from tests.providers.scripted import answer, events, piece
 
 STREAM = (
@@ -122,7 +122,7 @@ def test_a_messages_stream_that_is_cut_gives_its_text_and_its_prompts_size_but_n
     )
     answer = MESSAGES.read_stream(stream)
     assert (answer.reply().fields["content"], answer.finish_reason) == ("one two three", None)
-    assert (answer.usage, answer.reply().fields.get("tool_calls")) == (Usage(125, 3, 100, 20, 12), None)
+    assert (answer.usage, answer.reply().fields.get("tool_calls")) == (Usage(125, 3, 100, 20, 12, estimated=True), None)
 
 
 def test_a_responses_stream_gives_its_items_when_the_last_event_leaves_them_out_or_never_comes():
