@@ -9,8 +9,6 @@ const [SYSTEM, USER] = [0, 1];
 const MOST_DEPTH = 10_000;
 
 const KEY_PREFIX = "storysofar_";
-/** World Info changes from turn to turn, and the server counts with another tokenizer. */
-const USABLE_SHARE = 0.9;
 
 const isChatCompletion = () => tavern().mainApi === "openai";
 
@@ -18,7 +16,7 @@ const isChatCompletion = () => tavern().mainApi === "openai";
 let presetTokens = 0;
 
 /** @param {number} limit The context less the reply. */
-export const roomWithin = (limit) => Math.max(0, Math.floor((limit - presetTokens) * USABLE_SHARE));
+export const roomWithin = (limit) => Math.max(0, Math.floor(limit - presetTokens));
 
 /**
  * Folded messages are blanked and not removed, as World Info's timers and all depths count this array. Our texts are

@@ -23,8 +23,17 @@ MODELS = {"deepseek": "deepseek-flash", "claude": "claude-sonnet-4-5"}
 
 
 class Tavern:
-    def __init__(self, page):
-        self.page = page
+    def __init__(self, page, data):
+        self.page, self.data = page, data
+
+    def reload(self):
+        self.run("await (await import('/script.js')).saveSettings()")
+        self.page.reload()
+        self.await_ready()
+
+    def await_ready(self):
+        self.page.wait_for_function("window.SillyTavern")
+        self.run("await new Promise(done => st.eventSource.on('app_ready', done))")
 
     def run(self, script, argument=None):
         """`script` is a function body that sees SillyTavern's context as `st`, and `argument`."""
@@ -62,6 +71,63 @@ class Tavern:
             screenshot(page)
         page.click("#sys-settings-button .drawer-toggle")
         self.run("$('#stream_toggle').prop('checked', true).trigger('change')")
+
+    def use_source(self, source, url):
+        """Points a source at `url`, without streaming. `text` is Text Completion."""
+        script = """
+            const [source, url] = argument;
+            const set = (id, value) => $(id).val(value).trigger('input').trigger('change');
+            const {getStringHash} = await import('/scripts/utils.js');
+            st.accountStorage.setItem('Proxy_SkipConfirm_' + getStringHash(url), 'true');
+            st.chatCompletionSettings.stream_openai = st.textCompletionSettings.streaming = false;
+            if (source === 'text') {
+                set('#main_api', 'textgenerationwebui');
+                set('#textgen_type', 'generic');
+                set('#generic_api_url_text', url);
+                $('#max_context_unlocked').prop('checked', true).trigger('change');
+                set('#max_context', 100000);
+                $('#api_button_textgenerationwebui').trigger('click');
+            } else {
+                set('#main_api', 'openai');
+                set('#chat_completion_source', source);
+                set(source === 'custom' ? '#custom_api_url_text' : '#openai_reverse_proxy', url);
+                set('#custom_model_id', 'deepseek-flash');
+                set('#openai_proxy_access_key', 'anything');
+                $('#api_button_openai').trigger('click');
+            }
+        """
+        self.run(script, [source, url])
+        self.page.wait_for_function("SillyTavern.getContext().onlineStatus !== 'no_connection'")
+        self.set_context(100_000)
+
+    def add_regex(self, find, replace, of, min_depth):
+        """A script that changes the prompt only, as presets bundle them. `of` is `user` or `assistant`."""
+        script = {"scriptName": find, "findRegex": find, "replaceString": replace, "trimStrings": []}
+        script |= {"placement": [1 if of == "user" else 2], "promptOnly": True, "minDepth": min_depth, "maxDepth": None}
+        self.run("(st.extensionSettings.regex ??= []).push(argument)", script)
+
+    def squash_history(self):
+        """Stands in for the scripts that turn the whole prompt into one user message."""
+        script = """
+            st.eventSource.on(st.eventTypes.CHAT_COMPLETION_PROMPT_READY, ({chat}) => {
+                const content = chat.map(message => `${message.role}: ${message.content}`).join('\\n\\n');
+                chat.splice(0, chat.length, {role: 'user', content});
+            });
+        """
+        self.run(script)
+
+    def open_group(self, *names):
+        """Its members answer each turn in this order."""
+        script = """
+            const members = argument.map(name => st.characters.find(one => one.name === name).avatar);
+            const body = JSON.stringify({name: 'Crew', members, activation_strategy: 1});
+            const response = await fetch('/api/groups/create', {method: 'POST', headers: st.getRequestHeaders(), body});
+            const {id} = await response.json();
+            await st.getCharacters();
+            await (await import('/scripts/group-chats.js')).openGroupById(id);
+        """
+        self.run(script, names)
+        self.page.wait_for_function("SillyTavern.getContext().chat.length > 0")
 
     def set_context(self, tokens):
         self.run("$('#oai_max_context_unlocked').prop('checked', true).trigger('input')")
@@ -147,7 +213,7 @@ class Tavern:
 
 
 @contextmanager
-def sillytavern(folder):
+def sillytavern(folder, locale="en-US"):
     """Yields its page, freshly installed. All that it saves goes to `folder`."""
     home, node, port = path_from("SILLYTAVERN_DIR"), path_from("NODE", "node"), free_port()
     chromium, url = path_from("CHROMIUM", "chromium"), f"http://127.0.0.1:{port}"
@@ -155,14 +221,16 @@ def sillytavern(folder):
     command = [node, "server.js", "--port", port, "--configPath", folder / "config.yaml", "--dataRoot", folder / "data"]
     with serving(command, f"{url}/version", folder / "sillytavern.log", cwd=home), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 1300, "height": 900}, locale="en-US")
-        page.set_default_timeout(WAIT_MS)
+        context = browser.new_context(viewport={"width": 1300, "height": 900}, locale=locale)
+        context.set_default_timeout(WAIT_MS)
+        page = context.new_page()
         # Its default API is an online service, which the page would ask for its models.
         page.route(lambda address: urlsplit(address).hostname != "127.0.0.1" or "/api/horde/" in address, _refuse)
         page.goto(url)
         page.click("dialog[open]:has(.onboarding) .popup-button-ok")  # The welcome, with the persona's name.
-        page.evaluate("new Promise(done => SillyTavern.getContext().eventSource.once('app_ready', done))")
-        yield Tavern(page)
+        tavern = Tavern(page, folder / "data")
+        tavern.await_ready()
+        yield tavern
         browser.close()
 
 

@@ -1,0 +1,291 @@
+"""Our extension in the real SillyTavern, with the real `storysofar up`. The models are simulated."""
+
+import json
+import signal
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from tests.e2e.remote import chat_model, reply, repository_url
+from tests.e2e.table import Table, write_recap
+from tests.product import prose, text_in
+from tests.servers import wait_until
+
+pytestmark = pytest.mark.slow
+
+BUDGET = 1600
+
+
+@pytest.fixture
+def uninstalled(up, provider, tavern):
+    provider.summarise = write_recap
+    errors = []
+    tavern.page.on("pageerror", lambda error: errors.append(error) if "storysofar" in (error.stack or "") else None)
+    with chat_model() as model:
+        yield Table(tavern, up(budget_tokens=BUDGET), model)
+    assert errors == []
+
+
+@pytest.fixture
+def table(uninstalled, launch, tavern):
+    """Installed by the command and connected, on the Custom source."""
+    assert launch("extension", tavern.data, "--url", uninstalled.server.url).process.wait() == 0
+    tavern.reload()
+    uninstalled.connect()
+    tavern.use_source("custom", uninstalled.model.url)
+    tavern.open_chat()
+    return uninstalled
+
+
+def drop_old_inputs(table):
+    table.tavern.add_regex(r"/^[\s\S]*$/", "", of="user", min_depth=3)
+    table.kept = ("Reply",)
+
+
+def cut_old_replies(table):
+    table.tavern.add_regex(r"/^[\s\S]*(<summary>.*<\/summary>)$/", "$1", of="assistant", min_depth=4)
+
+
+def squash(table):
+    table.tavern.squash_history()
+
+
+def test_from_installing_to_a_corrected_fact(uninstalled, tavern, provider, tmp_path):
+    table, page = uninstalled, tavern.page
+    with repository_url(tmp_path / "repository") as url:
+        page.click("#extensions-settings-button > .drawer-toggle")
+        page.click("#third_party_extension_button")
+        table.popup.locator(".popup-input").fill(url)
+        table.popup.locator(".popup-button-ok").click()
+        page.get_by_text("Yes, install it").click()
+        expect(table.drawer).to_be_visible()
+        page.locator("#extensions-settings-button > .drawer-toggle").dispatch_event("click")
+    table.connect(table.server.url)
+    tavern.use_source("custom", table.model.url)
+    tavern.open_chat()
+    drop_old_inputs(table)
+    squash(table)
+    assert table.dialogs == []
+
+    table.say()
+    table.say("Maren lends Tobias her silver compass. Old Pell owes twelve crowns.")
+    table.play_until_folded(times=2)
+    assert "lent Tobias her silver compass" in table.sent and len(table.model.prompts[-1]) == 1
+    assert "{{setvar::ran::yes}} <USER>" in table.sent.replace("\u200b", "")
+    assert tavern.run("return st.chatMetadata.variables?.ran") is None
+    assert tavern.texts[2::2] == [reply(number) for number in range(table.turns)]
+    assert provider.chat_calls == [] and table.dialogs == [table.id]
+    expect(page.locator('.mes[mesid="4"] .ssf-mark')).to_be_visible()
+    expect(page.locator(".last_mes .ssf-mark")).to_be_hidden()
+
+    with table.in_drawer() as drawer:
+        expect(drawer.get_by_role("tabpanel")).to_contain_text("Covers")
+        drawer.get_by_role("tab", name="Facts").click()
+        expect(drawer).to_contain_text("<img src=x onerror=alert(1)>")
+        drawer.locator(".ssf-row", has_text="compass").get_by_role("button", name="Correct").click()
+        table.popup.get_by_role("textbox", name="Fact").fill("lent Tobias her brass sextant")
+        table.confirm()
+        expect(drawer).to_contain_text("brass sextant")
+    assert "lent Tobias her brass sextant" in table.say() and "lent Tobias her silver" not in table.sent
+
+
+@pytest.mark.parametrize(
+    ("source", "presets"),
+    [
+        ("custom", [cut_old_replies]),
+        ("claude", [drop_old_inputs]),
+        ("makersuite", [cut_old_replies, squash]),
+        ("text", [drop_old_inputs]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "+".join(each.__name__ for each in value),
+)
+def test_it_folds_on_every_source_and_preset(table, tavern, provider, source, presets):
+    tavern.use_source(source, table.model.url)
+    for preset in presets:
+        preset(table)
+    table.play_until_folded(times=2)
+    # The writer reads what the scripts cut.
+    assert all(text in text_in(provider.summary_calls[0]) for text in tavern.texts[2:5])
+
+
+def test_a_group_folds_and_keeps_its_speakers_names(table, tavern):
+    tavern.create_character("Odo", "Odo keeps the ferry.", "Odo waves.")
+    tavern.open_group("Seraphina", "Odo")
+    table.play_until_folded(times=2)
+    assert "Odo: Reply" in table.sent and "Seraphina: Reply" in table.sent
+    assert not any(text.endswith(": ") or not text for _, text in table.model.prompts[-1])
+    assert table.dialogs == [table.id]
+
+
+def test_it_follows_swipes_edits_hiding_and_deletions(table, tavern):
+    table.play_until_folded()
+    before = table.model.prompts[-1]
+    tavern.swipe()
+    assert table.model.prompts[-1] == before
+    table.say()
+    table.audit()
+    assert table.model.prompts[-1][: len(before)] == before
+
+    tavern.edit(3, prose("Turn99"))
+    assert prose("Turn99") in table.say()
+    table.audit()
+    table.play_until_folded()
+    tavern.command("/hide 4 | /comment Turn77 is a note to myself")
+    table.say()
+    table.audit()
+    tavern.command("/cut 5-6")
+    table.say()
+    table.audit()
+
+    with table.in_drawer() as drawer:
+        drawer.get_by_label("Remember hidden messages").check()
+        wait_until(lambda: "Reply1 " in json.dumps(table.server.call("GET", f"/dialog/{table.id}/messages").json()))
+    assert "Reply1" in table.say().replace(".", " ").split() and "Turn77" not in table.sent
+
+
+def test_a_renamed_chat_keeps_its_id_and_a_branch_or_a_copy_gets_its_own(table, tavern, provider):
+    table.play_until_folded()
+    original, recaps = table.id, table.recaps
+    tavern.command("/renamechat The glade")
+    tavern.command("/rename-char silent=true chats=true Sera")
+    table.say()
+    assert table.dialogs == [original] and table.recaps[: len(recaps)] == recaps
+
+    exported = tavern.export()
+    tavern.command("/branch-create")
+    table.say()
+    branch = table.id
+    assert table.recaps[: len(recaps)] == recaps
+    (tavern.data / "default-user" / "chats" / "Sera" / "Copy.jsonl").write_text(exported, encoding="utf-8")
+    tavern.run("await st.openCharacterChat('Copy')")
+    table.say()
+    table.audit()
+    assert table.recaps[: len(recaps)] == recaps
+    assert sorted(table.dialogs) == sorted([original, branch, table.id])
+    tavern.run("await st.openCharacterChat('The glade')")
+    table.say()
+    table.audit()
+    assert table.id == original
+
+
+def test_notes_and_world_info_stand_where_they_would_without_it(table, tavern):
+    """Each prompt is compared with that of a swipe with the extension off."""
+    table.play_until_folded()
+    entry = {"key": [], "keysecondary": [], "constant": True, "position": 4, "depth": 2, "order": 1}
+    entries = [
+        entry | {"content": "Lore that is due.", "delay": len(tavern.texts)},
+        entry | {"content": "Lore that is not due.", "delay": len(tavern.texts) + 9},
+        entry | {"content": "Lore about recaps.", "constant": False, "key": ["Covers"], "scanDepth": 100},
+    ]
+    book = {"entries": {uid: each | {"uid": uid} for uid, each in enumerate(entries)}}
+    tavern.run("await st.saveWorldInfo('Book', argument, true); await st.updateWorldInfoList()", book)
+    tavern.command("/world Book | /note Mind the tide. | /note-depth 3 | /note-frequency 1")
+    table.say()
+    folded = table.model.prompts[-1]
+    with table.in_drawer() as drawer:
+        drawer.get_by_label("Use in this chat").uncheck()
+    tavern.swipe()
+    assert not table.recaps and all(text in table.sent for text in tavern.texts[1:-1])
+    assert folded[-5:] == table.model.prompts[-1][-5:]
+    assert "Lore that is due." in str(folded[-5:]) and "Mind the tide." in str(folded[-5:])
+    assert "not due" not in str(folded) and "about recaps" not in str(folded)
+
+
+@pytest.mark.parametrize("source", ["custom", "text"])
+def test_a_tight_context_trims_old_messages_before_the_recaps(table, tavern, source):
+    tavern.use_source(source, table.model.url)
+    table.play_until_folded()
+    table.say()
+    recaps, whole = table.recaps, table.sent
+    # A note that the last turn did not have takes the room that was planned with.
+    count = tavern.run("return st.getTokenCountAsync(argument)", whole)
+    tavern.set_context(count + 700)
+    tavern.run("$('#max_context').val(argument).trigger('input')", count + 700)
+    tavern.command(f"/note-depth 0 | /note {prose('Note', 650)}")
+    tavern.swipe()
+    assert prose("Turn1") not in table.sent
+    assert table.recaps[: len(recaps)] == recaps and tavern.texts[-2] in table.sent
+
+
+def test_a_pinned_message_and_the_story_go_on_in_a_new_chat(table, tavern):
+    for _ in range(4):
+        table.say()
+    tavern.page.locator(".last_mes .extraMesButtonsHint").click()
+    tavern.page.locator(".last_mes .ssf-pin").click()
+    expect(table.popup.get_by_role("textbox")).to_have_value(f"Seraphina: {reply(3)}")
+    table.popup.get_by_role("textbox").fill("The ferry leaves at dusk.")
+    table.confirm()
+    with table.in_drawer() as drawer:
+        table.press("Fold now")
+        expect(drawer.get_by_role("tabpanel")).to_contain_text("Covers")
+        first = table.id
+        table.press("Continue in a new chat")
+        table.confirm()
+    assert len(tavern.texts) == 1 and table.id != first
+    assert "The ferry leaves at dusk." in table.say() and "Covers" in table.sent
+
+    with table.in_drawer() as drawer:
+        table.press("Erase the memory")
+        table.confirm()
+    assert "ferry" not in table.say() and table.dialogs == [first]
+
+
+def test_when_the_server_is_slow_down_or_has_revoked_it_the_turn_goes_out_whole(table, tavern):
+    table.play_until_folded()
+    tavern.run("window.warnings = []; toastr.warning = text => warnings.push(text)")
+
+    def goes_out_whole():
+        tavern.say("And then?")
+        assert not table.recaps and all(text in table.sent for text in tavern.texts[1:-1])
+
+    processes = psutil.Process(table.server.process.pid).children(recursive=True)
+    for signal_number in (signal.SIGSTOP, signal.SIGCONT):
+        for process in processes:
+            process.send_signal(signal_number)
+        if signal_number == signal.SIGSTOP:
+            goes_out_whole()
+    assert "<story_so_far>" in table.say()
+
+    table.server.kill()
+    goes_out_whole()
+    goes_out_whole()
+    table.server.start()
+    assert "<story_so_far>" in table.say()
+
+    dashboard = tavern.page.context.new_page()
+    dashboard.goto(f"{table.server.url}/connect")
+    with dashboard.expect_navigation():
+        dashboard.click("button.risky")
+    dashboard.close()
+    wait_until(lambda: "<story_so_far>" not in table.say())
+    slow, down, revoked = tavern.run("return warnings")
+    assert "in time" in slow and "cannot be reached" in down and "Connect again" in revoked
+    table.connect()
+    assert "<story_so_far>" in table.say()
+
+
+def test_a_reply_never_lands_in_a_chat_that_was_opened_during_the_wait(table, tavern):
+    tavern.create_character("Odo", "Odo keeps the ferry.", "Odo waves.")
+    held = []
+    tavern.page.route("**/sync", lambda route: held.append(route))
+    tavern.run("$('#send_textarea').val('Hello?'); window.turn = st.generate('normal')")
+    wait_until(lambda: held or tavern.page.wait_for_timeout(50))
+    tavern.run("await st.openCharacterChat('Another')")
+    held[0].continue_()
+    tavern.run("await turn")
+    assert table.model.prompts == [] and len(tavern.texts) == 1
+
+
+def test_through_the_proxy_too_a_chat_is_folded_once_and_side_calls_make_no_chats(table, tavern, provider):
+    provider.reply = lambda body: reply(len(provider.chat_calls))
+    tavern.use_source("custom", f"{table.server.url}/v1".replace("127.0.0.1", "localhost"))
+    for number in range(1, 12):
+        tavern.say(prose(f"Turn{number}"))
+        table.server.settle()
+    assert text_in(provider.chat_calls[-1]).count("Covers Turn1 ") == 1
+    tavern.command("/genraw Name a river.")
+    tavern.command("/gen Describe the room.")
+    assert "Covers" in text_in(provider.chat_calls[-1]) and "Covers" not in text_in(provider.chat_calls[-2])
+    assert table.dialogs == [table.id]
+    assert tavern.run("return st.chatCompletionSettings.custom_url").endswith(f":{table.server.port}/v1")
