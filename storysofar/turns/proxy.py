@@ -29,8 +29,7 @@ class ProxyOptions:
 
 
 def relay(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> "Relay":
-    with chats.faults.noting_failure(caller.tenant):
-        return Relay(chats, take_turn(chats, caller, request, _identity(chats, caller, request, options)))
+    return Relay(chats, take_turn(chats, caller, request, _identity(chats, caller, request, options)))
 
 
 def plan_context(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> "Relay":

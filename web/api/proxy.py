@@ -136,7 +136,8 @@ def summaries() -> Response:
 
 
 def _relayed(protocol: Protocol, provider: str | None) -> Response:
-    answer = relay(service().chats, caller(provider), *_request(protocol))
+    with service().chats.faults.noting_failure(tenant()):
+        answer = relay(service().chats, caller(provider), *_request(protocol))
     exchange = answer.exchange
     if exchange.streams:
         response = event_stream(answer.stream())
