@@ -1,7 +1,7 @@
 """What recall searches in this process: the folded part of each chat, and the other chats of each named memory."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,16 +12,28 @@ from storysofar.chats.segments import Segments
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import HASH_SIZE
 from storysofar.memory.plan.prompt import Pin, Plan
+from storysofar.memory.recall.facts import ChatFacts, Shelf
 from storysofar.memory.recall.index import Chat, Index
 from storysofar.memory.recall.memory import Memory
 from storysofar.store.database import Database
-from storysofar.store.memories import Name, Totals, read_members, read_shared_pins, read_totals
+from storysofar.store.memories import (
+    Member,
+    Name,
+    Totals,
+    read_holding_recaps,
+    read_members,
+    read_shared_pins,
+    read_totals,
+)
 
 # A token of story takes about 4 bytes.
 CAPACITY_BYTES = 256 * 2**20
 ENTRY_BYTES = 2000
+FACT_BYTES = 600
+# A turn reads the recaps of no more of its memory's chats than this. The next turns read the rest.
+MOST_READ_IN_A_TURN = 16
 
-_NO_MEMORY = Memory()
+_NO_MEMORY, _NO_FACTS = Memory(), ChatFacts()
 
 
 @dataclass(frozen=True)
@@ -32,12 +44,24 @@ class _Folded:
 
 
 @dataclass(frozen=True)
+class _Facts:
+    recaps: Sequence[str]  # their ids
+    facts: ChatFacts
+
+
+@dataclass(frozen=True)
 class Shared:
     """A memory as one of its chats sees it."""
 
     memory: Memory = field(default_factory=Memory)
     pins: Sequence[Pin] = ()
     checked: tuple[int, Totals] | None = None  # the family that last looked, and the totals that it found
+    members: Mapping[int, tuple[Member, ChatFacts]] = field(default_factory=dict)  # those that have recaps
+    facts: Shelf = field(default_factory=Shelf)  # all of theirs
+
+
+_Key = int | tuple[int] | Name  # a chat's passages, a chat's facts, or a memory
+_Kept = _Folded | _Facts | Shared
 
 
 class Indexes:
@@ -45,7 +69,7 @@ class Indexes:
         self._database = database
         self.segments = Segments(database)
         self._lock = threading.Lock()
-        self._kept: TTLCache[int | Name, _Folded | Shared] = TTLCache(CAPACITY_BYTES, KEPT_SECONDS, getsizeof=_size)
+        self._kept: TTLCache[_Key, _Kept] = TTLCache(CAPACITY_BYTES, KEPT_SECONDS, getsizeof=_size)
 
     def folded(self, dialog: Dialog, plan: Plan) -> Index:
         """The index of the messages that recaps stand for. It asks the store only after those have changed."""
@@ -65,6 +89,16 @@ class Indexes:
         self._put(dialog.pk, _Folded(plan.folded, transcript.keys[: end * HASH_SIZE], index))
         return index
 
+    def facts(self, dialog: Dialog, plan: Plan) -> ChatFacts:
+        """Those under the recaps that hold. Until a merge, the prompt has them all."""
+        if not any(recap.parts for recap in plan.recaps):
+            return _NO_FACTS
+        ids, known = [recap.id for recap in plan.recaps], self._get((dialog.pk,))
+        known = known if isinstance(known, _Facts) else _Facts((), _NO_FACTS)
+        if known.recaps != ids:
+            self._put((dialog.pk,), known := _Facts(ids, known.facts.after(plan.recaps)))
+        return known.facts
+
     def shared(self, dialog: Dialog, searched: bool) -> Shared:
         """The chat's memory. One statement shows that nothing has changed, or else what has is read again."""
         if not (dialog.memory and searched):
@@ -79,12 +113,28 @@ class Indexes:
             only = known.checked[0] if known.checked and is_rest_known else None
             members, pins = read_members(connection, name, only), read_shared_pins(connection, name, family)
         held = known.memory.chats
-        changed = {pk: stamp for pk, own, stamp in members if held.get(pk) != (own, stamp) and own != family}
+        changed = {pk: stamp for pk, own, stamp, *_ in members if held.get(pk) != (own, stamp) and own != family}
         fresh = [(changed[chat.pk], chat, index) for chat, index in self.segments.indexes_of(list(changed))]
         gone = {pk for pk, (own, _) in held.items() if only in (None, own)} - {member.pk for member in members}
         memory = known.memory.changed(gone | (changed.keys() & held.keys()), fresh)
-        self._put(name, shared := Shared(memory, pins, checked if len(fresh) == len(changed) else None))
+        with_recaps, is_whole = self._members_facts(known, members, only, family)
+        shelf = known.facts if with_recaps == known.members else _shelf_of(with_recaps)
+        is_whole &= len(fresh) == len(changed)
+        self._put(name, shared := Shared(memory, pins, checked if is_whole else None, with_recaps, shelf))
         return shared
+
+    def _members_facts(
+        self, known: Shared, members: Sequence[Member], only: int | None, family: int
+    ) -> tuple[dict[int, tuple[Member, ChatFacts]], bool]:
+        """With whether all could be read. `members` are those of the family `only`, or else all."""
+        kept = {pk: own for pk, own in known.members.items() if only not in (None, own[0].family)}
+        kept |= {m.pk: own for m in members if (own := known.members.get(m.pk)) and own[0] == m}
+        unread = [member for member in members if member.version and member.pk not in kept and member.family != family]
+        unread.sort(key=lambda member: member.created_at, reverse=True)
+        for member in unread[:MOST_READ_IN_A_TURN]:
+            earlier = known.members[member.pk][1] if member.pk in known.members else _NO_FACTS
+            kept[member.pk] = member, earlier.after(self._database.query(read_holding_recaps, member))
+        return kept, len(unread) <= MOST_READ_IN_A_TURN
 
     def pins(self, dialog: Dialog) -> Sequence[Pin]:
         """Of the other chats in its memory."""
@@ -96,18 +146,27 @@ class Indexes:
         with self._lock:
             self._kept.expire()
             for key, kept in list(self._kept.items()):
-                if key == pk or (isinstance(kept, Shared) and pk in kept.memory.chats):
+                if key in (pk, (pk,)) or (isinstance(kept, Shared) and pk in {*kept.memory.chats, *kept.members}):
                     self._kept.pop(key, None)
 
-    def _get(self, key: int | Name) -> _Folded | Shared | None:
+    def _get(self, key: _Key) -> _Kept | None:
         with self._lock:
             return self._kept.get(key)
 
-    def _put(self, key: int | Name, value: _Folded | Shared) -> None:
+    def _put(self, key: _Key, value: _Kept) -> None:
         with self._lock:
             self._kept[key] = value
 
 
-def _size(kept: _Folded | Shared) -> int:
+def _shelf_of(members: Mapping[int, tuple[Member, ChatFacts]]) -> Shelf:
+    oldest_first = sorted(members.values(), key=lambda own: own[0].created_at)
+    return Shelf.joined([(member.pk, member.family, facts.shelf) for member, facts in oldest_first])
+
+
+def _size(kept: _Kept) -> int:
+    if isinstance(kept, _Facts):
+        return min(CAPACITY_BYTES, ENTRY_BYTES + FACT_BYTES * len(kept.facts.shelf.facts))
     indexes = [kept.index] if isinstance(kept, _Folded) else [kept.memory.settled, kept.memory.recent]
-    return min(CAPACITY_BYTES, ENTRY_BYTES + sum(index.rows.nbytes + index.postings.nbytes for index in indexes))
+    size = sum(index.rows.nbytes + index.postings.nbytes for index in indexes)
+    size += FACT_BYTES * len(kept.facts.facts) if isinstance(kept, Shared) else 0
+    return min(CAPACITY_BYTES, ENTRY_BYTES + size)

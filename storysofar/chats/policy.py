@@ -21,7 +21,8 @@ def fold_status(settings: Settings, dialog: Dialog, retry: bool = False) -> Fold
         fixed = total_tokens(last.head) + tool_tokens(last.fields) + sum(pin.tokens for pin in dialog.pins)
         policy = policy.within(context - fixed, last.reserved)
     skipped = frozenset(unpack(dialog.backoff.skipped))
-    return FoldStatus(dialog.plan(), dialog.habits, policy, skipped, retry)
+    planned = dialog.plan()
+    return FoldStatus(planned, dialog.habits, policy, skipped, retry, dialog.recall.staying_tokens(planned))
 
 
 def budget_of(settings: Settings, dialog: Dialog) -> int:

@@ -49,7 +49,8 @@ class Warmer:
             if self._database.try_read(open_jobs, pk):
                 return False
             if dialog := or_none(lambda: self._cache.by_pk(pk)):
-                or_none(lambda: self._indexes.folded(dialog, dialog.plan()))
+                self._indexes.facts(dialog, planned := dialog.plan())
+                or_none(lambda: self._indexes.folded(dialog, planned))
         except Exception:
             log.exception("A chat could not be made ready for its next turn.")
         return True

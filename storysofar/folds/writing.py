@@ -10,7 +10,9 @@ from storysofar.folds.summariser import Summariser
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.summary_call import Junk, Prompt, RecapRequest, SummaryPrompts, read_answer
 from storysofar.memory.mask import mask
-from storysofar.memory.plan.shared import with_shared_pins
+from storysofar.memory.plan.prompt import Layout
+from storysofar.memory.plan.shared import without_shared_pins
+from storysofar.memory.recall.staying import notes_for_the_writer
 from storysofar.memory.recap import Recap
 from storysofar.providers.fields import forbids_prose
 from storysofar.store.versions import new_recap_id
@@ -34,10 +36,11 @@ class Writer:
         return SummaryPrompts(
             profile,
             settings.recap_tokens,
-            with_shared_pins(dialog.last.sent_head, self.chats.indexes.pins(dialog), dialog.pins),
+            without_shared_pins(dialog.last.sent_head),
             dialog.pins,
             dialog.habits.opening,
             dialog.habits.restless_opening,
+            Layout(notes_for_the_writer(dialog.recall, dialog.plan())),
         )
 
     def write(self, request: RecapRequest) -> Recap:

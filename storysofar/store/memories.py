@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from storysofar.memory.message import Message
+from storysofar.memory.message import Message, unpack
 from storysofar.memory.owner import Owner
-from storysofar.memory.plan.prompt import Pin
+from storysofar.memory.plan.prompt import Pin, plan
+from storysofar.memory.recap import Recap
+from storysofar.memory.transcript import Transcript
 from storysofar.store.models import dialogs, messages, pins
 from storysofar.store.owners import IS_OWNERS, owner_columns
-from storysofar.store.transcripts import BATCH
+from storysofar.store.transcripts import BATCH, read_order
+from storysofar.store.versions import read_version
 
 Totals = tuple[int | None, ...]
 
@@ -30,11 +33,14 @@ class Member(NamedTuple):
     pk: int
     family: int
     story_stamp: int
+    options_stamp: int
+    version: int
+    created_at: float
 
 
 _IS_MEMBER = IS_OWNERS & (dialogs.c.memory == bindparam("memory")) & ~dialogs.c.dormant
 _IS_OTHER = _IS_MEMBER & (dialogs.c.family != bindparam("family"))
-_MEMBERS = select(dialogs.c.pk, dialogs.c.family, dialogs.c.story_stamp).where(_IS_MEMBER)
+_MEMBERS = select(*(dialogs.c[name] for name in Member._fields)).where(_IS_MEMBER)
 _BRANCHES = _MEMBERS.where(dialogs.c.family == bindparam("family"))
 # A sum of whole keys would overflow.
 _TOTALS = select(*map(func.sum, (dialogs.c.pk % (2**31 - 1), dialogs.c.story_stamp, dialogs.c.options_stamp)))
@@ -65,6 +71,15 @@ def read_members(connection: Connection, name: Name, family: int | None) -> Sequ
     """Those of one family, or all."""
     rows = connection.execute(_MEMBERS if family is None else _BRANCHES, name.among(family))
     return list(starmap(Member, rows.all()))
+
+
+def read_holding_recaps(connection: Connection, member: Member) -> tuple[Recap, ...]:
+    """Those of its recaps that its story still bears out. That takes the messages' fingerprints, but not their text."""
+    version = read_version(connection, member.pk, member.family, member.version)
+    query = select(messages.c.key, messages.c.role, messages.c.fingerprint).filter_by(family=member.family)
+    known = {key: Message(b"", role, 0, key, fingerprint) for key, role, fingerprint in connection.execute(query)}
+    story = [known[key] for key in unpack(read_order(connection, member.pk)[0]) if key in known]
+    return plan(Transcript.of(story), version.recaps, tail=0).recaps if version else ()
 
 
 def read_shared_pins(connection: Connection, name: Name, family: int) -> list[Pin]:

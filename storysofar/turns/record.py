@@ -61,7 +61,6 @@ class Outcome:
         last = LastRequest(
             head=tuple(turn.identity.match.head),
             sent=withheld(exchange.prompt, turn.foreign),
-            purse=turn.purse,
             head_length=turn.head_length,
             asides=turn.asides,
             raised=turn.raised,
@@ -107,6 +106,7 @@ def write_turn(
         else:
             after = advanced(chats, connection, turn.identity, current, outcome.last, outcome.reply, started)
         if after:
+            after = after if after.last.doubt else replace(after, recall=turn.recall.state)
             recorded = _save(
                 chats.settings, connection, current, _routed(after, outcome.exchange), outcome.exchange, new_topic
             )

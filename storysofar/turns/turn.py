@@ -13,13 +13,13 @@ from storysofar.memory.plan.restored import past_the_limit
 from storysofar.memory.plan.rules import STAYING_TOKENS, Raised, raised
 from storysofar.memory.plan.shared import shared_pins
 from storysofar.memory.plan.steady import Drifting, drifting_lines, steadied
-from storysofar.memory.recall.purse import Purse
+from storysofar.memory.recall.staying import RecallState
 from storysofar.memory.recognise.habits import SAME_DEPTH
 from storysofar.memory.recognise.match import Match
 from storysofar.providers.fields import LIMITS, tool_tokens
 from storysofar.providers.provider import Provider
 from storysofar.turns.identify import Identity
-from storysofar.turns.recalling import recall
+from storysofar.turns.recalling import Recalled, recall
 
 # Room for the chat template's own tokens.
 TEMPLATE_TOKENS = 16
@@ -37,10 +37,14 @@ class Turn:
     raised: frozenset[int] = frozenset()
     head_length: int = 0
     settled_length: int = 0  # the messages that the next prompt will start with too, if no fold comes between
-    recalled: int = 0
+    recall: Recalled = field(default_factory=lambda: Recalled(RecallState()))
     left_out: int = 0
-    purse: Purse = field(default_factory=Purse)
     foreign: frozenset[bytes] = frozenset()  # the keys of the messages that hold other chats' text
+
+    @property
+    def recalled(self) -> int:
+        """The facts and passages that this turn brought back."""
+        return len(self.recall.facts) + len(self.recall.passages)
 
     @property
     def folded(self) -> int:
@@ -70,11 +74,16 @@ def plan_turn(chats: Chats, provider: Provider, identity: Identity, fields: Json
     context = provider.contexts.size(fields["model"], dialog.family)
     spare = _spare_tokens(context, fields, [*head, *rules.rules, *pins, *moved, *history])
     kept, left_out = _fitted(head, planned, match, spare, budget_of(chats.settings, dialog))
-    history = planned.messages(dialog.pins, opening, layout, without=left_out) if left_out else history
 
-    recalled = recall(chats, dialog, planned, shared.memory, spare)
-    notes = [(note, Miss.STEADY) for note in moved] + ([(recalled.note, Miss.RECALL)] if recalled.note else [])
-    at = planned.place_of(recalled.position if recalled.note else planned.newest_words, history, layout)
+    # What kind of chat it is shows only in the request, if this is its first turn.
+    current = replace(dialog, transcript=match.transcript, last=replace(dialog.last, head=tuple(match.head)))
+    recalled = recall(chats, current, planned, shared, spare)
+    staying = [(note.position, note.message) for note in recalled.notes if note.stays and note.position not in left_out]
+    if staying or left_out:
+        layout = layout.with_notes(staying)
+        history = planned.messages(dialog.pins, opening, layout, without=left_out)
+    notes = [(note, Miss.STEADY) for note in moved] + [(n.message, Miss.RECALL) for n in recalled.notes if not n.stays]
+    at = planned.place_of(planned.newest_words, history, layout)
     settled, front = _settled_length(match, layout, history), [*kept, *rules.rules, *pins]
     return Turn(
         identity,
@@ -83,14 +92,15 @@ def plan_turn(chats: Chats, provider: Provider, identity: Identity, fields: Json
         planned,
         drifting,
         notes={note.key.hex(): kind for note, kind in notes},
-        asides=_asides(match, layout),
+        asides=_asides(match, rules.layout),
         raised=rules.lines,
         head_length=len(front),
         settled_length=len(front) + (min(settled, at) if notes else settled),
-        recalled=recalled.passages,
+        recall=recalled,
         left_out=len(left_out) + len(head) - len(kept),
-        purse=recalled.purse,
-        foreign=frozenset(message.key for message in (*pins, recalled.is_foreign and recalled.note) if message),
+        foreign=frozenset(
+            message.key for message in (*pins, *(note.message for note in recalled.notes if note.is_foreign))
+        ),
     )
 
 

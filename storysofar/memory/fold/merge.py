@@ -40,9 +40,9 @@ def needs_retelling(plan: Plan, budget: int) -> bool:
 def with_facts_fitted(plan: Plan, budget: int, new_id: Callable[[], str]) -> Plan:
     """Shares out the room among all the volumes' facts: the lasting ones first, and then the newest."""
     volumes = [recap for recap in plan.recaps if recap.parts]
-    facts = [fact for volume in volumes for fact in volume.all_facts()]
+    newest_first = [fact for volume in volumes for fact in volume.all_facts()][::-1]
     fixed = plan.recap_tokens - sum(volume.tokens for volume in volumes) + _event_tokens(volumes)
-    wanted = sorted(facts[::-1], key=lambda fact: (not fact.must_be_shown, not fact.lasting))
+    wanted = sorted(newest_first, key=lambda fact: (not fact.must_be_shown, not fact.lasting))
     chosen = _first_that_fit(wanted, volumes, budget * FILLED_SHARE - fixed)
 
     def fitted(recap: Recap) -> Recap:

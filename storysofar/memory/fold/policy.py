@@ -64,6 +64,7 @@ class FoldStatus:
     policy: Policy
     skipped: frozenset[bytes] = frozenset()  # fingerprints of messages that no call would summarise
     retry: bool = False  # whether to try those again, as chapters of their own
+    recalled: int = 0  # tokens of the facts that stay among its messages
 
     @property
     def room(self) -> int:
@@ -74,7 +75,7 @@ class FoldStatus:
         opening = transcript.tokens(
             0, min([self.habits.opening, len(transcript), *(p.start for p in self.plan.placements[:1])])
         )
-        history = self.plan.tokens - max(0, opening - budget // 4)
+        history = self.plan.tokens + self.recalled - max(0, opening - budget // 4)
         history -= self._instructions_among_recaps() + (0 if self.retry else self.skipped_tokens())
         return budget - min(budget // 4, max(budget // 16, last_turn)) - history
 

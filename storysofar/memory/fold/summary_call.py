@@ -10,7 +10,7 @@ from storysofar.memory.fold.relevance import is_about, is_repetitive, shows_a_si
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.noise import without_noise
 from storysofar.memory.plan.huge import ends_of_huge, is_huge
-from storysofar.memory.plan.prompt import Pin, Plan
+from storysofar.memory.plan.prompt import Layout, Pin, Plan
 from storysofar.memory.recap import Recap
 from storysofar.memory.tags import framed
 from storysofar.memory.tokens import count_tokens
@@ -115,6 +115,7 @@ class SummaryPrompts:
     pins: Sequence[Pin] = ()
     opening: int = 0
     hide_opening: bool = False
+    recalled: Layout | None = None  # the facts that stand among its messages
 
     def chapter(self, plan: Plan, span: range) -> RecapRequest:
         source = plan.transcript.spoken(span.start, span.stop)
@@ -129,7 +130,7 @@ class SummaryPrompts:
             after_recaps = bool(self.pins) or any(placement.end <= span.start for placement in plan.placements)
             wording = self.profile.chapter if after_recaps else self.profile.first_chapter
             request = self.profile.request(wording, language, wanted)
-            history = plan.messages(self.pins, self.opening, end=span.stop, without=self._hidden)
+            history = plan.messages(self.pins, self.opening, self.recalled, end=span.stop, without=self._hidden)
             prompts.insert(0, Prompt([*self.head, *history, Message.said("user", request)], True, earlier, request))
         fingerprints = b"".join(message.fingerprint for message in source)
         ends = ends_of_huge(source)

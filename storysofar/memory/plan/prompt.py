@@ -53,6 +53,13 @@ class Layout:
             notes.setdefault(moved(position), []).extend(self.notes[position])
         return Layout(notes, {moved(position): message for position, message in self.glued.items()})
 
+    def with_notes(self, added: Sequence[tuple[int, Message]]) -> "Layout":
+        """With notes of ours, each after the client's own at its position."""
+        notes = dict(self.notes)
+        for position, note in added:
+            notes[position] = [*notes.get(position, ()), note]
+        return Layout(notes, self.glued)
+
     def length_from(self, position: int, end: int) -> int:
         """The messages of a prompt from this position's notes on, where the story has `end` messages."""
         return end - position + sum(len(notes) for at, notes in self.notes.items() if at >= position)

@@ -16,9 +16,9 @@ def shared_pins(others: Sequence[Pin], own: Sequence[Pin]) -> list[Message]:
     return background(list({pin.text: pin for pin in others if pin.text not in held}.values()))
 
 
-def with_shared_pins(head: Sequence[Message], others: Sequence[Pin], own: Sequence[Pin]) -> list[Message]:
-    """A stored head as it went out."""
-    return [*(message for message in head if message.json != _WITHHELD), *shared_pins(others, own)]
+def without_shared_pins(head: Sequence[Message]) -> list[Message]:
+    """A stored head for the chat's writer, who might copy another chat's text into a recap that outlives it."""
+    return [message for message in head if message.json != _WITHHELD]
 
 
 def withheld(prompt: Sequence[Message], foreign: Collection[bytes]) -> tuple[Message, ...]:

@@ -1,19 +1,23 @@
-"""Decides whether a turn recalls, and what."""
+"""Decides whether a turn recalls passages, and which."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
 
 from storysofar.memory.message import HASH_SIZE
+from storysofar.memory.recall.index import Index, languages_of
 from storysofar.memory.recall.note import FRAME_TOKENS, Quote, choose
 from storysofar.memory.recall.purse import Purse
 from storysofar.memory.recall.query import Intent, Query, query_of
 from storysofar.memory.recall.ranking import Ranking, Source
-from storysofar.memory.recall.terms import terms_of
+from storysofar.memory.recall.terms import terms_in
 from storysofar.memory.transcript import Transcript
 
-SLIGHT, FAIR, STRONG = 0.3, 1.0, 3.3  # matches, of which a term that only one passage has makes 1
-# The match from which a turn has a claim, and from which a full one.
-MATCHES = {Intent.REMINDER: (0.0, SLIGHT), Intent.QUESTION: (SLIGHT, FAIR), Intent.REMARK: (FAIR, STRONG)}
+# In matches, of which a term that only one passage has makes 1: from where a turn gets passages, and its full room.
+MATCHES = {Intent.REMINDER: (0.0, 0.3), Intent.QUESTION: (0.3, 1.0)}
+# A remark must point this clearly at one passage, and then gets only a little around it.
+CLEAR_MATCH, REMARK_TOKENS = 1.5, 300
 # A doubtful match is not worth missing the cache on a turn of this many tokens. A shorter turn takes more chances.
 LONG_TURN = 300
 # In bytes, the text just before a turn. A remark that repeats its words is going on with the scene, not looking back.
@@ -25,69 +29,88 @@ class Decision:
     purse: Purse  # as the turn leaves it
     quotes: Sequence[Quote] = ()
     tokens: int = 0  # of their note
-    position: int = 0  # of the message before which it goes
 
 
 @dataclass(frozen=True)
-class Recall:
-    """One request, and what it can draw on. The same ones give the same decision."""
+class Asking:
+    """The user's newest words in a request."""
 
     transcript: Transcript
+    position: int
+    now: float
+
+    @cached_property
+    def is_in_a_run(self) -> bool:
+        """Within a run of tool calls nothing of ours may change: it would cost the cache and the model's reasoning."""
+        return any(message.role == "tool" for message in self.transcript.messages[self.position :])
+
+    @property
+    def is_first(self) -> bool:
+        return all(message.role != "user" for message in islice(self.transcript.messages, self.position))
+
+    def query(self, indexes: Iterable[Index]) -> Query:
+        return query_of(self.transcript.messages[self.position].text, self.now, languages_of(indexes))
+
+
+@dataclass(frozen=True)
+class PassageSearch:
+    """One request, and the passages that it can draw on. The same ones give the same decision."""
+
+    asking: Asking
     folded: Sequence[range]
     sources: Sequence[Source]
     most: int  # tokens
-    now: float
 
     def decide(self, purse: Purse) -> Decision:
         """`purse` is as the last request left it."""
-        transcript, words = self.transcript, self._last("user")
-        if words is None or self.most <= 0 or not any(len(source.index) for source in self.sources):
+        if self.most <= 0 or not any(len(source.index) for source in self.sources):
             return Decision(purse)
-        text, room = transcript.messages[words].text, purse.room if purse.length > words else 0
-        purse = purse.at(len(transcript), sum(source.index.tokens for source in self.sources), self.most)
-        if not any(message.role == "tool" for message in transcript.messages[words:]):
-            return self._paid_for(query_of(text, self.now), words, purse)
-        # In a run of tool calls the note stays as it was. A change would cost the cache and the model's reasoning.
-        ranking = Ranking(self.sources, query_of(text, self.now)) if room else None
-        return self._chosen(ranking, min(room, self.most), words, purse) if ranking else Decision(purse)
+        room = purse.room if purse.length > self.asking.position else 0
+        purse = purse.at(len(self.asking.transcript), sum(source.index.tokens for source in self.sources), self.most)
+        if not self.asking.is_in_a_run:
+            return self._paid_for(purse)
+        return self._chosen(min(room, self.most), purse) if room else Decision(purse)
 
-    def _paid_for(self, query: Query, position: int, purse: Purse) -> Decision:
-        """A note lasts one turn, so the cache is missed once more from the reply before `position` on."""
-        transcript, ranking = self.transcript, None
-        upset = transcript.tokens(max(0, position - 1))
-        caution = min(1, upset / LONG_TURN)
-        if query.intent is Intent.REMARK:
-            match = self._departure(query, position, caution)
+    @cached_property
+    def query(self) -> Query:
+        return self.asking.query(source.index for source in self.sources)
+
+    @cached_property
+    def _ranking(self) -> Ranking:
+        return Ranking(self.sources, self.query)
+
+    def _paid_for(self, purse: Purse) -> Decision:
+        """A note lasts one turn, so the cache is missed once more from the reply before it on."""
+        transcript = self.asking.transcript
+        upset = transcript.tokens(max(0, self.asking.position - 1))
+        allowance = purse.allowance(self.most, 2 * transcript.tokens() // len(transcript), upset)
+        if self.query.intent is Intent.REMARK:
+            room = min(allowance, REMARK_TOKENS) if self._departure() >= CLEAR_MATCH else 0
         else:
-            match = (ranking := Ranking(self.sources, query)).best
-        least, full = MATCHES[query.intent]
-        least *= caution
-        claim, usual_turn = (match - least) / (full - least), 2 * transcript.tokens() // len(transcript)
-        room = min(self.most, purse.allowance(claim, query.intent is not Intent.REMARK, self.most, usual_turn, upset))
+            least, full = MATCHES[self.query.intent]
+            least *= min(1, upset / LONG_TURN)
+            room = int(allowance * min(1, (self._ranking.best - least) / (full - least)))
         if room < min(self.most, 2 * FRAME_TOKENS):
             return Decision(purse)
-        decision = self._chosen(ranking or Ranking(self.sources, query), room, position, purse)
+        decision = self._chosen(min(room, self.most), purse)
         return replace(decision, purse=replace(decision.purse, spent=(decision.tokens + upset) * bool(decision.quotes)))
 
-    def _chosen(self, ranking: Ranking, room: int, position: int, purse: Purse) -> Decision:
-        keys, folded = self.transcript.keys, self.folded
-        starts, ends = [0, *(span.stop for span in folded)], [*(span.start for span in folded), len(self.transcript)]
-        shown = b"".join([keys[start * HASH_SIZE : end * HASH_SIZE] for start, end in zip(starts, ends, strict=True)])
-        quotes, tokens = choose(*ranking.passages(), room, shown)
-        return Decision(replace(purse, room=room), quotes, tokens, position) if quotes else Decision(purse)
+    def _chosen(self, room: int, purse: Purse) -> Decision:
+        transcript, folded = self.asking.transcript, self.folded
+        starts, ends = [0, *(span.stop for span in folded)], [*(span.start for span in folded), len(transcript)]
+        shown = b"".join([transcript.keys[a * HASH_SIZE : b * HASH_SIZE] for a, b in zip(starts, ends, strict=True)])
+        quotes, tokens = choose(*self._ranking.passages(), room, shown)
+        return Decision(replace(purse, room=room), quotes, tokens) if quotes else Decision(purse)
 
-    def _departure(self, query: Query, position: int, caution: float) -> float:
+    def _departure(self) -> float:
         """How far one old passage stands out for the words that a remark brings into the scene."""
-        scene = b""
+        scene, position = b"", self.asking.position
         while position and len(scene) < SCENE:
             position -= 1
-            scene = self.transcript.messages[position].text[-SCENE:].encode() + b"\n" + scene
-        present = set(terms_of(scene[-SCENE:].decode(errors="ignore")))
-        if not (fresh := tuple(term for term in query.terms if term not in present)):
+            scene = self.asking.transcript.messages[position].text[-SCENE:].encode() + b"\n" + scene
+        languages = languages_of(source.index for source in self.sources)
+        present = set(terms_in(scene[-SCENE:].decode(errors="ignore"), languages))
+        if not (fresh := tuple(term for term in self.query.terms if term not in present)):
             return 0
-        ranking = Ranking(self.sources, replace(query, terms=fresh))
-        return ranking.best - caution * ranking.chance
-
-    def _last(self, role: str) -> int | None:
-        messages = self.transcript.messages
-        return next((at for at in reversed(range(len(messages))) if messages[at].role == role), None)
+        ranking = Ranking(self.sources, replace(self.query, terms=fresh))
+        return ranking.best - ranking.chance

@@ -5,7 +5,7 @@ under their hash, and a long chat's index is put together from stored segments w
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -16,13 +16,15 @@ from numpy.typing import NDArray
 
 from storysofar.memory.message import HASH_SIZE, Message, digest
 from storysofar.memory.recall.passages import name_of, passages_in, words_of
-from storysofar.memory.recall.terms import number_of, terms_of
+from storysofar.memory.recall.terms import LANGUAGES, language_in, number_of, terms_of
 from storysofar.memory.tokens import count_tokens
 from storysofar.memory.transcript import UNKNOWN_TIMES
 
 # Raise it with any change to passages, terms or the layout below. Stored segments are then no longer found.
-FORMAT = b"1"
+FORMAT = b"2"
 SEGMENT_MESSAGES = 32  # on average
+# This much of each message is read for a segment's language.
+LANGUAGE_SAMPLE = 500
 
 ROW = np.dtype(
     [
@@ -40,6 +42,7 @@ ROW = np.dtype(
         ("tokens", "<u2"),
         ("terms", "<u2"),
         ("by_user", "?"),
+        ("language", "u1"),  # by which its words were stemmed
     ]
 )
 # A posting is one number, so that sorting is all it takes to join indexes: term, place of the passage, uses.
@@ -77,20 +80,26 @@ class Chat(NamedTuple):
 def segment_of(messages: Sequence[Message]) -> Segment:
     rows: list[tuple[object, ...]] = []
     postings: list[int] = []
-    turn = 0
-    for position, message in enumerate(messages):
+    texts = ["" if message.is_instruction else words_of(message) for message in messages]
+    turn, language = 0, language_in(" ".join(text[:LANGUAGE_SAMPLE] for text in texts))
+    for position, (message, text) in enumerate(zip(messages, texts, strict=True)):
         by_user = message.role == "user"
         turn += by_user
-        text = "" if message.is_instruction else words_of(message)
         for start, end, speaker, form in passages_in(text, message.role == "assistant"):
             words = text[start:end]
-            terms, place = terms_of(words), len(rows) << PLACE_SHIFT
-            uses = Counter(map(number_of, terms))
-            postings += [term << TERM_SHIFT | place | min(count, MOST_USES) for term, count in uses.items()]
-            name = "".join(terms_of(speaker or name_of(message))[-1:])
+            terms = terms_of(words, language)
+            postings += postings_of(terms, len(rows))
+            name = "".join(terms_of(speaker or name_of(message), language)[-1:])
             hashes, sizes = map(number_of, (words, name, form)), (count_tokens(words), len(terms))
-            rows.append((0, 0, message.key, 0, position, turn, start, end, *hashes, *sizes, by_user))
+            rows.append(
+                (0, 0, message.key, 0, position, turn, start, end, *hashes, *sizes, by_user, LANGUAGES.index(language))
+            )
     return Segment(turn, np.array(rows, ROW).tobytes(), np.array(postings, POSTING).tobytes())
+
+
+def postings_of(terms: Sequence[str], place: int) -> list[int]:
+    uses = Counter(map(number_of, terms))
+    return [term << TERM_SHIFT | place << PLACE_SHIFT | min(count, MOST_USES) for term, count in uses.items()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +137,10 @@ class Index:
         return int(self.rows["terms"].sum())
 
     @cached_property
+    def languages(self) -> frozenset[str]:
+        return frozenset(LANGUAGES[at] for at in np.flatnonzero(np.bincount(self.rows["language"])))
+
+    @cached_property
     def bounds(self) -> Places:
         """Where each chat starts, and where the last one ends."""
         return np.flatnonzero(np.diff(self.rows["chat"], prepend=-1, append=-1))
@@ -138,6 +151,10 @@ class Index:
         places = places_of(self.postings)
         moved = self.postings - (np.cumsum(unwanted, dtype=POSTING) << PLACE_SHIFT)[places]
         return Index(self.rows[~unwanted], moved[~unwanted[places]])
+
+
+def languages_of(indexes: Iterable[Index]) -> set[str]:
+    return {language for index in indexes for language in index.languages}
 
 
 def places_of(postings: NDArray[np.uint64]) -> Places:

@@ -42,12 +42,14 @@ class Memory:
                 starts[chat.pk] = chat.keys[:-HASH_SIZE], chat.family
         return Memory(settled, recent, chats, starts)
 
-    def sources(self, family: int, keys: bytes) -> list[Source]:
-        """For a chat with these messages, which must not get back what its user has swiped or rewound away.
+    def hidden_from(self, family: int, keys: bytes) -> tuple[int, ...]:
+        """The families that hold what the user of a chat with these messages has swiped or rewound away.
 
-        That is in its own branches, and in the chats that its first turn left behind each time it was tried again.
+        They are its own branches, and the chats that its first turn left behind each time it was tried again.
         """
-        hidden = (family, *{own for request, own in self.starts.values() if keys.startswith(request)})
+        return family, *{own for request, own in self.starts.values() if keys.startswith(request)}
+
+    def sources(self, hidden: Sequence[int]) -> list[Source]:
         return [Source(self.settled, hidden), Source(self.recent, hidden)]
 
 

@@ -21,9 +21,10 @@ SPEAKER_TOKENS = 3
 GAP_TOKENS = 2
 
 _INTRO = {
-    "en": "Earlier passages, word for word, in case they help. Do not answer them. Today is {today}.",
-    "zh": "以下是较早内容的原文摘录，仅供参考，请勿回应。今天是{today}。",
+    "en": "Earlier passages, word for word, in case they help. Do not answer them.",
+    "zh": "以下是较早内容的原文摘录，仅供参考，请勿回应。",
 }
+_TODAY = {"en": " Today is {}.", "zh": "今天是{}。"}
 _WEEKDAYS = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
 
 
@@ -65,18 +66,26 @@ def choose(rows: Rows, places: Places, room: int, shown: bytes) -> tuple[list[Qu
 
 
 def written(
-    quotes: Sequence[Quote], messages: Mapping[bytes, Message], own_chat: int, now: float, masked: Callable[[str], str]
+    quotes: Sequence[Quote],
+    messages: Mapping[bytes, Message],
+    own_chat: int,
+    now: float | None,
+    masked: Callable[[str], str],
 ) -> str:
-    """Other chats come first, the oldest first, so that what the model reads last is likeliest still to be true."""
+    """Other chats come first, the oldest first, so that what the model reads last is likeliest still to be true.
+
+    Without `now` the note has no dates, since a story has its own calendar.
+    """
     latest = {quote.chat: quote.time for quote in sorted(quotes, key=lambda quote: quote.time)}
     ordered = sorted(quotes, key=lambda quote: (quote.chat == own_chat, latest[quote.chat], quote))
     lines = []
-    for (chat, day), sitting in groupby(ordered, lambda quote: (quote.chat, _day(quote.time))):
+    for (chat, day), sitting in groupby(ordered, lambda quote: (quote.chat, now and _day(quote.time))):
         lines.append(f"[{'this' if chat == own_chat else 'another'} chat{f', {_dated(day)}' if day else ''}]")
         lines += map(masked, _lines(list(sitting), messages))
     longest = max(quotes, key=lambda quote: quote.end - quote.start)
-    intro = _INTRO[language_of(words_of(messages[longest.key])[longest.start : longest.end])]
-    return "\n".join([intro.format(today=_dated(date.fromtimestamp(now))), framed("recalled", "\n".join(lines))])
+    language = language_of(words_of(messages[longest.key])[longest.start : longest.end])
+    intro = _INTRO[language] + (_TODAY[language].format(_dated(date.fromtimestamp(now))) if now else "")
+    return "\n".join([intro, framed("recalled", "\n".join(lines))])
 
 
 def _lines(quotes: Sequence[Quote], messages: Mapping[bytes, Message]) -> Iterator[str]:

@@ -1,11 +1,10 @@
-"""What recall may spend, in tokens that miss the provider's cache.
+"""What recalled passages may cost, in tokens that miss the provider's cache.
 
-Half of what folding saves goes into a chat's purse, and a turn may spend up to half of the purse, as far as it plainly
-looks back.
+Half of what folding saves goes into a chat's purse, and a turn may spend up to half of the purse. Facts do not draw
+on it: they are few, and stay where they were put.
 """
 
 from dataclasses import dataclass
-from math import cbrt
 
 # A folded token would have been a cache hit, at a fiftieth of a miss. The other half of that pays for the recaps.
 SAVING = 1 / 100
@@ -33,8 +32,6 @@ class Purse:
         earned = min(SAVING * folded_tokens, MOST_EARNED * most) * (length - self.length) / 2
         return Purse(length, max(0, self.lacking + self.spent - int(earned)))
 
-    def allowance(self, claim: float, asks: bool, most: int, usual_turn: int, upset: int) -> int:
-        """`claim` is how plainly the turn looks back, with 1 for a full claim. A low purse discounts a remark's."""
-        size = RECALLS * most + TURNS * usual_turn
-        held = max(0, size - self.lacking - upset)
-        return int(min(1, max(0, claim) * (1 if asks else cbrt(held / size))) * held / 2)
+    def allowance(self, most: int, usual_turn: int, upset: int) -> int:
+        """`upset` is the text that will miss the cache again once the note has gone."""
+        return max(0, RECALLS * most + TURNS * usual_turn - self.lacking - upset) // 2

@@ -1,11 +1,12 @@
 """What a turn is looking for, and how plainly it asks."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import IntEnum
 
 from storysofar.memory.recall.days import days_in
-from storysofar.memory.recall.terms import terms_of
+from storysofar.memory.recall.terms import terms_in
 
 # These bound the work on a pasted document, whose question stands at one end or the other.
 END_LENGTH = 2000
@@ -39,13 +40,13 @@ class Query:
     days: range = range(0)  # in Unix seconds, if it asks about certain days
 
 
-def query_of(words: str, now: float) -> Query:
-    """The user's words, or those of their paragraphs that ask most plainly."""
+def query_of(words: str, now: float, languages: Collection[str] = ("english",)) -> Query:
+    """The user's words, or those of their paragraphs that ask most plainly. `languages` are the indexes'."""
     paragraphs = _PARAGRAPH_BREAK.split(_TAG.sub(" ", _ends(words)).strip())
     intents = [_intent_of(paragraph.strip()) for paragraph in paragraphs]
     intent = max(intents)
     asking = "\n".join(paragraph for paragraph, own in zip(paragraphs, intents, strict=True) if own == intent)
-    own = list(dict.fromkeys(terms_of(_REMINDER.sub(" ", asking))))
+    own = terms_in(_REMINDER.sub(" ", asking), languages)
     return Query(intent, tuple(own[:MOST_TERMS]), days_in(asking, now) if intent else range(0))
 
 

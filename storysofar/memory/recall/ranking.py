@@ -53,7 +53,8 @@ class _Uses(NamedTuple):
 class Ranking:
     """The passages of some indexes, scored against one query."""
 
-    def __init__(self, sources: Sequence[Source], query: Query) -> None:
+    def __init__(self, sources: Sequence[Source], query: Query, shares: Scores = SHARES) -> None:
+        """`shares` is what a term counts for the passages around its own, which is in the middle."""
         self._sources = [source for source in sources if len(source.index)]
         self._indexes = [source.index for source in self._sources]
         self._numbers = np.array([number_of(term) for term in query.terms], POSTING)
@@ -63,7 +64,7 @@ class Ranking:
         rarity = np.log((size + 1) / (holders + 0.5)) / np.log((size + 1) / 1.5)
         rarity *= [DISCOUNT if len(term) == 1 else 1 for term in query.terms]
         self._scores = [
-            _spread(index, uses, rarity[uses.terms] * _bm25(index, uses, usual_length))
+            _spread(index, uses, rarity[uses.terms] * _bm25(index, uses, usual_length), shares)
             for index, uses in zip(self._indexes, self._found, strict=True)
         ]
         if query.days:
@@ -84,9 +85,9 @@ class Ranking:
         elsewhere = sum(float(own.sum()) for own in self._scores) - float(peak.sum())
         return CHANCE * elsewhere / self._size
 
-    def passages(self) -> tuple[Rows, Places]:
+    def passages(self, least: float = 0) -> tuple[Rows, Places]:
         """The best first, and their places, which differ by 1 for neighbours. Of equals the later wins."""
-        rows, places, scores, offset, least = [], [], [], 0, LEAST_SHARE * self.best
+        rows, places, scores, offset, least = [], [], [], 0, max(least, LEAST_SHARE * self.best)
         for index, own in zip(self._indexes, self._scores, strict=True):
             found = np.flatnonzero(own > least)
             if len(found) > MOST_RANKED:
@@ -137,16 +138,16 @@ def _bm25(index: Index, uses: _Uses, usual_length: float) -> Scores:
     return np.asarray(uses.counts * (SATURATION + 1) / (uses.counts + SATURATION * length))
 
 
-def _spread(index: Index, uses: _Uses, weights: Scores) -> Scores:
+def _spread(index: Index, uses: _Uses, weights: Scores, shares: Scores) -> Scores:
     """A passage takes a share of each term's nearest use in its chat, so meeting many terms beats repeating one."""
-    places, chats = uses.places, index.bounds.searchsorted(uses.places, "right")
-    starts = np.maximum(places - REACH, index.bounds[chats - 1])
-    ends = np.minimum(places + REACH + 1, index.bounds[chats])
+    places, chats, reach = uses.places, index.bounds.searchsorted(uses.places, "right"), len(shares) // 2
+    starts = np.maximum(places - reach, index.bounds[chats - 1])
+    ends = np.minimum(places + reach + 1, index.bounds[chats])
     pairs = np.flatnonzero((uses.terms[1:] == uses.terms[:-1]) & (chats[1:] == chats[:-1]))
     halfway = (places[pairs] + places[pairs + 1]) // 2 + 1
     ends[pairs], starts[pairs + 1] = np.minimum(ends[pairs], halfway), np.maximum(starts[pairs + 1], halfway)
     use, at = _expanded(starts, ends - starts)
-    return np.bincount(at, weights[use] * SHARES[at - (places - REACH)[use]], len(index)).astype(float, copy=False)
+    return np.bincount(at, weights[use] * shares[at - (places - reach)[use]], len(index)).astype(float, copy=False)
 
 
 def _expanded(starts: Places, lengths: Places) -> tuple[Places, Places]:

@@ -1,0 +1,190 @@
+"""Finds the facts that a turn alludes to, among those that are not in the prompt."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from storysofar.memory.facts import Fact, fact_id
+from storysofar.memory.message import digest
+from storysofar.memory.recall.decision import Asking
+from storysofar.memory.recall.index import POSTING, ROW, Index, postings_of
+from storysofar.memory.recall.passages import passages_in
+from storysofar.memory.recall.query import Intent, Query
+from storysofar.memory.recall.ranking import MOST_RANKED, Ranking, Source
+from storysofar.memory.recall.terms import LANGUAGES, language_in, terms_of
+from storysofar.memory.recap import Recap
+from storysofar.memory.tokens import count_tokens
+
+# A chapter lists its facts in the story's order, so a term also counts a little for the neighbours of its fact.
+NEIGHBOUR_SHARES = np.array([0.1, 0.2, 1.0, 0.2, 0.1])
+# In matches, of which a term that only one fact has makes 1.
+LEAST_MATCH = 0.3
+FACT_TOKENS = 250
+# A remark of fewer search terms than this, such as "Good night!", gets that much less room.
+FULL_REMARK_TERMS = 6
+# What our own words take.
+FRAME_TOKENS, SEPARATOR_TOKENS = 25, 1
+
+# The full stop after an initial or a title, as in "Dr. Pell", ends none.
+_SENTENCE = re.compile(r"[^\s\-•*].*?(?:(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!?](?=\s+[^a-z])|[。！？]|$)")
+
+
+@dataclass(frozen=True, eq=False)
+class Shelf:
+    """Facts and their index, whose rows name them by `key`: one chapter's, one chat's or a memory's."""
+
+    facts: Mapping[bytes, Fact] = field(default_factory=dict)
+    index: Index = field(default_factory=Index)
+
+    @staticmethod
+    def of(facts: Sequence[Fact]) -> "Shelf":
+        language = language_in(" ".join(fact.text for fact in facts))
+        terms = [terms_of(f"{fact.line}\n{fact.cues}", language) for fact in facts]
+        rows = np.zeros(len(facts), ROW)
+        rows["key"], rows["terms"] = [key_of(fact.id) for fact in facts], np.minimum(list(map(len, terms)), 1000)
+        rows["tokens"] = [min(count_tokens(fact.line) + SEPARATOR_TOKENS, 2**16 - 1) for fact in facts]
+        rows["language"] = LANGUAGES.index(language)
+        postings = np.array([*chain.from_iterable(map(postings_of, terms, range(len(facts))))], POSTING)
+        return Shelf({key_of(fact.id): fact for fact in facts}, Index(rows, np.sort(postings)))
+
+    @staticmethod
+    def joined(shelves: Sequence[tuple[int, int, "Shelf"]]) -> "Shelf":
+        """Each comes with its chat and that chat's family."""
+        index = Index.joined([shelf.index for _, _, shelf in shelves])
+        rows, sizes = index.rows.copy(), [len(shelf.index) for _, _, shelf in shelves]
+        rows["chat"] = np.repeat([chat for chat, _, _ in shelves], sizes)
+        rows["family"] = np.repeat([family for _, family, _ in shelves], sizes)
+        facts = {key: fact for _, _, shelf in shelves for key, fact in shelf.facts.items()}
+        return Shelf(facts, Index(rows, index.postings))
+
+    @cached_property
+    def lasting(self) -> list[int]:
+        """The places of the facts to start a new chat with: the user's own first, and then the newest."""
+        facts = [self.facts[key] for key in self.index.rows["key"].tolist()]
+        places = [at for at in reversed(range(len(facts))) if facts[at].lasting or facts[at].must_be_shown]
+        return sorted(places, key=lambda at: not facts[at].must_be_shown)
+
+
+@dataclass(frozen=True, eq=False)
+class ChatFacts:
+    """All that can be recalled from the recaps that stand in one chat."""
+
+    shelf: Shelf = field(default_factory=Shelf)
+    shown: Set[str] = frozenset()  # the ids of those that its own prompt has anyway
+    chapters: Mapping[tuple[str, bool], Shelf] = field(default_factory=dict)  # kept, so a fold indexes only its own
+
+    @cached_property
+    def is_all_shown(self) -> bool:
+        return all(fact.id in self.shown for fact in self.shelf.facts.values())
+
+    def after(self, recaps: Sequence[Recap]) -> "ChatFacts":
+        chapters = {}
+        for chapter, with_events in _chapters(recaps):
+            key = chapter.id, with_events
+            chapters[key] = self.chapters.get(key) or Shelf.of(_recallable(chapter, with_events))
+        shelf = Shelf.joined([(0, 0, shelf) for shelf in chapters.values()])
+        return ChatFacts(shelf, _shown(recaps), chapters)
+
+
+class Found(NamedTuple):
+    fact: Fact
+    tokens: int
+    is_foreign: bool
+
+
+@dataclass(frozen=True)
+class FactSearch:
+    """The facts that one chat can draw on."""
+
+    own: ChatFacts
+    others: Shelf = field(default_factory=Shelf)  # of its memory
+    hidden: Sequence[int] = ()  # the families among those that it must not see
+    pins: Sequence[str] = ()  # a story that was carried over has its chat's facts already
+
+    def find(self, id: str, is_foreign: bool) -> Fact | None:
+        """None if the fact no longer holds, or the recaps show it."""
+        if is_foreign:
+            return self.others.facts.get(key_of(id))
+        return None if id in self.own.shown else self.own.shelf.facts.get(key_of(id))
+
+    def for_turn(self, asking: Asking, room: int, had: Set[str]) -> list[Found]:
+        """The best that fit, oldest first. `had` are the ids of those that earlier turns brought into the prompt."""
+        if not self.others.facts and self.own.is_all_shown:
+            return []
+        query = asking.query([self.own.shelf.index, self.others.index])
+        share = min(1, len(query.terms) / FULL_REMARK_TERMS) if query.intent is Intent.REMARK else 1
+        chosen = self._fitting(self._matches(query), int(room * share), had)
+        if asking.is_first:
+            chosen |= self._fitting(self._lasting(), room // 2, {found.fact.id for found in chosen.values()})
+        return [chosen[place] for place in sorted(chosen)]
+
+    def _matches(self, query: Query) -> Iterator[tuple[int, Found]]:
+        """The best first, each with its place: the other chats' facts, and then this one's, in the story's order."""
+        if not query.terms:
+            return
+        sources = [Source(self.others.index, self.hidden), Source(self.own.shelf.index)]
+        rows, places = Ranking(sources, query, NEIGHBOUR_SHARES).passages(LEAST_MATCH)
+        for place, key, tokens in zip(places.tolist(), rows["key"].tolist(), rows["tokens"].tolist(), strict=True):
+            own = self.own.shelf.facts.get(key)
+            yield place, Found(own or self.others.facts[key], tokens, is_foreign=not own)
+
+    def _lasting(self) -> Iterator[tuple[int, Found]]:
+        for place in self.others.lasting[:MOST_RANKED]:
+            if (row := self.others.index.rows[place])["family"] not in self.hidden:
+                yield place, Found(self.others.facts[row["key"].tobytes()], int(row["tokens"]), is_foreign=True)
+
+    def _fitting(self, ranked: Iterable[tuple[int, Found]], room: int, had: Set[str]) -> dict[int, Found]:
+        chosen: dict[int, Found] = {}
+        lines, room = set[str](), room - FRAME_TOKENS
+        for place, found in ranked:
+            fact = found.fact
+            if found.tokens > room or fact.id in had or fact.id in self.own.shown or fact.line in lines:
+                continue
+            if not any(fact.text in pin for pin in self.pins):
+                chosen[place], room = found, room - found.tokens
+                lines.add(fact.line)
+        return chosen
+
+
+def room_for_facts(most: int) -> int:
+    """Of the most that a turn may recall. The rest is for passages."""
+    return min(FACT_TOKENS, max(most // 6, min(100, most // 2)))
+
+
+def key_of(id: str) -> bytes:
+    return digest(id.encode())
+
+
+def hidden_facts(recaps: Sequence[Recap]) -> dict[str, Fact]:
+    """By id, all that these recaps hold and do not show."""
+    shown, facts = _shown(recaps), (fact for chapter in _chapters(recaps) for fact in _recallable(*chapter))
+    return {fact.id: fact for fact in facts if fact.id not in shown}
+
+
+def _chapters(recaps: Sequence[Recap], with_events: bool = True) -> Iterator[tuple[Recap, bool]]:
+    """Under a volume that the user corrected, the chapters' events may still say what was wrong."""
+    for recap in recaps:
+        if recap.parts:
+            yield from _chapters(recap.parts, with_events and not recap.edited)
+        else:
+            yield recap, with_events
+
+
+def _recallable(chapter: Recap, with_events: bool) -> list[Fact]:
+    return [*chapter.all_facts(), *(_sentences(chapter.text) if with_events else ())]
+
+
+def _shown(recaps: Sequence[Recap]) -> frozenset[str]:
+    return frozenset(fact.id for recap in recaps for fact in (*recap.shown, *_sentences(recap.text)))
+
+
+def _sentences(events: str) -> Iterator[Fact]:
+    """Each as a fact without a subject. The same words get the same id, in whichever recap they stand."""
+    for start, end, _, _ in passages_in(events, is_reply=False):
+        for found in _SENTENCE.finditer(events, start, end):
+            yield Fact(fact_id("", found[0].strip()), "", found[0].strip())
