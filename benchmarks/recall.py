@@ -17,7 +17,7 @@ from benchmarks.data import Chat, data_set
 from benchmarks.recall_speed import report_speed
 from storysofar.memory.message import Message
 from storysofar.memory.recall import index as indexing
-from storysofar.memory.recall.decision import Decision, Recall
+from storysofar.memory.recall.decision import Asking, Decision, PassageSearch
 from storysofar.memory.recall.note import written
 from storysofar.memory.recall.purse import Purse
 from storysofar.memory.recall.ranking import Source
@@ -44,7 +44,8 @@ class Replay:
         self._index = self._whole.without(self._whole.rows["position"] >= self.folded)
 
     def decide(self, transcript: Transcript, purse: Purse) -> Decision:
-        return Recall(transcript, [range(self.folded)], [Source(self._index)], self.most, 1e9).decide(purse)
+        asking = Asking(transcript, len(transcript) - 1, 1e9)
+        return PassageSearch(asking, [range(self.folded)], [Source(self._index)], self.most).decide(purse)
 
     def purses(self, budget: int) -> Iterator[Purse]:
         """Plays the chat's own turns, from its first fold on."""

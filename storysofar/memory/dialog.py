@@ -9,7 +9,7 @@ from storysofar.memory.message import Json, Message
 from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Pin, Plan, plan
 from storysofar.memory.plan.steady import Drifting
-from storysofar.memory.recall.purse import Purse
+from storysofar.memory.recall.staying import RecallState
 from storysofar.memory.recap import Recap
 from storysofar.memory.recognise.habits import Habits
 from storysofar.memory.transcript import Transcript
@@ -37,7 +37,6 @@ class LastRequest:
     reserved: int = 0  # of that, for the reply
     drifting: Drifting = field(default_factory=dict)
     raised: frozenset[int] = frozenset()  # the lines of the trailer that were moved up to the head
-    purse: Purse = field(default_factory=Purse)  # recall's
     direct: DirectCache = field(default_factory=DirectCache)
     memory: str | None = None  # the one that the client named, "" for none; None until there has been a request
     # The marks of our reply to an unrecorded request that had lost much of its start.
@@ -78,6 +77,7 @@ class Dialog:
     asleep: Transcript = field(default_factory=Transcript)  # a start that is gone, perhaps only out of a window
     habits: Habits = field(default_factory=Habits)
     last: LastRequest = field(default_factory=LastRequest)
+    recall: RecallState = field(default_factory=RecallState)
 
     options_stamp: int = 0  # counts changes to this group
     version: int = 0

@@ -6,12 +6,14 @@ import msgspec
 
 from storysofar.memory.dialog import Dialog, LastRequest
 from storysofar.memory.message import Message
+from storysofar.memory.recall.staying import RecallState
 from storysofar.memory.recognise.habits import Habits
 
 
 class State(msgspec.Struct, tag_field="format", tag=2):
     habits: Habits = msgspec.field(default_factory=Habits)
     last: LastRequest = msgspec.field(default_factory=LastRequest)  # less its messages, which have columns
+    recall: RecallState = msgspec.field(default_factory=RecallState)
 
 
 class Held(msgspec.Struct):
@@ -27,4 +29,4 @@ write_held = msgspec.msgpack.Encoder().encode
 
 
 def write_state(dialog: Dialog) -> bytes:
-    return msgspec.json.encode(State(dialog.habits, replace(dialog.last, head=(), sent=())))
+    return msgspec.json.encode(State(dialog.habits, replace(dialog.last, head=(), sent=()), dialog.recall))

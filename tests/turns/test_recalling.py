@@ -162,12 +162,13 @@ def test_chats_share_pins_once_each_until_they_leave_the_memory(product):
     assert "Marigold" not in asked(app)
 
 
-def test_a_summary_call_starts_as_the_prompt_with_shared_pins_did(product):
+def test_a_chats_writer_is_not_shown_the_pins_of_other_chats(product):
     app = product(budget_tokens=800)
     at_home(app, "Hello.", "old")
     app.dialog("POST", "old", "/pins", {"text": "Her name is Marigold."})
     folded_chat(app, HOME)
-    assert "Marigold" in text_in(app.provider.summary_calls[0])
+    assert "Marigold" in app.sent
+    assert "Marigold" not in text_in(app.provider.summary_calls[0])
 
 
 def test_a_first_reply_that_was_swiped_away_does_not_come_back(product, provider):

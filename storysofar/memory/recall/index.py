@@ -82,6 +82,7 @@ def segment_of(messages: Sequence[Message]) -> Segment:
     postings: list[int] = []
     texts = ["" if message.is_instruction else words_of(message) for message in messages]
     turn, language = 0, language_in(" ".join(text[:LANGUAGE_SAMPLE] for text in texts))
+    spoken = LANGUAGES.index(language)
     for position, (message, text) in enumerate(zip(messages, texts, strict=True)):
         by_user = message.role == "user"
         turn += by_user
@@ -91,9 +92,7 @@ def segment_of(messages: Sequence[Message]) -> Segment:
             postings += postings_of(terms, len(rows))
             name = "".join(terms_of(speaker or name_of(message), language)[-1:])
             hashes, sizes = map(number_of, (words, name, form)), (count_tokens(words), len(terms))
-            rows.append(
-                (0, 0, message.key, 0, position, turn, start, end, *hashes, *sizes, by_user, LANGUAGES.index(language))
-            )
+            rows.append((0, 0, message.key, 0, position, turn, start, end, *hashes, *sizes, by_user, spoken))
     return Segment(turn, np.array(rows, ROW).tobytes(), np.array(postings, POSTING).tobytes())
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from storysofar.memory.message import Message
-from storysofar.memory.recall.decision import Recall
+from storysofar.memory.recall.decision import Asking, PassageSearch
 from storysofar.memory.recall.index import Chat, Index, segment_of
 from storysofar.memory.recall.note import written
 from storysofar.memory.recall.purse import Purse
@@ -31,7 +31,10 @@ def index_of(messages, pk=1, times=None):
 
 def decided(folded, tail, most=300, times=None, purse=None, index=None):
     transcript, index = Transcript.of([*folded, *tail]), index or index_of(folded, times=times)
-    return Recall(transcript, [range(len(folded))], [Source(index)], most, NOW).decide(purse or Purse())
+    words = max(at for at, message in enumerate(transcript.messages) if message.role == "user")
+    return PassageSearch(Asking(transcript, words, NOW), [range(len(folded))], [Source(index)], most).decide(
+        purse or Purse()
+    )
 
 
 def note(folded, tail, **options):

@@ -45,10 +45,9 @@ def test_a_remark_that_goes_on_with_the_scene_recalls_nothing_until_the_scene_ha
     assert KEY in note(folded, chat(scene, LONG_REPLY, DIG))
 
 
-def test_after_a_long_reply_a_remark_needs_more_than_one_word_in_common():
-    folded = around(KEY, "Hm.")
-    assert KEY in note(folded, chat("Go on.", "Yes.", "I like a tree."))
-    assert note(folded, chat("Go on.", LONG_REPLY, "I like a tree.")) == ""
+@pytest.mark.parametrize("turn", ["I like a tree.", "Good night!"])
+def test_a_remark_that_only_shares_a_word_with_an_old_passage_recalls_nothing(turn):
+    assert note(around(f"{KEY} It was night.", "Hm."), chat("Go on.", "Yes.", turn)) == ""
 
 
 def test_a_long_remark_that_matches_a_little_everywhere_recalls_nothing():
@@ -141,30 +140,15 @@ def test_a_swipe_recalls_what_the_turn_did_and_is_not_charged_again():
     assert decided(GULLS, tail, purse=first.purse) == first
 
 
-def test_a_purse_that_is_nearly_empty_gives_a_remark_less_than_a_question_unless_its_match_is_beyond_doubt():
-    folded = around(f"{KEY} A heron saw me from the mill, and flew to Skerrow.", "Hm.")
-    low = Purse(len(folded) + 1, lacking=2500)
-    turns = WHERE, DIG, f"{DIG} The heron flies from the mill to Skerrow."
-    question, remark, sure_remark = (decided(folded, chat(turn), purse=low).tokens for turn in turns)
-    assert remark < 0.7 * question < sure_remark
-
-
-@pytest.mark.parametrize(("miles", "recalls"), [(20, True), (40, False)])
-def test_a_doubtful_match_is_worth_a_short_turn_of_cache_but_not_a_long_one(miles, recalls):
-    assert bool(note(around(KEY, "Hm."), chat("Go on.", " ".join(talk(miles, 500)), "I like a tree."))) == recalls
+def test_a_remark_gets_a_few_hundred_tokens_at_most_however_clearly_it_points():
+    folded = around(KEY, "\n\n".join(prose(f"Digging {number}:", 40) for number in range(20)))
+    remark, question = (decided(folded, chat(turn), most=1500).tokens for turn in (DIG, WHERE))
+    assert 0 < remark <= 300 < question
 
 
 def test_a_short_note_is_not_undercounted():
     decision = decided(folded := chat(KEY), chat(WHERE))
     assert count_tokens(note(folded, WHERE)) <= decision.tokens
-
-
-def test_a_remark_takes_more_for_each_rare_word_that_it_shares_with_an_old_passage():
-    folded, words = around("A heron, a kettle, an anvil, a lute.", "Hm."), ["heron", "kettle", "anvil"]
-    low = Purse(len(folded) + 1, lacking=9000)
-    tails = (chat("Go on.", LONG_REPLY, f"I see: {', '.join(words[:count])}.") for count in (2, 3))
-    two, three = (decided(folded, tail, most=1500, purse=low).purse.room for tail in tails)
-    assert 0 < two < 0.7 * three
 
 
 def test_a_question_in_passing_leaves_a_paragraph_a_remark():

@@ -12,7 +12,7 @@ def member(pk, messages):
 
 
 def knows(memory, messages):
-    return Ranking(memory.sources(0, Transcript.of(messages).keys), query_of(WHERE, NOW)).best > 0
+    return Ranking(memory.sources(memory.hidden_from(0, Transcript.of(messages).keys)), query_of(WHERE, NOW)).best > 0
 
 
 def test_a_small_change_leaves_the_large_index_alone_until_changes_add_up():
