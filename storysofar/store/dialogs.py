@@ -108,6 +108,7 @@ def _with_story(connection: Connection, dialog: Dialog, row: Row[Any]) -> Dialog
         transcript=replace(dialog.transcript.rewritten([at_hand[key] for key in order]), times=times),
         asleep=asleep,
         habits=state.habits,
+        recall=state.recall,
         last=replace(state.last, head=tuple(at_hand[key] for key in head), sent=tuple(at_hand[key] for key in sent)),
     )
 

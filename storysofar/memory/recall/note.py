@@ -79,7 +79,7 @@ def written(
     latest = {quote.chat: quote.time for quote in sorted(quotes, key=lambda quote: quote.time)}
     ordered = sorted(quotes, key=lambda quote: (quote.chat == own_chat, latest[quote.chat], quote))
     lines = []
-    for (chat, day), sitting in groupby(ordered, lambda quote: (quote.chat, now and _day(quote.time))):
+    for (chat, day), sitting in groupby(ordered, lambda quote: (quote.chat, _day(quote.time) if now else None)):
         lines.append(f"[{'this' if chat == own_chat else 'another'} chat{f', {_dated(day)}' if day else ''}]")
         lines += map(masked, _lines(list(sitting), messages))
     longest = max(quotes, key=lambda quote: quote.end - quote.start)
