@@ -1,4 +1,8 @@
-"""Access keys. Each is a tenant; the owner's is a setting, and the others are stored hashed."""
+"""Access keys and approved clients.
+
+Each key is a tenant; the owner's is a setting, and the others are stored hashed. A client, such as the SillyTavern
+extension, has a token that reaches only its tenant's synced chats.
+"""
 
 import hmac
 import re
@@ -8,7 +12,7 @@ from hashlib import sha256
 
 from storysofar.errors import BadInput, Conflict, NotFound, Unauthorized, Unavailable
 from storysofar.settings import Settings
-from storysofar.store import keys
+from storysofar.store import clients, keys
 from storysofar.store.database import Database, StoreError
 from storysofar.store.timeouts import BRIEF_SECONDS, or_none, waiting
 
@@ -17,6 +21,8 @@ OWNER = "owner"
 FRESH_SECONDS = 1.0
 
 _NAME = re.compile(r"[^\W_][\w.@-]{0,63}")
+_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]{0,30}://[a-z0-9._:\[\]-]{1,260}")
+_TOKEN_HASH = re.compile(r"[0-9a-f]{64}")
 _STORE_DOWN = "The store is down, so this key cannot be checked. Try again shortly."
 
 
@@ -108,9 +114,23 @@ def add_key(database: Database, name: str, replace: bool = False) -> str:
         if not replace and keys.has_had_key(connection, name):
             raise Conflict(f"The name {name} has had a key. Pass --replace to give its chats a new one.", "name_taken")
         keys.write_key(connection, name, hash_of(key))
+        clients.remove_clients(connection, name)  # whoever had the old key may have approved one
     return key
 
 
 def revoke_key(database: Database, name: str) -> None:
-    if not database.change(keys.mark_revoked, name):
-        raise NotFound(f"No key is named {name}. See `storysofar key list`.", "no_such_key")
+    with database.write() as connection:
+        if not keys.mark_revoked(connection, name):
+            raise NotFound(f"No key is named {name}. See `storysofar key list`.", "no_such_key")
+        clients.remove_clients(connection, name)
+
+
+def check_client(origin: str, hash: str) -> None:
+    if not (_ORIGIN.fullmatch(origin) and _TOKEN_HASH.fullmatch(hash)):
+        raise BadInput("This link is not whole. Press Connect in your chat app again.", "bad_client")
+
+
+def approve_client(database: Database, tenant: str, origin: str, hash: str) -> None:
+    """The client made its own token and showed us only its hash, so the token is never in a URL."""
+    check_client(origin, hash)
+    database.change(clients.add_client, hash, tenant, origin)

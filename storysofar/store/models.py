@@ -345,6 +345,16 @@ keys = Table(
     Column("revoked_at", Double),
 )
 
+# Clients that may sync chats. Only a hash of each token is kept.
+clients = Table(
+    f"{PREFIX}clients",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    _required("tenant", Text),
+    _required("origin", Text),
+    _required("created_at", Double),
+)
+
 # The dashboard's logins. Only a hash of each ticket is kept, so nobody who reads the store can log in.
 logins = Table(
     f"{PREFIX}logins",

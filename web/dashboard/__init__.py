@@ -8,6 +8,7 @@ from flask import Flask
 from storysofar.errors import Unauthorized
 from web.dashboard import (
     chats,
+    connecting,
     extension,
     importing,
     library,
@@ -44,7 +45,7 @@ def install_dashboard(app: Flask) -> None:
     app.jinja_env.globals.update(settings=app.extensions["storysofar"].settings, currency=currency, here=here)
     for trouble in (404, 405, Unauthorized):
         app.register_error_handler(trouble, stray_request)
-    about_the_server = login, overview, setup, extension, settings, providers, reference
+    about_the_server = connecting, login, overview, setup, extension, settings, providers, reference
     about_a_chat = chats, reader, recaps, pins, versions, options
     for page in (*about_the_server, library, importing, *about_a_chat):
         app.register_blueprint(page.blueprint)

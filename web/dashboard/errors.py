@@ -66,6 +66,7 @@ def _plain_words() -> dict[str, str]:
     return {
         "address_for_apps": _("This address is for your chat app. Paste it there as the base URL."),
         "bad_access_key": _("This access key is unknown or revoked. It is not the provider's key."),
+        "bad_client": _("This link is not whole. Press Connect in your chat app again."),
         "bad_budget": _("A budget is a whole number of tokens, at least 800."),
         "bad_provider_base": _("That is not an API's base URL. Copy it from the provider's site, with its https://."),
         "bad_provider_name": _("A provider's name has up to 40 Latin letters, digits, dots, hyphens and underscores."),
