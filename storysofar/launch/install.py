@@ -35,9 +35,10 @@ def main() -> int:
 def state_of(project: Path) -> list[str]:
     """Two hashes. Another Python or a moved folder needs a new environment, and other sources a new install."""
     description = project / "pyproject.toml"
-    packages = tomllib.loads(description.read_text("utf-8"))["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    wheel = tomllib.loads(description.read_text("utf-8"))["tool"]["hatch"]["build"]["targets"]["wheel"]
+    shipped = [project / name for name in (*wheel["packages"], *wheel["force-include"])]
     sources = sha256(description.read_bytes())
-    for path in sorted(path for package in packages for path in (project / package).rglob("*")):
+    for path in sorted(path for top in shipped for path in (top, *top.rglob("*"))):
         if path.is_file() and "__pycache__" not in path.parts:
             sources.update(path.read_bytes())
     return [sha256(ascii([sys.version, sys.base_prefix, project]).encode()).hexdigest(), sources.hexdigest()]

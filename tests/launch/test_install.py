@@ -15,6 +15,9 @@ def test_new_sources_need_an_install_and_a_moved_folder_a_new_environment(tmp_pa
     assert state_of(shutil.copytree(tmp_path / "a", tmp_path / "b"))[0] != environment
     (code.parent / "app.py").write_text("new")
     assert state_of(tmp_path / "a")[0] == environment and state_of(tmp_path / "a")[1] != sources
+    before = state_of(tmp_path / "a")
+    (tmp_path / "a" / "manifest.json").write_text("new")
+    assert state_of(tmp_path / "a") != before
 
 
 def test_the_double_click_file_has_the_line_ends_that_windows_needs():
