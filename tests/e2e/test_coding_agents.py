@@ -3,10 +3,11 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.e2e.coding_agents import DEFERRED_TOOL, STEPS, TASKS
+from tests.e2e.coding_agents import DEFERRED_TOOL, STEPS, TASKS, notes
 from tests.e2e.programs import path_from
 from tests.product import text_in
 
@@ -17,7 +18,7 @@ def session_of(folder, name, program, kind, model=""):
     """Also checks what holds for every agent."""
     isolated = [path_from("UNSHARE", "unshare"), "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     player = [sys.executable, "-m", "tests.e2e.coding_agents", name, program, kind, model, folder]
-    subprocess.run([*isolated, *player], check=True, cwd=__file__.rpartition("tests")[0])
+    subprocess.run([*isolated, *player], check=True, cwd=Path(__file__).parents[2])
     session = json.loads((folder / "session.json").read_text())
     for status, output, errors in session["runs"]:
         assert status == 0 and "I have read the notes" in output and "Reconnecting" not in errors, output + errors
@@ -30,7 +31,7 @@ def session_of(folder, name, program, kind, model=""):
     assert all(TASKS[0] in prompt and TASKS[at // (STEPS + 1)] in prompt for at, prompt in enumerate(prompts))
     assert "Note 1.5 is" in prompts[2] and "Note 19.5 is" in prompts[-1]
     assert all(len(body["messages"]) > 2 for body in recaps), "a summary call did not start as the chat does"
-    assert len(steps[-1]["messages"]) < max(len(body["messages"]) for body in steps[: STEPS + 1]) + 2 * STEPS
+    assert notes(1).splitlines()[-1] not in prompts[-1] and len(recaps) > 1
     return session
 
 
@@ -39,6 +40,8 @@ def test_claude_code(tmp_path, kind, model):
     session = session_of(tmp_path, "claude", path_from("CLAUDE_CODE"), kind, model)
     last = [body for body in session["calls"] if TASKS[-1] in json.dumps(body["messages"])][-1]
     assert last["messages"][1]["role"] == "system"
+    with_thinking = [body for body in session["calls"] if '"signature"' in json.dumps(body["messages"][-3:])]
+    assert len(with_thinking) > len(session["calls"]) / 2
     assert "tool_reference" not in json.dumps(last["messages"])
     assert [tool.get("defer_loading") for tool in last["tools"] if tool["name"] == DEFERRED_TOOL] == [None]
 
