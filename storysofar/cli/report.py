@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from storysofar.reports.report import By, Row
     from storysofar.reports.trial import Group
 
+HOW_TO_PRICE = "Give their price on the dashboard's Prices page, or in STORYSOFAR_PRICES."
+
 
 @click.command()
 @click.option("--by", type=click.Choice(["day", "chat", "key"]), default="day", show_default=True, help="One row each.")
@@ -72,7 +74,7 @@ def _spending(rows: list["Row"], by: str, currency: str) -> str:
         [by, "calls", "hit", "miss", "output", f"cost {currency}", "direct", "saved"],
         [[row.label or "(no chat)", *(_figure(getattr(row, name)) for name in names)] for row in rows],
     )
-    unpriced = f"\nCalls with no known price, left out of the money: {rows[-1].unpriced:,}. Set STORYSOFAR_PRICES."
+    unpriced = f"\nCalls with no known price, left out of the money: {rows[-1].unpriced:,}. {HOW_TO_PRICE}"
     estimated = f"\nCalls with estimated usage (as after Stop) or a guessed price: {rows[-1].estimated:,}."
     return spending + (unpriced if rows[-1].unpriced else "") + (estimated if rows[-1].estimated else "")
 

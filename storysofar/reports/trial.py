@@ -44,7 +44,7 @@ def _group(name: str, row: spending.Found | None) -> Group:
         name,
         chats=row.chats,
         requests=row.requests,
-        cost_per_request=row.cost / row.priced if row.priced else None,
+        cost_per_request=row.cost / row.requests if row.requests and not row.unpriced else None,
         mean_ms=row.mean_ms,
         mean_added_ms=row.mean_added_ms,
         replies=replies,

@@ -78,7 +78,7 @@ def sum_by_group(connection: Connection, currency: str, tenant: str | None, sinc
         calls.c.in_control_group,
         func.count(distinct(of_requests(calls.c.dialog))).label("chats"),
         func.count(of_requests(calls.c.id)).label("requests"),
-        func.count(of_requests(cost)).label("priced"),
+        (func.count() - func.count(cost)).label("unpriced"),
         func.sum(cost).label("cost"),
         func.avg(of_requests(calls.c.total_ms)).label("mean_ms"),
         func.avg(of_requests(calls.c.added_ms)).label("mean_added_ms"),
