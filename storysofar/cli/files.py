@@ -1,7 +1,7 @@
 """The commands that import and export chats."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -11,11 +11,20 @@ from storysofar.cli.tables import table
 
 if TYPE_CHECKING:
     from storysofar.chats.chats import Chats
-    from storysofar.files.chat_file import ChatFile
     from storysofar.files.gathering import Gathering
-    from storysofar.files.importing import Estimate, Imported
+    from storysofar.files.importing import Estimate
 
 MOST_NAMED = 5
+
+
+class _Stored(NamedTuple):
+    """What is kept of each chat for the closing table. The chats themselves would fill the memory."""
+
+    pk: int
+    job: str | None
+    state: str
+    title: str
+
 
 key_name = click.option("--key-name", help="The access key whose chats these are. By default, the owner's.")
 
@@ -63,14 +72,19 @@ def import_(
     service, tenant = open_store(key_name)
     likely = estimate(service.chats, tenant, found.chats, dialog, profile)
     click.echo(_summary(likely, service.settings.currency))
+    for note in _not_used(found):
+        click.echo(note)
     if likely.chapters and profile is None:
         choices = ", ".join(profile_names(service.settings))
         click.echo(f"The profile is {service.settings.profile or 'picked for each chat'}. --profile takes: {choices}.")
     if likely.chapters and not yes:
         click.confirm("Write the recaps? (写入前情提要？)", abort=True)
-    imports = import_chats(service.chats, tenant, found.chats, dialog, profile)
+    imports = []
+    for each in import_chats(service.chats, tenant, found.chats, dialog, profile):
+        state = "new" if each.new else f"{each.added:,} added" if each.added else "known"
+        imports.append(_Stored(each.dialog.pk, each.job.id if each.job else None, state, each.title))
     failures = _watch(service.chats, tenant, imports)
-    rows = [_outcome(service.chats, chat, imported) for chat, imported in zip(found.chats, imports, strict=True)]
+    rows = [_outcome(service.chats, each) for each in imports]
     click.echo(table(["dialog", "messages", "folded", "state", "title"], rows, numbers=[1, 2]))
     if failures:
         raise click.ClickException(
@@ -103,10 +117,25 @@ def export(dialog: str | None, output: str, key_name: str | None) -> None:
 
 
 def _skipped(found: "Gathering") -> list[str]:
-    notes = [f"Skipped (已跳过): {fault}" for fault in found.broken]
+    notes = [f"Skipped (已跳过): {fault.message}" for fault in found.broken.listed]
+    if unlisted := found.broken.count - len(notes):
+        notes.append(f"Skipped (已跳过): {unlisted:,} more damaged chats or files.")
     for what, names in (("empty chats (空聊天)", found.empty), ("files of an unknown kind (未知文件)", found.unknown)):
-        more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-        notes += [f"Skipped {what}: {', '.join(names[:MOST_NAMED])}{more}."] if names else []
+        more = f" and {names.count - MOST_NAMED:,} more" if names.count > MOST_NAMED else ""
+        notes += [f"Skipped {what}: {', '.join(names.listed[:MOST_NAMED])}{more}."] if names.count else []
+    return notes
+
+
+def _not_used(found: "Gathering") -> list[str]:
+    notes = []
+    if found.hidden:
+        notes.append(
+            f"Hidden messages (隐藏消息): {found.hidden:,}. They are stored. A hidden start is used only in a chat "
+            "that remembers hidden messages: see its options, or STORYSOFAR_REMEMBER_HIDDEN."
+        )
+    if found.left_out:
+        counts = "; ".join(f"{kind}: {count:,}" for kind, count in found.left_out.most_common())
+        notes.append(f"Left out (未导入): {counts}.")
     return notes
 
 
@@ -118,7 +147,7 @@ def _summary(likely: "Estimate", currency: str) -> str:
     return f"{found}\nChapters to write: {likely.chapters:,}, from {likely.tokens:,} tokens. Likely cost: {cost}."
 
 
-def _watch(chats: "Chats", tenant: str, imports: list["Imported"]) -> list[str]:
+def _watch(chats: "Chats", tenant: str, imports: list[_Stored]) -> list[str]:
     """Returns the reasons of the jobs that did not finish."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
@@ -126,8 +155,8 @@ def _watch(chats: "Chats", tenant: str, imports: list["Imported"]) -> list[str]:
     from storysofar.files.importing import progress
     from storysofar.folds.awaiting import await_jobs
 
-    dialogs = {imported.job.id: imported.dialog for imported in imports if imported.job}
-    counts, failures = {id: progress(chats, dialog) for id, dialog in dialogs.items()}, []
+    dialogs = {each.job: each.pk for each in imports if each.job}
+    counts, failures = {id: progress(chats, pk) for id, pk in dialogs.items()}, []
     columns = (SpinnerColumn("line"), "Chapters", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), disable=not dialogs) as bar:
         task = bar.add_task("", total=None)
@@ -140,8 +169,8 @@ def _watch(chats: "Chats", tenant: str, imports: list["Imported"]) -> list[str]:
     return failures
 
 
-def _outcome(chats: "Chats", chat: "ChatFile", imported: "Imported") -> list[str]:
-    dialog = chats.cache.by_pk(imported.dialog.pk) or imported.dialog
-    state = "new" if imported.new else f"{imported.added:,} added" if imported.added else "known"
+def _outcome(chats: "Chats", stored: _Stored) -> list[str]:
+    if (dialog := chats.cache.by_pk(stored.pk)) is None:
+        return ["", "", "", "erased", stored.title]
     folded = sum(map(len, dialog.plan().folded))
-    return [dialog.id, f"{len(dialog.transcript):,}", f"{folded:,}", state, chat.title]
+    return [dialog.id, f"{len(dialog.transcript):,}", f"{folded:,}", stored.state, stored.title]

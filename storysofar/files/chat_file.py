@@ -1,5 +1,6 @@
 """One chat as a file holds it. Every format is read into this, and our own export is this, written as JSON."""
 
+from enum import StrEnum
 from typing import Annotated, Literal
 
 import msgspec
@@ -59,13 +60,41 @@ class ExportedDialog(Struct, frozen=True):
 OPTIONS = ExportedDialog.__struct_fields__[ExportedDialog.__struct_fields__.index("memory") :]
 
 
+class HiddenMessage(Struct, frozen=True):
+    before: Position  # how many of the chat's shown messages come first
+    message: Json
+    time: Micros = 0
+
+
+class LeftOut(StrEnum):
+    """What a file may hold that an import does not keep."""
+
+    BRANCHES = "messages on other branches or swipes"
+    THOUGHTS = "thoughts"
+    TOOLS = "tool calls and results"
+    DOCUMENTS = "canvas documents and artifacts"
+    FILES = "pictures and files"
+    BLANK = "messages with no text"
+    OTHER = "notices and other parts"
+
+
+class Source(Struct, frozen=True):
+    """What another app's export says about a chat."""
+
+    id: str = ""  # the app's own
+    is_branch: bool = False  # or a checkpoint
+    left_out: dict[LeftOut, int] = {}
+
+
 class ChatFile(Struct, frozen=True):
     title: str
     messages: list[Json]
     recaps: list[ExportedRecap] = []
     times: list[Micros] = []  # of the messages
+    hidden: list[HiddenMessage] = msgspec.field(default_factory=list, name="hidden_messages")
     character: str | None = None
     suggested_profile: str | UnsetType = UNSET  # by the app that the file is from
+    source: Source | UnsetType = msgspec.field(default=UNSET, name="storysofar_source")
     dialog: ExportedDialog | None = msgspec.field(default=None, name="storysofar")
 
     @property
@@ -76,7 +105,8 @@ class ChatFile(Struct, frozen=True):
     @property
     def is_empty(self) -> bool:
         """A chat that was only opened has a greeting at most."""
-        spoken = [message["role"] for message in self.messages if message["role"] not in INSTRUCTION_ROLES]
+        messages = (*self.messages, *(hidden.message for hidden in self.hidden))
+        spoken = [message["role"] for message in messages if message["role"] not in INSTRUCTION_ROLES]
         return self.dialog is None and spoken in ([], ["assistant"])
 
 

@@ -1,7 +1,15 @@
 """Writes a stored chat as a file from which an import makes the same chat."""
 
 from storysofar.errors import NotFound
-from storysofar.files.chat_file import OPTIONS, ChatFile, ExportedDialog, ExportedPin, ExportedRecap, write_chat
+from storysofar.files.chat_file import (
+    OPTIONS,
+    ChatFile,
+    ExportedDialog,
+    ExportedPin,
+    ExportedRecap,
+    HiddenMessage,
+    write_chat,
+)
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import unpack
 from storysofar.memory.recap import Placement, place
@@ -26,7 +34,7 @@ def export_chat(database: Database, dialog: Dialog) -> bytes:
         ]
     if listed is None:
         raise NotFound(f"The dialog {dialog.id!r} has just been erased.", "no_such_dialog")
-    head, transcript = dialog.last.head, dialog.transcript
+    head, transcript, hidden = dialog.last.head, dialog.transcript, dialog.hidden
     exported = ExportedDialog(
         id=dialog.id,
         kind=dialog.kind,
@@ -44,6 +52,10 @@ def export_chat(database: Database, dialog: Dialog) -> bytes:
         messages=[message.fields for message in (*head, *transcript.messages)],
         recaps=[_exported(transcript, placement, len(head)) for placement in dialog.plan().placements],
         times=[UNDATED] * len(head) + [transcript.micros(at) for at in range(len(transcript))],
+        hidden=[
+            HiddenMessage(len(head) + place, message.fields, hidden.transcript.micros(at))
+            for at, (place, message) in enumerate(zip(hidden.places, hidden.transcript.messages, strict=True))
+        ],
         character=listed.character,
         dialog=exported,
     )

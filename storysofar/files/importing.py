@@ -1,6 +1,7 @@
 """Stores chats from files, and has their recaps written before their first live turn."""
 
 import time
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from storysofar.chats.chats import Chats
@@ -11,7 +12,10 @@ from storysofar.files.matching import Incoming, change_by
 from storysofar.folds.estimate import likely_cost
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
+from storysofar.memory.message import HASH_SIZE
+from storysofar.memory.recognise.branches import LEAST_BRANCH
 from storysofar.memory.recognise.marks import reply_marks
+from storysofar.memory.transcript import shared_words
 from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.cards import name_card
@@ -34,6 +38,7 @@ class Estimate:
 @dataclass(frozen=True)
 class Imported:
     dialog: Dialog
+    title: str  # in the file
     new: bool
     job: jobs.Job | None  # None if there is nothing to fold
     added: int = 0  # messages
@@ -42,39 +47,60 @@ class Imported:
 def estimate(
     chats: Chats,
     tenant: str,
-    files: list[ChatFile],
+    files: Iterable[ChatFile],
     dialog_id: str | None = None,
     profile: str | None = None,
     currency: str | None = None,
 ) -> Estimate:
     """What an import would add and cost. It writes nothing, and refuses what the import would refuse."""
-    changed, messages, seen = 0, 0, set[int]()
+    changed, messages, seen, taken = 0, 0, set[int](), set[int]()
+    folded: dict[bytes, list[bytes]] = {}
     sizes: list[int] = []
     costs: list[float | None] = []
     for chat in files:
         if (file := Incoming.of(tenant, chat)).mark in seen:
             continue
         seen.add(file.mark)
-        before, after = change_by(chats, file, dialog_id, profile)
-        changed += after is not before
+        before, after = change_by(chats, file, dialog_id, profile, taken)
+        taken.add(before.pk)
+        changed += after.transcript is not before.transcript or after.hidden.tag != before.hidden.tag
         messages += max(0, len(after.transcript) - len(before.transcript))
-        if own := [after.transcript.tokens(span.start, span.stop) for span in _spans(chats.settings, before, after)]:
+        spans = _not_shared(_spans(chats.settings, before, after), after.transcript.fingerprints, folded)
+        if own := [after.transcript.tokens(span.start, span.stop) for span in spans]:
             sizes += own
             costs.append(likely_cost(chats, after, own, currency or chats.settings.currency))
     return Estimate(changed, messages, len(sizes), sum(sizes), None if None in costs else sum(filter(None, costs)))
 
 
 def import_chats(
-    chats: Chats, tenant: str, files: list[ChatFile], dialog_id: str | None = None, profile: str | None = None
-) -> list[Imported]:
-    """Imports each file, and answers in their order. A carried story's source is stored first, to be linked."""
-    order = sorted(range(len(files)), key=lambda at: files[at].carried)
-    imported = {at: import_chat(chats, tenant, files[at], dialog_id, profile) for at in order}
-    return [imported[at] for at in range(len(files))]
+    chats: Chats, tenant: str, files: Iterable[ChatFile], dialog_id: str | None = None, profile: str | None = None
+) -> Iterator[Imported]:
+    """Imports one chat at a time, as its result is asked for."""
+    taken = set[int]()
+    for chat in _sources_first(files):
+        imported = import_chat(chats, tenant, chat, dialog_id, profile, taken)
+        taken.add(imported.dialog.pk)
+        yield imported
+
+
+def _sources_first(files: Iterable[ChatFile]) -> Iterator[ChatFile]:
+    """A chat that carries a story comes after that story's own chat, so that the two can be linked."""
+    heirs = []
+    for chat in files:
+        if chat.carried:
+            heirs.append(chat)
+        else:
+            yield chat
+    yield from sorted(heirs, key=lambda chat: chat.carried)
 
 
 def import_chat(
-    chats: Chats, tenant: str, chat: ChatFile, dialog_id: str | None = None, profile: str | None = None
+    chats: Chats,
+    tenant: str,
+    chat: ChatFile,
+    dialog_id: str | None = None,
+    profile: str | None = None,
+    taken: Container[int] = (),
 ) -> Imported:
     """Stores one chat. With `dialog_id` it goes on through /chat; without, the proxy knows it by its content.
 
@@ -82,7 +108,7 @@ def import_chat(
     """
     file = Incoming.of(tenant, chat)
     while True:
-        before, after = change_by(chats, file, dialog_id, profile)
+        before, after = change_by(chats, file, dialog_id, profile, taken)
         with chats.database.write(before.family) as connection:
             # Otherwise a turn, a fold or the same import has come in between.
             stamp = stamp_by_id(connection, tenant, before.id)
@@ -94,13 +120,14 @@ def import_chat(
     if job:
         chats.broker.announce(job.id)
     added = max(0, len(after.transcript) - len(before.transcript))
-    return Imported(chats.cache.by_pk(after.pk) or after, not before.story_stamp, job, added)
+    return Imported(chats.cache.by_pk(after.pk) or after, chat.title, not before.story_stamp, job, added)
 
 
-def progress(chats: Chats, dialog: Dialog) -> tuple[int, int]:
+def progress(chats: Chats, pk: int) -> tuple[int, int]:
     """The chapters written, and all that there will be. They are equal once no import job is open."""
-    working = any(job.cause is Cause.IMPORT for job in chats.database.query(jobs.open_jobs, dialog.pk))
-    dialog = chats.cache.by_pk(dialog.pk) or dialog
+    working = any(job.cause is Cause.IMPORT for job in chats.database.query(jobs.open_jobs, pk))
+    if (dialog := chats.cache.by_pk(pk)) is None:
+        return 0, 0
     status = fold_status(chats.settings, dialog, retry=True)
     done = sum(not part.parts for recap in status.plan.recaps for part in recap.with_parts())
     return done, done + (max(1, len(status.spans(Cause.IMPORT))) if working else 0)
@@ -109,13 +136,25 @@ def progress(chats: Chats, dialog: Dialog) -> tuple[int, int]:
 def _spans(settings: Settings, before: Dialog, after: Dialog) -> list[range]:
     """A chat within the budget stays word for word. Importing again takes up an import that did not finish."""
     status = fold_status(settings, after, retry=True)
-    if after is before and (before.last.memory is not None or (before.version and not before.recaps)):
+    if after.transcript is before.transcript and (
+        before.last.memory is not None or (before.version and not before.recaps)
+    ):
         return []
     return status.spans(Cause.IMPORT) if status.due() else []
 
 
+def _not_shared(spans: list[range], fingerprints: bytes, folded: dict[bytes, list[bytes]]) -> list[range]:
+    """A branch does not pay again for what this import folds already. `folded` notes that, by each chat's start."""
+    if not spans:
+        return []
+    relatives = folded.setdefault(fingerprints[: LEAST_BRANCH * HASH_SIZE], [])
+    shared = max((shared_words(fingerprints, other) for other in relatives), default=0)
+    relatives.append(fingerprints[: spans[-1].stop * HASH_SIZE])
+    return [span for span in spans if span.stop > shared]
+
+
 def _save(connection: Connection, file: Incoming, before: Dialog, after: Dialog) -> None:
-    marks = [file.mark]
+    marks = [file.mark, *(file.source_marks if after.source_id == file.source_id else ())]
     if after is not before:
         saved = save_dialog(connection, before, replace(after, recaps=before.recaps))
         if after.recaps != before.recaps:
@@ -124,7 +163,7 @@ def _save(connection: Connection, file: Incoming, before: Dialog, after: Dialog)
             change_dialog(connection, saved.pk, profile=after.profile)
         if not before.transcript:
             _name(connection, saved, file.chat)
-        marks += _reply_marks(after)
+        marks += _reply_marks(after) if after.transcript is not before.transcript else []
     if after.kind is Kind.PROXIED:
         write_marks(connection, after, marks)
 

@@ -1,35 +1,40 @@
-"""The values in a JSON or JSON Lines file, each able to name its line in an error."""
+"""Reads the values of a JSON or JSON Lines file one at a time. Each can name its line in an error."""
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from io import TextIOWrapper
+from itertools import count
+from typing import IO, Any, Self, TypeVar
 
 import msgspec
 
-from storysofar.errors import BadInput
+from storysofar.files.refusals import BadFile, NotJson, Remedy
 from storysofar.wire.decoding import with_whole_emoji
 
-# Not orjson: only this decoder says where a value ends, which lets one loop read JSON and JSON Lines.
+CHUNK_CHARACTERS = 2**18
+# A number, a word such as `false` or an escape that is this near the end of what was read may go on after it.
+LONGEST_TOKEN = 16
+
+# This decoder says where a value ends, which gives us line numbers. ijson gives none, and fails on half an emoji.
 _DECODER = json.JSONDecoder()
 # Files that were joined together keep their byte order marks.
-_VALUE_START = re.compile(r"[^\s\ufeff]")
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
+_NOT_UTF8 = re.compile("[\udc80-\udcff\0]")
 _OBJECT_START = re.compile(r'\{\s*["}]')
 
 Shape = TypeVar("Shape")
 
 
-class NotJson(BadInput):
-    pass
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     value: Any
     file: str
-    source: str  # the text of the top-level value that is, or holds, this one
+    source: str  # the text of the value that was read, which is or holds this one
     first_line: int
+    array: int = 0  # which of the file's top-level arrays it stands in, from 1; 0 for none
 
     def part(self, value: Any) -> Self:
         return replace(self, value=value)
@@ -41,12 +46,11 @@ class Entry:
         except (msgspec.ValidationError, RecursionError) as error:
             raise self.refusal(f"this cannot be read as {what} ({error})") from None
 
-    def refusal(self, cause: str) -> BadInput:
-        line = self.first_line + self.source.count("\n", 0, self._offset())
-        return BadInput(f"{self.file}, line {line}: {cause}.", "bad_file")
+    def refusal(self, cause: str, remedy: Remedy = Remedy.MEND) -> BadFile:
+        return BadFile(self.file, self.first_line + self.source.count("\n", 0, self._offset()), cause, remedy)
 
     def _offset(self) -> int:
-        """The decoder keeps no positions, so a faulty object is looked for again."""
+        """The decoder keeps no positions within a value, so a faulty object is looked for again."""
         if isinstance(self.value, dict) and "\n" in self.source:
             for opening in _OBJECT_START.finditer(self.source):
                 with suppress(ValueError, RecursionError):
@@ -55,43 +59,106 @@ class Entry:
         return 0
 
 
-def read_entries(data: bytes, file: str) -> list[Entry]:
-    """The top-level values, or NotJson."""
-    try:
-        text = with_whole_emoji(data).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise _not_json(file, line, "this is not UTF-8; save the file again as UTF-8") from None
-    entries: list[Entry] = []
-    line, start, end = 1, 0, 0
-    while found := _VALUE_START.search(text, end):
-        line += text.count("\n", start, found.start())
-        start = found.start()
-        try:
-            value, end = _DECODER.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            # In JSON Lines, a line that was cut short only shows as an error further down.
-            one_line = bool(entries) and "\n" not in entries[-1].source
-            cause = f"this is not valid JSON ({_syntax_fault(error)}); mend it or export the chat again"
-            raise _not_json(file, line if one_line else error.lineno, cause) from None
-        except (ValueError, RecursionError):
-            raise _not_json(file, line, "this is nested too deeply or holds too long a number") from None
-        entries.append(Entry(value, file, text[start:end], line))
-    return entries
+def read_entries(stream: IO[bytes], file: str, longest: float = float("inf")) -> Iterator[Entry]:
+    """The items of the arrays that the file starts with, and then its other values. Closes the stream.
+
+    No value may have more than `longest` characters.
+    """
+    with TextIOWrapper(stream, "utf-8", errors="surrogateescape") as text:
+        reader, arrays, one_a_line = _Reader(text, file, longest), count(1), False
+        while reader.next_mark() == "[":
+            yield from reader.items(next(arrays))
+        while reader.next_mark():
+            yield (entry := reader.entry(one_a_line=one_a_line))
+            one_a_line = "\n" not in entry.source
 
 
-def _syntax_fault(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
-    if not after.strip():
-        return "the file ends too soon"
-    if after.startswith("```"):
-        return "a Markdown fence must be removed"
-    if after.startswith(("//", "/*", "#")):
-        return "comments are not allowed"
-    if before.endswith(",") and after.startswith(("}", "]")):
-        return "a comma stands before a closing bracket"
-    return error.msg.removesuffix(" at").removesuffix(" starting")
+@dataclass
+class _Reader:
+    """Holds little more of a file than the value that it is at."""
 
+    stream: IO[str]
+    file: str
+    longest: float
+    text: str = ""
+    at: int = 0
+    line: int = 1  # of `at`
 
-def _not_json(file: str, line: int, cause: str) -> NotJson:
-    return NotJson(f"{file}, line {line}: {cause}.", "bad_file")
+    def next_mark(self) -> str:
+        """Skips white space, and gives the character after it. Empty at the end of the file."""
+        while not (found := _NOT_SPACE.search(self.text, self.at)):
+            self._move_to(len(self.text))
+            if not self._read_more():
+                return ""
+        self._move_to(found.start())
+        return found[0]
+
+    def items(self, array: int) -> Iterator[Entry]:
+        self.at += 1
+        mark = self.next_mark()
+        while mark != "]":
+            yield self.entry(array)
+            if (mark := self.next_mark()) == ",":
+                self.at += 1
+                if self.next_mark() == "]":
+                    raise self._not_json(self.line, "a comma stands before a closing bracket")
+            elif mark != "]":
+                raise self._not_json(self.line, self._fault_at(self.at, "Expecting ',' delimiter"))
+        self.at += 1
+
+    def entry(self, array: int = 0, one_a_line: bool = False) -> Entry:
+        value, end = self._decode(one_a_line)
+        source, line = self.text[self.at : end], self.line
+        self._move_to(end)
+        if (mended := with_whole_emoji(data := source.encode())) != data:
+            value = json.loads(mended)
+        return Entry(value, self.file, source, line, array)
+
+    def _decode(self, one_a_line: bool) -> tuple[Any, int]:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self.text, self.at)
+            except json.JSONDecodeError as error:
+                is_cut = error.msg.startswith("Unterminated") or error.pos + LONGEST_TOKEN > len(self.text)
+                if is_cut and self._read_more():
+                    continue
+                # In JSON Lines, a line that was cut short only shows as an error further down.
+                line = self.line if one_a_line else self._line_of(error.pos)
+                raise self._not_json(line, self._fault_at(error.pos, error.msg)) from None
+            except (ValueError, RecursionError):
+                raise NotJson(self.file, self.line, "this is nested too deeply or holds too long a number") from None
+            if end + LONGEST_TOKEN <= len(self.text) or not self._read_more():
+                return value, end
+
+    def _read_more(self) -> bool:
+        """Doubles what is held, so that a long value is parsed only a few times. False at the end of the file."""
+        held = len(self.text) - self.at
+        if held > self.longest:
+            raise BadFile(self.file, self.line, "this is too large to upload", Remedy.COMMAND)
+        if not (more := self.stream.read(max(CHUNK_CHARACTERS, held))):
+            return False
+        self.text, self.at = self.text[self.at :] + more, 0
+        if found := _NOT_UTF8.search(self.text, held):
+            raise NotJson(self.file, self._line_of(found.start()), "this is not UTF-8", Remedy.UTF8)
+        return True
+
+    def _move_to(self, at: int) -> None:
+        self.line, self.at = self._line_of(at), at
+
+    def _line_of(self, at: int) -> int:
+        return self.line + self.text.count("\n", self.at, at)
+
+    def _fault_at(self, at: int, decoders_words: str) -> str:
+        before, after = self.text[:at].rstrip(), self.text[at:]
+        if not after.strip():
+            return "the file ends too soon"
+        if after.startswith("```"):
+            return "a Markdown fence must be removed"
+        if after.startswith(("//", "/*", "#")):
+            return "comments are not allowed"
+        if before.endswith(",") and after.startswith(("}", "]")):
+            return "a comma stands before a closing bracket"
+        return decoders_words.removesuffix(" at").removesuffix(" starting")
+
+    def _not_json(self, line: int, fault: str) -> NotJson:
+        return NotJson(self.file, line, f"this is not valid JSON ({fault})")

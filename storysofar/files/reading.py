@@ -1,12 +1,14 @@
-"""Tells the format of one file from its content, and reads its chats."""
+"""Tells the format of one file from its content, and reads its chats one at a time."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import chain, groupby, islice
 from pathlib import PureWindowsPath
 from types import ModuleType
+from typing import IO
 
 from msgspec.structs import replace
 
-from storysofar.errors import BadInput
 from storysofar.files.chat_file import ChatFile
 from storysofar.files.formats import (
     chatgpt,
@@ -19,70 +21,68 @@ from storysofar.files.formats import (
     sharegpt,
     sillytavern,
 )
-from storysofar.files.json_entries import Entry, NotJson, read_entries
+from storysofar.files.json_entries import Entry, read_entries
+from storysofar.files.refusals import BadFile, NotJson, UnknownFile
+from storysofar.memory.shape import MAX_MESSAGES
 
 JSON_SUFFIXES = (".json", ".jsonl")
-PRODUCTS = "SillyTavern, RisuAI, ChatGPT, Claude, DeepSeek, Open WebUI, Cherry Studio, ShareGPT"
 
 # The first that recognises an object reads it, so the more particular come first.
 _FORMATS = (deepseek, chatgpt, claude, open_webui, risuai, cherry_studio, sharegpt, message_lists)
 
-
-class UnknownFile(BadInput):
-    def __init__(self, name: str) -> None:
-        super().__init__(
-            f"{name}: this is an unknown kind of file. Import reads the JSON exports of {PRODUCTS}, "
-            "OpenAI-style message lists and storysofar's own exports. 无法识别这种文件，请使用上述应用导出的 JSON。",
-            "unknown_file",
-        )
-        self.name = name
+Skip = Callable[[BadFile], None]
 
 
 def read_chats(
-    data: bytes, name: str, merged: bool | None = None, title: str | None = None, faults: list[str] | None = None
-) -> list[ChatFile]:
-    """Errors give `name` and the line. Chats with no title of their own get `title`, by default the file's.
+    stream: IO[bytes], name: str, merged: bool | None = None, skip: Skip | None = None, longest: float = float("inf")
+) -> Iterator[ChatFile]:
+    """Errors give `name` and the line. A chat with no title gets the file's, and repeated titles are numbered.
 
-    `merged` is for SillyTavern exports; see `sillytavern.read`. With `faults`, one unreadable chat among several
-    is noted there and skipped.
+    `merged` is for SillyTavern exports; see `sillytavern.read`. With `skip`, one unreadable chat among several
+    is passed to that and not raised. `longest` limits the characters of one JSON value.
     """
     # This kind of path knows both kinds of slash, and an upload may come from any system.
-    path = PureWindowsPath(name)
+    path, seen = PureWindowsPath(name.encode(errors="replace").decode()), Counter[str]()
     try:
-        chats = (
-            cherry_studio.read_database(data) if path.suffix == ".sqlite" else _read_json(data, name, merged, faults)
-        )
+        if path.suffix.lower() == ".sqlite":
+            chats = iter(cherry_studio.read_database(stream.read(), name))
+        else:
+            chats = _read_json(read_entries(stream, name, longest), merged, skip)
+        for chat in chats:
+            seen[title := chat.title or path.stem] += 1
+            yield replace(chat, title=f"{title} ({seen[title]})" if seen[title] > 1 else title)
     except NotJson:
-        if path.suffix.lower() in JSON_SUFFIXES:
+        if seen or path.suffix.lower() in JSON_SUFFIXES:
             raise
-        chats = None
-    if chats is None:
-        raise UnknownFile(name)
-    return _titled(chats, path.stem if title is None else title)
+        raise UnknownFile(name) from None
 
 
-def _read_json(data: bytes, name: str, merged: bool | None, faults: list[str] | None) -> list[ChatFile] | None:
-    entries = read_entries(data, name)
-    if len(entries) == 1 and isinstance(items := entries[0].value, list):
-        entries = [entries[0].part(item) for item in items]
-    if not entries:
-        return []
-    if sillytavern.is_export(entries[0].value):
-        return sillytavern.read(entries, merged)
-    if message_lists.is_message(entries[0].value):
-        return [ChatFile("", message_lists.checked(entries))]
-    entries = [each.part({"messages": each.value}) if isinstance(each.value, list) else each for each in entries]
-    if not _format_of(entries[0]):
-        return None
-    chats: list[ChatFile] = []
-    for entry in entries:
+def _read_json(entries: Iterator[Entry], merged: bool | None, skip: Skip | None) -> Iterator[ChatFile]:
+    for number, (_, group) in enumerate(groupby(entries, lambda entry: entry.array)):
+        start = list(islice(group, 2))
+        first, each = start[0], chain(start, group)
+        if sillytavern.is_export(first.value):
+            yield from sillytavern.read(each, merged)
+        elif message_lists.is_message(first.value):
+            yield ChatFile("", message_lists.checked(islice(each, MAX_MESSAGES + 1)))
+        elif number or _format_of(_as_object(first)):
+            yield from _read_each(each, skip if number or len(start) > 1 else None)
+        else:
+            raise UnknownFile(first.file)
+
+
+def _read_each(entries: Iterator[Entry], skip: Skip | None) -> Iterator[ChatFile]:
+    for entry in map(_as_object, entries):
         try:
-            chats += _read_entry(entry)
-        except BadInput as refusal:
-            if faults is None or len(entries) == 1:
+            yield from _read_entry(entry)
+        except BadFile as refusal:
+            if skip is None:
                 raise
-            faults.append(refusal.message)
-    return chats
+            skip(refusal)
+
+
+def _as_object(entry: Entry) -> Entry:
+    return entry.part({"messages": entry.value}) if isinstance(entry.value, list) else entry
 
 
 def _format_of(entry: Entry) -> ModuleType | None:
@@ -94,16 +94,6 @@ def _read_entry(entry: Entry) -> list[ChatFile]:
         raise entry.refusal("this is not a chat, as those before it are")
     chats: list[ChatFile] = reader.read(entry)
     for chat in chats:
-        message_lists.checked([entry.part(message) for message in chat.messages])
+        message_lists.checked(map(entry.part, chat.messages))
+        message_lists.checked(entry.part(hidden.message) for hidden in chat.hidden)
     return chats
-
-
-def _titled(chats: list[ChatFile], title: str) -> list[ChatFile]:
-    """Chats that would share a title are numbered."""
-    titles = [chat.title or title for chat in chats]
-    shared, seen = {each for each, count in Counter(titles).items() if each and count > 1}, Counter[str]()
-    titled = []
-    for chat, each in zip(chats, titles, strict=True):
-        seen[each] += 1
-        titled.append(replace(chat, title=f"{each} ({seen[each]})" if each in shared else each))
-    return titled

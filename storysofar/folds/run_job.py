@@ -5,15 +5,20 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from storysofar.chats.chats import Chats
 from storysofar.errors import FoldFailed
 from storysofar.folds.attempt import Attempt, LeaseLost
 from storysofar.folds.retries import TROUBLES, close_job, record_trouble
-from storysofar.memory.dialog import Kind
+from storysofar.memory.dialog import Dialog, Kind
+from storysofar.memory.fold.policy import Cause
+from storysofar.memory.fold.revise import with_chapters
+from storysofar.memory.plan.prompt import plan
 from storysofar.store import jobs
-from storysofar.store.database import STORE_FAILURES, Database
+from storysofar.store.database import STORE_FAILURES, Connection, Database
 from storysofar.store.timeouts import or_none, waiting
+from storysofar.store.versions import add_version
 
 RENEW_SECONDS = jobs.LEASE_SECONDS / 4
 # A recap has been paid for, so its worker waits out a restart of the store rather than drop it.
@@ -38,6 +43,8 @@ def _run_job(chats: Chats, job_id: str, task_id: str | None) -> dict[str, object
     with chats.database.write(family) as connection:
         job = jobs.claim(connection, job_id, task_id)
         dialog = job and chats.cache.locked(connection, job.dialog)
+        if job and dialog and job.cause is Cause.IMPORT:
+            dialog = _with_parents_recaps(chats, connection, dialog)
     if not job or not dialog:
         return None
     run, started = Attempt(chats, job, dialog), time.monotonic()
@@ -60,6 +67,16 @@ def _run_job(chats: Chats, job_id: str, task_id: str | None) -> dict[str, object
     if run.version:
         log.info("%s: version %d, history from %d to %d tokens", dialog.id, run.version, before, after)
     return {"dialog": dialog.id, "version": run.dialog.version, "tokens_before": before, "tokens_after": after}
+
+
+def _with_parents_recaps(chats: Chats, connection: Connection, branch: Dialog) -> Dialog:
+    """A branch that was imported together with its parent could not take its recaps then, as there were none yet."""
+    if branch.parent is None or (parent := chats.cache.locked(connection, branch.parent)) is None:
+        return branch
+    holding = plan(branch.transcript, parent.recaps if parent.owner == branch.owner else (), tail=0).placements
+    if (recaps := with_chapters(branch.plan(), holding).recaps) == branch.plan().recaps:
+        return branch
+    return replace(branch, recaps=recaps, version=add_version(connection, branch, recaps, Cause.BRANCH))
 
 
 @contextmanager

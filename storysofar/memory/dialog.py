@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from storysofar.memory.cost.direct import DirectCache
+from storysofar.memory.hidden import Hidden
 from storysofar.memory.markup import plain_words
 from storysofar.memory.message import Json, Message
 from storysofar.memory.owner import Owner
@@ -75,6 +76,8 @@ class Dialog:
     protocol: str = "chat"  # of its last request
     transcript: Transcript = field(default_factory=Transcript)
     asleep: Transcript = field(default_factory=Transcript)  # a start that is gone, perhaps only out of a window
+    hidden: Hidden = field(default_factory=Hidden)  # what the client or a file says that the user has hidden
+    source_id: str = ""  # stands for the chat's id in the app whose export was imported
     habits: Habits = field(default_factory=Habits)
     last: LastRequest = field(default_factory=LastRequest)
     recall: RecallState = field(default_factory=RecallState)

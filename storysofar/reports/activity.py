@@ -31,6 +31,14 @@ class Import:
     failed: bool
 
 
+@dataclass(frozen=True)
+class Imports:
+    listed: list[Import]  # only some of those that are counted
+    done: int
+    working: int
+    failed: int
+
+
 def last_request(chats: Chats, tenant: str) -> tuple[Arrival | None, Failure | None]:
     """The newest chat request that was answered, and the newest that failed if that came later."""
     arrival, failure = chats.database.query(activity.last_arrival, tenant), chats.faults.last_failure(tenant)
@@ -55,15 +63,19 @@ def work_on(chats: Chats, dialog: Dialog) -> Work | None:
     waiting = chats.database.query(open_jobs, dialog.pk)
     if not waiting:
         return None
-    counts = progress(chats, dialog) if any(job.cause is Cause.IMPORT for job in waiting) else (0, 0)
+    counts = progress(chats, dialog.pk) if any(job.cause is Cause.IMPORT for job in waiting) else (0, 0)
     return Work(any(job.error for job in waiting), *counts)
 
 
-def recent_imports(chats: Chats, tenant: str) -> list[Import]:
-    """Those of the last day that needed recaps, with the unfinished first."""
-    rows = chats.database.query(activity.import_jobs, tenant, MOST_IMPORTS)
-    found: dict[int, Import] = {}
-    for pk, id, title, status in rows:
-        dialog = chats.cache.by_pk(pk) if status in (Status.QUEUED, Status.RUNNING) else None
-        found.setdefault(pk, Import(id, title, work_on(chats, dialog) if dialog else None, status == Status.FAILED))
-    return list(found.values())
+def recent_imports(chats: Chats, tenant: str) -> Imports:
+    """The chats of the last day that needed recaps: the failed first, then the unfinished."""
+    newest = [*{job.dialog: job for job in chats.database.query(activity.import_jobs, tenant)}.values()][::-1]
+    order = [Status.FAILED, Status.RUNNING, Status.QUEUED, Status.DONE]
+    listed = []
+    for job in sorted(newest, key=lambda job: order.index(Status(job.status)))[:MOST_IMPORTS]:
+        dialog = chats.cache.by_pk(job.dialog) if job.status in (Status.QUEUED, Status.RUNNING) else None
+        listed.append(
+            Import(job.id, job.title, work_on(chats, dialog) if dialog else None, job.status == Status.FAILED)
+        )
+    done, failed = (sum(job.status == status for job in newest) for status in (Status.DONE, Status.FAILED))
+    return Imports(listed, done, len(newest) - done - failed, failed)

@@ -56,12 +56,11 @@ def last_calls(
     return connection.execute(query.limit(limit)).all()[::-1]
 
 
-def import_jobs(connection: Connection, tenant: str, limit: int) -> list[ImportJob]:
-    """Those of the last day, with the unfinished first."""
+def import_jobs(connection: Connection, tenant: str) -> list[ImportJob]:
+    """Those of the last day, oldest first."""
     query = select(dialogs.c.pk, dialogs.c.id, dialogs.c.title, jobs.c.status).select_from(jobs.join(dialogs))
     query = query.where(jobs.c.cause == Cause.IMPORT, jobs.c.created_at > time.time() - DAY, dialogs.c.tenant == tenant)
-    query = query.order_by(jobs.c.due_at.is_(None), jobs.c.status != Status.RUNNING, jobs.c.created_at.desc())
-    return [ImportJob(*row) for row in connection.execute(query.limit(limit))]
+    return [ImportJob(*row) for row in connection.execute(query.order_by(jobs.c.created_at))]
 
 
 def failing_jobs(connection: Connection, tenant: str, dialog: int | None, limit: int) -> list[Failing]:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
 from storysofar.memory.dialog import Backoff, Dialog, Kind, LastRequest, title_of
 from storysofar.memory.fold.policy import Cause
+from storysofar.memory.hidden import Hidden
 from storysofar.memory.message import ALGORITHM, HASH_SIZE, Message, unpack
 from storysofar.memory.transcript import Transcript
 from storysofar.store import transcripts
@@ -16,7 +17,7 @@ from storysofar.store.models import OPTIONS_CHANGED, dialogs
 from storysofar.store.owners import list_end_user, owner_columns, read_users
 from storysofar.store.pins import add_pin, read_pins
 from storysofar.store.state import Held, read_state, write_state
-from storysofar.store.transcripts import ASLEEP, PASSING
+from storysofar.store.transcripts import ASLEEP, HIDDEN, PASSING
 from storysofar.store.versions import add_version, read_version
 
 TIDY_EVERY = 32
@@ -107,10 +108,17 @@ def _with_story(connection: Connection, dialog: Dialog, row: Row[Any]) -> Dialog
         protocol=row.protocol,
         transcript=replace(dialog.transcript.rewritten([at_hand[key] for key in order]), times=times),
         asleep=asleep,
+        hidden=dialog.hidden if dialog.hidden.tag == state.hidden else _read_hidden(connection, row.pk),
+        source_id=state.source_id,
         habits=state.habits,
         recall=state.recall,
         last=replace(state.last, head=tuple(at_hand[key] for key in head), sent=tuple(at_hand[key] for key in sent)),
     )
+
+
+def _read_hidden(connection: Connection, pk: int) -> Hidden:
+    held = transcripts.read_aside(connection, pk, HIDDEN)
+    return Hidden(replace(Transcript.of(held.messages), times=held.times), held.places)
 
 
 def insert_dialog(connection: Connection, dialog: Dialog, idle_at: float | None = None, title: str = "") -> Dialog:
@@ -123,7 +131,7 @@ def insert_dialog(connection: Connection, dialog: Dialog, idle_at: float | None 
     connection.execute(insert(dialogs), row)
     list_end_user(connection, dialog)
     transcripts.write_order(connection, dialog.pk, Transcript(), dialog.transcript)
-    _write_aside(connection, replace(dialog, asleep=Transcript(), last=LastRequest()), dialog)
+    _write_aside(connection, replace(dialog, asleep=Transcript(), hidden=Hidden(), last=LastRequest()), dialog)
     if dialog.recaps:
         add_version(connection, dialog, dialog.recaps, Cause.BRANCH)
     for pin in dialog.pins:
@@ -184,6 +192,9 @@ def _write_aside(connection: Connection, before: Dialog, after: Dialog) -> None:
         transcripts.write_aside(connection, after.pk, PASSING, Held(list(passing.values())))
     if asleep.keys != before.asleep.keys:
         transcripts.write_aside(connection, after.pk, ASLEEP, Held(list(asleep.messages), asleep.times))
+    if (hidden := after.hidden).tag != before.hidden.tag:
+        held = Held(list(hidden.transcript.messages), hidden.transcript.times, hidden.places)
+        transcripts.write_aside(connection, after.pk, HIDDEN, held)
 
 
 def change_dialog(connection: Connection, pk: int, **columns: object) -> None:

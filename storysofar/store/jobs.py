@@ -110,7 +110,11 @@ def delete_old_jobs(connection: Connection) -> None:
 def _can_start(now: float) -> ColumnElement[bool]:
     other = jobs.alias()
     busy = select(other).where(other.c.dialog == jobs.c.dialog, other.c.status == Status.RUNNING, other.c.due_at > now)
-    return (jobs.c.due_at <= now) & ~busy.exists()
+    # An imported branch waits for its parent's import, whose recaps it then takes.
+    parent = select(dialogs.c.parent).where(dialogs.c.pk == jobs.c.dialog).correlate(jobs).scalar_subquery()
+    is_active = (other.c.due_at <= now) | (other.c.status == Status.RUNNING)
+    ahead = select(other).where(other.c.dialog == parent, other.c.cause == Cause.IMPORT, is_active)
+    return (jobs.c.due_at <= now) & ~busy.exists() & ((jobs.c.cause != Cause.IMPORT) | ~ahead.exists())
 
 
 def _job(row: Row[Any]) -> Job:

@@ -31,8 +31,9 @@ def untidy_families(connection: Connection) -> set[int]:
 
 
 def chats_unseen_since(connection: Connection, moment: float) -> list[tuple[int, int]]:
-    """Each with its family."""
-    return [(pk, family) for pk, family in connection.execute(_CHAT.where(dialogs.c.seen_at < moment))]
+    """Each with its family. An imported chat may have had its last turn long before it was stored."""
+    query = _CHAT.where(dialogs.c.seen_at < moment, dialogs.c.created_at < moment)
+    return [(pk, family) for pk, family in connection.execute(query)]
 
 
 def pull_back_jobs(connection: Connection) -> None:

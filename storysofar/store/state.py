@@ -1,4 +1,4 @@
-"""The stored form of what a dialog keeps between requests. A change to it needs a new format and a migration."""
+"""The stored form of what a dialog keeps between requests. A changed field needs a new format and a migration."""
 
 from dataclasses import replace
 
@@ -13,6 +13,8 @@ from storysofar.memory.recognise.habits import Habits
 class State(msgspec.Struct, tag_field="format", tag=2):
     habits: Habits = msgspec.field(default_factory=Habits)
     last: LastRequest = msgspec.field(default_factory=LastRequest)  # less its messages, which have columns
+    hidden: str = ""  # the tag of its hidden messages
+    source_id: str = ""
     recall: RecallState = msgspec.field(default_factory=RecallState)
 
 
@@ -21,6 +23,7 @@ class Held(msgspec.Struct):
 
     messages: list[Message]
     times: bytes = b""
+    places: tuple[int, ...] = ()  # of hidden ones
 
 
 read_state = msgspec.json.Decoder(State).decode
@@ -29,4 +32,5 @@ write_held = msgspec.msgpack.Encoder().encode
 
 
 def write_state(dialog: Dialog) -> bytes:
-    return msgspec.json.encode(State(dialog.habits, replace(dialog.last, head=(), sent=()), dialog.recall))
+    last = replace(dialog.last, head=(), sent=())
+    return msgspec.json.encode(State(dialog.habits, last, dialog.hidden.tag, dialog.source_id, dialog.recall))

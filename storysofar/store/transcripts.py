@@ -15,8 +15,8 @@ from storysofar.store.state import Held, read_held, write_held
 
 PAGE_BYTES = 128 * HASH_SIZE
 BATCH = 500
-# The two kinds of messages that are held with one dialog.
-PASSING, ASLEEP = "passing", "asleep"
+# The kinds of messages that are held with one dialog.
+PASSING, ASLEEP, HIDDEN = "passing", "asleep", "hidden"
 
 _ORDER = select(pages.c.hashes, pages.c.times).where(pages.c.dialog == bindparam("dialog")).order_by(pages.c.number)
 _MESSAGES = select(*(messages.c[name] for name in Message.__struct_fields__))

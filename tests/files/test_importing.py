@@ -9,8 +9,8 @@ from storysofar.errors import BadInput, Conflict
 from storysofar.files.chat_file import ChatFile
 from storysofar.files.exporting import export_chat, list_chats
 from storysofar.files.importing import estimate, import_chat, progress
-from storysofar.files.reading import read_chats
 from storysofar.store.models import metadata
+from tests.files.samples import read_chats
 from tests.product import prose, said
 
 CARD = said("system", "You are the lighthouse keeper.")
@@ -47,9 +47,9 @@ def test_an_estimate_writes_nothing_and_counts_the_chapters_that_are_then_writte
     assert stored(app) == before
     imported = import_chat(app.service.chats, OWNER, chat)
     assert (likely.chats, likely.messages) == (1, 121)
-    assert progress(app.service.chats, imported.dialog) == (0, likely.chapters)
+    assert progress(app.service.chats, imported.dialog.pk) == (0, likely.chapters)
     app.settle()
-    assert progress(app.service.chats, imported.dialog) == (likely.chapters, likely.chapters)
+    assert progress(app.service.chats, imported.dialog.pk) == (likely.chapters, likely.chapters)
     assert likely.tokens * 0.15e-6 < likely.cost < likely.tokens * 0.6e-6
     assert {version["cause"] for version in app.dialog("GET", imported.dialog.id, "/summaries")["versions"]} == {
         "import"
@@ -102,10 +102,11 @@ def test_two_imports_at_once_make_one_chat(app):
 @pytest.mark.parametrize("live", [False, True])
 def test_a_longer_export_extends_the_chat_and_pays_only_for_the_rest(app, live):
     first = bring(app, story(61))
+    messages = story(121)
     if live:
-        app.proxy([CARD, *story(62)])
+        messages[62] = app.proxy([CARD, *story(62)]).json["choices"][0]["message"]
     app.provider.summary_calls.clear()
-    longer = bring(app, story(121))
+    longer = bring(app, messages)
     assert (longer.dialog.id, longer.new, len(longer.dialog.transcript)) == (first.dialog.id, False, 121)
     assert longer.job
     assert not any(prose("m5:x") in json.dumps(call) for call in app.provider.summary_calls)

@@ -1,13 +1,15 @@
 import json
+from io import BytesIO
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storysofar.errors import BadInput
+from storysofar.files import reading
 from storysofar.files.chat_file import ChatFile, ExportedRecap, write_chat
-from storysofar.files.reading import read_chats
 from storysofar.memory.shape import MAX_MESSAGES, fault_in
+from tests.files.samples import read_chats
 
 MESSAGES = [
     {"role": "system", "content": "Be brief."},
@@ -46,7 +48,7 @@ def test_every_form_gives_the_same_chat_however_it_is_saved(form, save):
 def test_a_file_can_hold_several_chats(dump):
     text = dump([{"messages": MESSAGES}, {"title": "Own", "messages": MESSAGES[:1]}, MESSAGES[:2]])
     assert read_chats(text.encode(), "all.jsonl") == [
-        ChatFile("all (1)", MESSAGES),
+        ChatFile("all", MESSAGES),
         ChatFile("Own", MESSAGES[:1]),
         ChatFile("all (2)", MESSAGES[:2]),
     ]
@@ -88,6 +90,24 @@ def with_recaps(*spans):
 def test_a_broken_file_is_named_with_its_line(text, expected):
     with pytest.raises(BadInput, match=f"^chat.json, {expected}"):
         read_chats(text.encode(), "chat.json")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_reads_the_same_wherever_its_chunks_end(form, monkeypatch):
+    text = FORMS[form].replace('"unknown fields stay"', r'[-12.5e+3, false, "\ud83d\ude00"]')
+    expected = [MESSAGES[0], MESSAGES[1] | {"mood": [-12500, False, "😀"]}, *MESSAGES[2:]]
+    for size in range(1, 90):
+        monkeypatch.setattr("storysofar.files.json_entries.CHUNK_CHARACTERS", size)
+        assert [chat.messages for chat in read_chats(text.encode(), "a.json")] == [expected]
+        with pytest.raises(BadInput, match=f"line {text.count(chr(10)) + 3}: this is not valid JSON"):
+            read_chats(f"{text}\n\nnot JSON".encode(), "a.json")
+
+
+def test_the_first_chat_comes_before_the_rest_of_a_large_file_is_read():
+    data = json.dumps([{"messages": MESSAGES}] * 10_000).encode()
+    chats = reading.read_chats(stream := BytesIO(data), "a.json")
+    assert next(chats).messages == MESSAGES
+    assert stream.tell() < len(data) / 5
 
 
 def test_half_an_emoji_does_not_stop_an_import():

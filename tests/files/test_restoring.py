@@ -10,10 +10,10 @@ from storysofar.access import OWNER
 from storysofar.errors import Conflict
 from storysofar.files.exporting import export_chat
 from storysofar.files.importing import import_chats
-from storysofar.files.reading import read_chats
 from storysofar.files.restoring import distinct_times
 from storysofar.memory.transcript import UNKNOWN_TIMES
 from storysofar.stories.pinning import carry_over
+from tests.files.samples import read_chats
 from tests.files.test_importing import CARD, story
 from tests.product import prose, said
 
@@ -35,7 +35,7 @@ def exported(app, id):
 
 def bring(app, *files, **options):
     chats = [chat for data in files for chat in read_chats(data, "export.json")]
-    return import_chats(app.service.chats, OWNER, chats, **options)
+    return list(import_chats(app.service.chats, OWNER, chats, **options))
 
 
 def play(app, id, turns):

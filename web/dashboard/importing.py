@@ -8,9 +8,10 @@ from flask_babel import gettext as _
 
 from storysofar.chats.profiles import profile_names
 from storysofar.errors import BadInput, Conflict, Refusal, TooLarge
+from storysofar.files.chat_file import LeftOut
 from storysofar.files.gathering import Gathering, is_wanted
 from storysofar.files.importing import estimate, import_chats
-from storysofar.files.reading import UnknownFile
+from storysofar.files.refusals import BadFile, Remedy, UnknownFile
 from storysofar.reports.activity import recent_imports
 from storysofar.store.library import ONE_OFF_LENGTH
 from web.context import MOST_BODY_BYTES, service, tenant
@@ -19,7 +20,7 @@ from web.dashboard.errors import explained
 from web.dashboard.formats import currency
 from web.dashboard.page import done, go_to, render
 
-# Chats pack to about a quarter of their size. This bounds what one upload can take of the server's memory.
+# Chats pack to about a quarter of their size. This bounds the work of one upload.
 MOST_UNPACKED_BYTES = 8 * MOST_BODY_BYTES
 MOST_FILES = 20_000
 
@@ -35,7 +36,9 @@ def allow_a_whole_folder(endpoint: str | None, values: object) -> None:
 @blueprint.get("")
 def show(**outcome: object) -> str:
     imports, profiles = recent_imports(service().chats, tenant()), profile_names(service().settings)
-    return render("import.html", None, imports=imports, profiles=profiles, **outcome)
+    return render(
+        "import.html", None, imports=imports, profiles=profiles, kinds=_kinds(), in_words=_in_words, **outcome
+    )
 
 
 @blueprint.get("/progress")
@@ -58,14 +61,16 @@ def start() -> ResponseReturnValue:
     if not found.chats:
         return show(found=found)
     estimate(service().chats, tenant(), found.chats, profile=_profile())  # so that a refusal stores nothing
-    imports = import_chats(service().chats, tenant(), found.chats, profile=_profile())
-    if len(imports) == 1:
-        return done(_("The chat is imported."), "chats.story", imports[0].dialog.id)
+    folding = short = False
+    for imported in import_chats(service().chats, tenant(), found.chats, profile=_profile()):
+        folding |= imported.job is not None
+        short |= len(imported.dialog.transcript) <= ONE_OFF_LENGTH
+    if len(found.chats) == 1:
+        return done(_("The chat is imported."), "chats.story", imported.dialog.id)
     flash(_("The chats are imported."))
-    if any(imported.job for imported in imports):
+    if folding:
         return go_to("importing.show")
     # The library hides the shortest chats unless it is asked for all.
-    short = any(len(imported.dialog.transcript) <= ONE_OFF_LENGTH for imported in imports)
     return redirect(url_for("library.index", all=1 if short else None), 303)
 
 
@@ -80,14 +85,42 @@ def _explained(refusal: Refusal) -> tuple[str, str | None]:
     """The refusal's own message names the file."""
     if isinstance(refusal, UnknownFile):
         return _("%(name)s is an unknown kind of file. Nothing was imported.", name=refusal.name), None
-    unreadable = _("This file cannot be read as a chat. Nothing was imported.")
+    if isinstance(refusal, BadFile):
+        return _("Nothing was imported. %(why)s", why=_in_words(refusal)), refusal.cause
     words = {
-        "archive_too_large": _("This ZIP holds too much for one upload. Import it in parts."),
-        "bad_file": unreadable,
+        "bad_file": (unreadable := _("This file cannot be read as a chat. Nothing was imported.")),
         "dialog_id_taken": _("Another chat has this chat's id. Erase that one first. Nothing was imported."),
         "no_messages": unreadable,
     }
     return (words[refusal.code], refusal.message) if refusal.code in words else explained(refusal)
+
+
+def _in_words(fault: BadFile) -> str:
+    """Where the fault is and what to do about it. Its technical cause is known only in English."""
+    remedies = {
+        Remedy.MEND: _("It is damaged. Mend it, or export the chat again."),
+        Remedy.UTF8: _("It is not UTF-8. Save the file again as UTF-8."),
+        Remedy.SPLIT: _("The chat has too many messages. Split it there."),
+        Remedy.UNPACK: _("This ZIP is damaged or has a password. Unpack it, and import the folder."),
+        Remedy.DOWNLOAD: _("It holds only links. Download conversations-000.zip from its link, and import that."),
+        Remedy.COMMAND: _(
+            "It holds too much for one upload. Import it in parts, or with the command storysofar import."
+        ),
+    }
+    place = _("%(name)s, line %(line)s", name=fault.name, line=fault.line) if fault.line else fault.name
+    return f"{place}: {remedies[fault.remedy]}"
+
+
+def _kinds() -> dict[LeftOut, str]:
+    return {
+        LeftOut.BRANCHES: _("Messages on other branches or swipes"),
+        LeftOut.THOUGHTS: _("The model's thoughts"),
+        LeftOut.TOOLS: _("Tool calls and results"),
+        LeftOut.DOCUMENTS: _("Canvas documents and artifacts"),
+        LeftOut.FILES: _("Pictures and files"),
+        LeftOut.BLANK: _("Messages with no text"),
+        LeftOut.OTHER: _("Notices and other parts"),
+    }
 
 
 def _profile() -> str | None:
@@ -98,12 +131,13 @@ def _uploaded() -> Gathering:
     files, folder = _chosen("files"), _chosen("folder")
     if not (files or folder):
         raise BadInput("Choose a file.", "no_file")
-    found = Gathering({"yes": True, "no": False}.get(request.form.get("merged", "")), MOST_UNPACKED_BYTES)
+    merged = {"yes": True, "no": False}.get(request.form.get("merged", ""))
+    found = Gathering(merged, room=MOST_UNPACKED_BYTES, longest=MOST_BODY_BYTES)
     for stream, name in files:
         found.add_file(stream, name)
     if folder:
         # A browser names each file by its path, starting with the folder that was chosen.
-        members = ((stream.read(), name) for stream, name in folder if is_wanted(name.split("/", 1)[-1]))
+        members = ((stream, name) for stream, name in folder if is_wanted(name.split("/", 1)[-1]))
         found.add_folder(folder[0][1].partition("/")[0], members)
     return found
 

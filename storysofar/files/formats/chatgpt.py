@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from storysofar.files.chat_file import ChatFile
-from storysofar.files.formats.lines import Line, Node, Time, chat_of, shown_branch
+from storysofar.files.chat_file import ChatFile, LeftOut
+from storysofar.files.formats.lines import Line, Node, Time, chat_of, shown_branch, unsaid
 from storysofar.files.json_entries import Entry
 from storysofar.memory.message import Json
 
@@ -52,25 +52,42 @@ def read(entry: Entry) -> list[ChatFile]:
     if chat.current_node and chat.current_node not in chat.mapping:
         raise entry.refusal("this chat's current_node is not among its messages")
     nodes = {id: Node(node.parent, _line(node.message)) for id, node in chat.mapping.items()}
-    lines: list[Line] = []
+    shown = shown_branch(nodes, chat.current_node)
+    lines = [unsaid(*line.left_out) if line.text else line for line in shown]
     # A reply that used tools is stored in several pieces, and shown as one.
-    for role, group in groupby(shown_branch(nodes, chat.current_node), lambda line: line.role):
+    for role, group in groupby((line._replace(left_out=()) for line in shown if line.text), lambda line: line.role):
         pieces = list(group)
         lines += pieces if role == "user" else [pieces[0]._replace(text="\n\n".join(piece.text for piece in pieces))]
-    return [chat_of(chat.title or "", lines)]
+    return [chat_of(chat.title or "", lines, entry.value.get("conversation_id") or entry.value.get("id"))]
 
 
 def _line(message: _Message | None) -> Line | None:
-    """Thoughts, calls to tools and hidden context are not what the user and the model said to each other."""
-    if (
-        message is None
-        or message.author.role not in ("user", "assistant")
-        or message.content.content_type not in ("text", "multimodal_text")
-        or message.recipient not in (None, "all")
-        or (message.metadata or {}).get("is_visually_hidden_from_conversation")
-    ):
+    if message is None:
         return None
+    parts = [part for part in message.content.parts or () if part]
+    if kind := _kind_left_out(message):
+        # Every chat starts with an empty system message.
+        return unsaid(kind) if parts or message.content.content_type != "text" else None
     # Speech is a part with its transcription as `text`.
-    parts = (part.get("text") if isinstance(part, dict) else part for part in message.content.parts or ())
-    text = _WIDGET.sub(r"\1", "\n".join(part for part in parts if isinstance(part, str) and part))
-    return Line(message.author.role, text, message.create_time) if text else None
+    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+    said = [text for text in texts if isinstance(text, str)]
+    attached = (message.metadata or {}).get("attachments")
+    # A picture is both a part and an attachment.
+    files = max(len(texts) - len(said), len(attached) if isinstance(attached, list) else 0)
+    text = _WIDGET.sub(r"\1", "\n".join(filter(None, said)))
+    return Line(message.author.role, text, message.create_time, (LeftOut.FILES,) * files)
+
+
+def _kind_left_out(message: _Message) -> LeftOut | None:
+    """None for what the user and the model said to each other."""
+    kind, recipient = message.content.content_type, message.recipient or "all"
+    if recipient.startswith("canmore."):  # the tool that writes a canvas
+        return LeftOut.DOCUMENTS
+    if recipient != "all" or message.author.role == "tool":
+        return LeftOut.TOOLS
+    if kind in ("thoughts", "reasoning_recap"):
+        return LeftOut.THOUGHTS
+    is_said = message.author.role in ("user", "assistant") and kind in ("text", "multimodal_text")
+    return (
+        None if is_said and not (message.metadata or {}).get("is_visually_hidden_from_conversation") else LeftOut.OTHER
+    )

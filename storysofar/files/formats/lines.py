@@ -1,12 +1,15 @@
 """What the formats share: a line of a chat with its time, and the branch of a tree that the user sees."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from storysofar.files.chat_file import ChatFile
+from msgspec.structs import replace
+
+from storysofar.files.chat_file import ChatFile, HiddenMessage, LeftOut, Source
 from storysofar.memory.transcript import UNDATED
 from storysofar.store.ledger import DAY
 
@@ -19,6 +22,8 @@ class Line(NamedTuple):
     role: str
     text: str
     time: Time = None
+    left_out: tuple[LeftOut, ...] = ()  # what the file has here beside the text
+    hidden: bool = False
 
 
 class Node(NamedTuple):
@@ -26,11 +31,29 @@ class Node(NamedTuple):
     line: Line | None
 
 
-def chat_of(title: str, lines: Iterable[Line]) -> ChatFile:
-    """A line with no text, such as a failed reply or a lone picture, is left out."""
-    said = [line for line in lines if line.text.strip()]
-    messages = [{"role": line.role, "content": line.text} for line in said]
-    return ChatFile(title, messages, times=[micros_of(line.time) for line in said])
+def unsaid(*left_out: LeftOut) -> Line:
+    """Stands for something in the file that is no message, so that it is counted."""
+    return Line("", "", left_out=left_out)
+
+
+def chat_of(title: str, lines: Iterable[Line], id: object = None) -> ChatFile:
+    """`id` is the app's own for this chat. A line with no text, such as a failed reply, is counted and left out."""
+    chat, left_out = ChatFile(title, []), Counter[LeftOut]()
+    for line in lines:
+        left_out.update(line.left_out)
+        message = {"role": line.role, "content": line.text}
+        if not line.text.strip():
+            left_out.update([LeftOut.BLANK] if line.role in ("user", "assistant") and not line.left_out else [])
+        elif line.hidden:
+            chat.hidden.append(HiddenMessage(len(chat.messages), message, micros_of(line.time)))
+        else:
+            chat.messages.append(message)
+            chat.times.append(micros_of(line.time))
+    return replace(chat, source=Source(id_of(id), left_out=dict(left_out)))
+
+
+def id_of(value: object) -> str:
+    return str(value) if isinstance(value, str | int) else ""
 
 
 def micros_of(moment: object) -> int:
@@ -54,4 +77,5 @@ def shown_branch(nodes: Mapping[str, Node], current: str | None) -> list[Line]:
     way: dict[str, Line | None] = {}
     while current is not None and current in nodes and current not in way:
         way[current], current = nodes[current].line, nodes[current].parent
-    return [line for line in reversed(way.values()) if line]
+    others = [LeftOut.BRANCHES for id, node in nodes.items() if id not in way and node.line and node.line.text]
+    return [*(line for line in reversed(way.values()) if line), unsaid(*others)]

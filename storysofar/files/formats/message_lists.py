@@ -1,11 +1,14 @@
 """OpenAI-style lists of messages, and our own export, which is one with more beside it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
-from storysofar.files.chat_file import ChatFile, ExportedRecap
+from storysofar.files.chat_file import ChatFile, ExportedRecap, Source
+from storysofar.files.formats.lines import id_of
 from storysofar.files.json_entries import Entry
+from storysofar.files.refusals import Remedy
 from storysofar.memory.message import Json
 from storysofar.memory.shape import MAX_MESSAGES, fault_in
 
@@ -28,19 +31,26 @@ def read(entry: Entry) -> list[ChatFile]:
     chat = entry.typed(ChatFile, "a chat", {"title": ""} | given | {"messages": messages})
     _check_spans(chat.recaps, 0, len(messages), entry)
     if chat.times and len(chat.times) != len(messages):
-        raise entry.refusal(f'there are {len(messages)} messages and {len(chat.times)} "times"; mend or remove those')
-    return [chat]
+        raise entry.refusal(f'there are {len(messages)} messages and {len(chat.times)} "times"')
+    id = id_of(entry.value.get("id"))
+    return [msgspec.structs.replace(chat, source=Source(id)) if id else chat]
 
 
-def checked(messages: list[Entry]) -> list[Json]:
-    if len(messages) > MAX_MESSAGES:
-        raise messages[MAX_MESSAGES].refusal(f"a chat can have at most {MAX_MESSAGES:,} messages; split it here")
+def checked(messages: Iterable[Entry]) -> list[Json]:
+    sound = []
     for number, message in enumerate(messages, start=1):
+        check_length(number, message)
         if fault := fault_in(message.value):
             raise message.refusal(f"in message {number}, {fault}")
         if message.value["role"] not in ROLES:
             raise message.refusal(f"in message {number}, the role must be one of {', '.join(ROLES)}")
-    return [message.value for message in messages]
+        sound.append(message.value)
+    return sound
+
+
+def check_length(number: int, message: Entry) -> None:
+    if number > MAX_MESSAGES:
+        raise message.refusal(f"a chat can have at most {MAX_MESSAGES:,} messages", Remedy.SPLIT)
 
 
 def _messages(chat: Json) -> Any:
@@ -51,7 +61,7 @@ def _check_spans(recaps: list[ExportedRecap], start: int, end: int, chat: Entry)
     for recap in recaps:
         if not start <= recap.start < recap.end <= end:
             raise chat.part(msgspec.to_builtins(recap)).refusal(
-                f"the recap from {recap.start} to {recap.end} must lie between {start} and {end}; mend or remove it"
+                f"the recap from {recap.start} to {recap.end} must lie between {start} and {end}"
             )
         _check_spans(recap.parts, recap.start, recap.end, chat)
         start = recap.end

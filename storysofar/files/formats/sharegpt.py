@@ -5,7 +5,8 @@ from typing import Any
 import orjson
 from msgspec import Struct, field
 
-from storysofar.files.chat_file import ChatFile
+from storysofar.files.chat_file import ChatFile, Source
+from storysofar.files.formats.lines import id_of
 from storysofar.files.json_entries import Entry
 from storysofar.memory.message import Json
 
@@ -48,7 +49,7 @@ def read(entry: Entry) -> list[ChatFile]:
         else:
             # Providers refuse a result that has no call before it.
             messages.append({"role": "user" if role == "tool" else role, "content": turn.value})
-    return [ChatFile(chat.title or "", messages)]
+    return [ChatFile(chat.title or "", messages, source=Source(id_of(entry.value.get("id"))))]
 
 
 def _call(id: str, turn: Entry) -> Json:

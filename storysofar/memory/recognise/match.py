@@ -21,6 +21,7 @@ from storysofar.memory.recognise.opening import (
     with_opening,
     with_past,
 )
+from storysofar.memory.recognise.overlap import remembering
 from storysofar.memory.recognise.sift import NEW, Sieve, Sifted
 from storysofar.memory.recognise.story import Story
 from storysofar.memory.recognise.window import Loss, Window
@@ -82,6 +83,7 @@ def kept_turn(dialog: Dialog, head: Sequence[Message], transcript: Transcript) -
 
 def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match:
     """A request that shares no story with the chat is read as if seen for the first time."""
+    dialog = remembering(dialog, rules.remember_hidden)
     texts, habits = Texts(), dialog.habits
     if unread := _unchanged(dialog, request, rules):
         known, head = Known(dialog.last.head, dialog.transcript, habits.opening, habits.settled), len(dialog.last.head)

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storysofar.errors import BadInput
-from storysofar.files.reading import read_chats
+from storysofar.files.chat_file import LeftOut
 from storysofar.memory.shape import fault_in
+from tests.files.samples import read_chats
 
 ASK, SAY, AGAIN = "渡船几点开？", "At noon.", "And back?"
 NOON = 1_767_268_800  # 2026-01-01T12:00:00Z
@@ -102,6 +103,12 @@ WEBUI = {
     },
     "messages": [{"role": "user", "content": "Out of date"}],
 }
+OUTPUT = [
+    {"type": "reasoning", "content": [{"type": "output_text", "text": "Hm."}]},
+    {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": SAY}]},
+]
+NEW_WEBUI = json.loads(json.dumps(WEBUI))
+NEW_WEBUI["history"]["messages"]["b"] |= {"content": "", "output": OUTPUT}
 RISU = {
     "name": "Ferry",
     "message": [
@@ -144,6 +151,7 @@ EXPORTS = {
     "Claude": [CLAUDE],
     "Claude before branches": [OLD_CLAUDE],
     "Open WebUI": [{"id": "1", "chat": WEBUI}],
+    "Open WebUI 0.10": [{"id": "1", "chat": NEW_WEBUI}],
     "Open WebUI's legacy format": [WEBUI],
     "RisuAI": {"type": "risuChat", "ver": 2, "data": RISU},
     "all of RisuAI": {"type": "risuAllChats", "ver": 2, "data": [RISU]},
@@ -172,6 +180,32 @@ def lines(chat):
 def test_an_export_gives_what_its_user_sees_with_its_title_and_times(product):
     (chat,) = read(EXPORTS[product])
     assert (chat.title, lines(chat)) == ("Ferry", SHOWN)
+
+
+@pytest.mark.parametrize(
+    ("product", "expected"),
+    [
+        ("ChatGPT", {"OTHER": 1, "FILES": 1, "THOUGHTS": 1, "TOOLS": 2, "BRANCHES": 1}),
+        ("DeepSeek", {"TOOLS": 1, "THOUGHTS": 1, "OTHER": 1, "BRANCHES": 1}),
+        *(
+            (name, {"THOUGHTS": 1, "BRANCHES": 1})
+            for name in ("Claude", "Open WebUI", "Open WebUI 0.10", "Cherry Studio 1")
+        ),
+        ("RisuAI", {"THOUGHTS": 1}),
+    ],
+)
+def test_what_is_left_out_is_counted(product, expected):
+    assert {kind.name: count for kind, count in read(EXPORTS[product])[0].source.left_out.items()} == expected
+
+
+def test_a_canvas_document_is_counted_as_one():
+    canvas = gpt("assistant", 1, '{"name": "Timetable", "content": "12:00"}', recipient="canmore.create_textdoc")
+    (chat,) = read({"mapping": tree(("a", None, gpt("user", 0, ASK)), ("b", "a", canvas))})
+    assert (lines(chat), chat.source.left_out) == (SHOWN[:1], {LeftOut.DOCUMENTS: 1})
+
+
+def test_what_risuai_hides_is_kept_in_its_place():
+    assert [each.before for each in read(EXPORTS["RisuAI"])[0].hidden] == [0, 0, 1]
 
 
 def test_a_chatgpt_reply_in_pieces_is_one_message():
@@ -223,7 +257,7 @@ def test_cherry_studio_2_gives_the_shown_branch_of_each_context(tmp_path):
         database.execute("INSERT INTO topic VALUES ('t', 'Ferry', 'd', 1, NULL), ('u', 'Deleted', NULL, 2, 3)")
         database.executemany("INSERT INTO message VALUES (?, ?, ?, ?, ?, ?, ?)", messages)
     chats = read_chats(path.read_bytes(), path.name)
-    assert [(chat.title, lines(chat)) for chat in chats] == [("Ferry (1)", SHOWN[:2]), ("Ferry (2)", SHOWN[2:])]
+    assert [(chat.title, lines(chat)) for chat in chats] == [("Ferry", SHOWN[:2]), ("Ferry (2)", SHOWN[2:])]
 
 
 def damaged(value, draw):

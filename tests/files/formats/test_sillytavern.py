@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from storysofar.errors import BadInput
-from storysofar.files.reading import read_chats
+from tests.files.samples import read_chats
 
 DATA = Path(__file__).parents[2] / "data" / "sillytavern"
 HEADER = {"chat_metadata": {}, "user_name": "unused", "character_name": "unused"}
@@ -46,11 +46,24 @@ def test_a_real_export_gives_the_history_that_sillytavern_really_sent(kind):
 def test_joined_exports_stay_separate_chats():
     solo, group = [(DATA / f"export-{kind}.jsonl").read_bytes() for kind in ("solo", "group")]
     chats = read_chats(solo + b"\n" + group, "both.jsonl")
-    assert [(chat.title, len(chat.messages)) for chat in chats] == [("both (1)", 20), ("both (2)", 30)]
+    assert [(chat.title, len(chat.messages)) for chat in chats] == [("both", 20), ("both (2)", 30)]
 
 
 def test_hidden_and_empty_messages_are_not_sent():
     assert texts(reply("secret", is_system=True), user("a"), reply("")) == ["a"]
+
+
+def test_hidden_messages_are_kept_apart_and_are_never_merged_into_shown_ones():
+    comment = reply("A note to self.", is_system=True, extra={"type": "comment"})
+    lines = [reply("a"), reply("b", is_system=True), reply("c", is_system=True), reply("d"), comment, user("e")]
+    (chat,) = read_chats(json.dumps(lines).encode(), "chat.json", merged=True)
+    assert [message["content"] for message in chat.messages] == ["a\n\nd", "e"]
+    assert [(each.before, each.message["content"]) for each in chat.hidden] == [(1, "b\n\nc")]
+    assert chat.source.left_out == {"notices and other parts": 1}
+
+
+def test_chub_wraps_the_text_of_a_reply():
+    assert texts(user("a"), reply({"message": "b"}, swipes=[{"message": "b"}])) == ["a", "b"]
 
 
 def test_the_shown_text_wins_over_the_swipes():
