@@ -14,6 +14,11 @@ from web.addresses import is_unknown, served
 from web.context import TOO_LARGE, json_response
 
 _MESSAGES_PATH = re.compile(r"(/p/[^/]+)?/v1/messages")
+_GEMINI_PATH = re.compile(r"/v1(beta|alpha)/|:(generateContent|streamGenerateContent|countTokens)$")
+_NO_GEMINI = (
+    "Google's own protocol is not served. In SillyTavern, use the storysofar extension with no reverse proxy, "
+    "or choose the Custom source with a URL that ends in /v1."
+)
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +55,8 @@ def _from_flask(error: HTTPException) -> Refusal:
     # Codex tries a WebSocket first. After a 426 it turns to HTTP at once, and after any other status it tries again.
     if request.headers.get("Upgrade", "").lower() == "websocket":
         return Refusal("WebSockets are not served. Send the request over HTTP.", "no_websockets", 426)
+    if error.code == 404 and _GEMINI_PATH.search(request.path):
+        return NotFound(_NO_GEMINI, "not_found")
     if error.code == 404 or (isinstance(error, MethodNotAllowed) and is_unknown(error)):
         hint = "No such address. A chat client's base URL ends in /v1."
         return NotFound(f"{hint} /openapi.json describes what is served: {', '.join(served())}.", "not_found")

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import orjson
 from cachetools import TTLCache
 
 from storysofar.memory.dialog import Dialog
@@ -15,6 +16,8 @@ from storysofar.store.dialogs import Stamp, read_dialog, stamp_by_id, stamp_by_p
 CAPACITY_BYTES = 80 * 2**20
 # What memory holds beside the messages' own bytes: Python's objects.
 MESSAGE_OVERHEAD, DIALOG_OVERHEAD = 400, 20_000
+# A request's fields, with its tools, are kept parsed, and so take this many times the size of their JSON.
+PARSED_GROWTH = 5
 KEPT_SECONDS = 3600
 
 
@@ -84,5 +87,5 @@ def _bytes(messages: Iterable[Message]) -> int:
 def _size(entry: _Entry) -> int:
     """An image is few tokens and many bytes. A chat that is larger than the cache has it to itself."""
     story, last = entry.dialog.transcript, entry.dialog.last
-    size = entry.story_bytes + _bytes(last.sent or last.head)
+    size = entry.story_bytes + _bytes(last.sent or last.head) + PARSED_GROWTH * len(orjson.dumps(last.fields))
     return min(CAPACITY_BYTES, size + MESSAGE_OVERHEAD * len(story) + DIALOG_OVERHEAD)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 _FLAGS = re.IGNORECASE | re.ASCII
 # Presets vary the name of the block in which they have the model think.
 _REASONING = r"think(?:ing)?|thoughts?|reasoning|reflection|scratchpad|cot|思考|思维链"
-_OPENER = re.compile(rf"<!--|<({_REASONING}|style|script)(?:\s[^<>]*+)?(?<!/)>", _FLAGS)
+_OPENER = re.compile(rf"<({_REASONING}|style|script)(?:\s[^<>]*+)?(?<!/)>", _FLAGS)
 # A prefill opens the block, so the reply only closes it.
 _FIRST_TAG = re.compile(rf"</?(?:{_REASONING})", _FLAGS)
 _LONE_CLOSER = re.compile(rf"</(?:{_REASONING})>[ \t]*\r?\n", _FLAGS)
@@ -18,7 +18,10 @@ _ENCODED_LENGTH = 200
 
 
 def without_noise(text: str) -> str:
-    """Drops reasoning blocks, HTML comments, styles, scripts and base64 data, in linear time."""
+    """Drops reasoning blocks, styles, scripts and base64 data, in linear time.
+
+    HTML comments stay: the chat's model reads them, and some presets keep the story's summaries there.
+    """
     return _replaced(text, "").strip()
 
 
@@ -43,10 +46,10 @@ def _blocks(text: str) -> Iterator[tuple[int, int]]:
         yield 0, (position := begun.end())
     never_closed: set[str] = set()  # searching again for each opener would take quadratic time
     for opener in _OPENER.finditer(text, position):
-        tag = (opener[1] or "").lower()
+        tag = opener[1].lower()
         if opener.start() < position or tag in never_closed:
             continue
-        if closer := re.compile(rf"</{tag}\s*+>" if tag else "-->", _FLAGS).search(text, opener.end()):
+        if closer := re.compile(rf"</{tag}\s*+>", _FLAGS).search(text, opener.end()):
             yield opener.start(), (position := closer.end())
         else:
             never_closed.add(tag)

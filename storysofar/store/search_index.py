@@ -7,13 +7,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Connection, bindparam, delete, insert, select, text, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, text, update
 
-from storysofar.memory.message import unpack
+from storysofar.memory.message import HASH_SIZE, unpack
 from storysofar.memory.phrases import plain, searched_text, terms_of
+from storysofar.memory.recognise.opening import UNPROVEN_HEAD, earlier_turns
 from storysofar.store.models import UNINDEXED, dialogs, entries, messages
 from storysofar.store.postings import stored_terms
-from storysofar.store.transcripts import read_order
+from storysofar.store.state import read_state
+from storysofar.store.transcripts import read_messages, read_order
 
 ENTRY_MESSAGES = 32
 STEP_ENTRIES = 4
@@ -23,6 +25,9 @@ IS_BEHIND = text(UNINDEXED)
 _CHAT = select(
     dialogs.c.tenant, dialogs.c.family, dialogs.c.story_stamp + dialogs.c.options_stamp, dialogs.c.indexed_stamp, *NAMES
 ).where(dialogs.c.pk == bindparam("pk"), IS_BEHIND)
+_LONG_HEAD = select(dialogs.c.family, dialogs.c.head, dialogs.c.state).where(
+    dialogs.c.pk == bindparam("pk"), func.length(dialogs.c.head) >= UNPROVEN_HEAD * HASH_SIZE
+)
 _ENTRIES = select(entries.c.id, entries.c.messages).where(entries.c.dialog == bindparam("dialog"))
 _TEXTS = select(messages.c.key, messages.c.json).where(
     messages.c.family == bindparam("family"), messages.c.key.in_(bindparam("keys", expanding=True))
@@ -101,8 +106,8 @@ def drop_outdated_entries(connection: Connection, pk: int) -> None:
 
 
 def read_story(connection: Connection, pk: int) -> dict[bytes, None]:
-    """The keys of its distinct messages, in order."""
-    return dict.fromkeys(unpack(read_order(connection, pk)[0]))
+    """The keys of its distinct messages, in order, with any first turns that stand in its head."""
+    return dict.fromkeys([*_earlier_keys(connection, pk), *unpack(read_order(connection, pk)[0])])
 
 
 def read_entries(connection: Connection, pk: int) -> dict[int, set[bytes]]:
@@ -119,6 +124,15 @@ def read_texts(connection: Connection, family: int, keys: Sequence[bytes]) -> It
 
 def plain_names(names: Sequence[str | None]) -> str:
     return plain("\n".join(filter(None, names)))
+
+
+def _earlier_keys(connection: Connection, pk: int) -> list[bytes]:
+    if (row := connection.execute(_LONG_HEAD, {"pk": pk}).first()) is None:
+        return []
+    keys = unpack(row.head)
+    found = dict(read_messages(connection, row.family, set(keys)))
+    head = [found[key] for key in keys if key in found]
+    return [m.key for m in earlier_turns(head, read_state(row.state).habits.start_is_set) if not m.is_instruction]
 
 
 def _batched(keys: Sequence[bytes]) -> list[list[bytes]]:

@@ -7,6 +7,7 @@ from storysofar.chats.ids import branch_of
 from storysofar.chats.owning import proxied_for
 from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
+from storysofar.memory.fold.obstacles import turns_on_hold
 from storysofar.memory.message import Message
 from storysofar.memory.recognise.branches import Rewind, may_be_aside, rewind_of
 from storysofar.memory.recognise.marks import further_probes, reply_marks, template_mark, words_mark
@@ -46,7 +47,8 @@ def advanced(
         return replace(current, last=replace(current.last, doubt=frozenset(doubt)))
     if current.story_stamp and current.kind is Kind.PROXIED and rewind_of(current, match) is not Rewind.REDO:
         dialogs.insert_dialog(connection, replace(branch_of(current), dormant=True, recaps=current.plan().recaps))
-    story = replace(current, transcript=match.transcript.extended(reply), asleep=match.asleep, habits=match.habits)
+    habits = replace(match.habits, turns_on_hold=turns_on_hold(current, match))
+    story = replace(current, transcript=match.transcript.extended(reply), asleep=match.asleep, habits=habits)
     return replace(story, kind=seen.kind, dormant=False, last=last, seen_at=started)
 
 

@@ -14,7 +14,6 @@ BLOB = bytes(range(228))
     [
         "<think>a\nb</think>",
         "<Thinking mode='x'>a<think>b</think>c</THINKING >",
-        "<!-- <style> -->",
         '<style type="text/css">p > a {}</style>',
         "<script>if (a < b) go()</script>",
         "data:image/png;base64,iVBORw0KGgo=",
@@ -28,7 +27,7 @@ def test_noise_goes_and_the_words_around_it_stay(noise):
 
 @pytest.mark.parametrize(
     "text",
-    ["Use a <script> tag.", "<thinker>a</thinker>", "<b>a</b> --> b", "A" * 300, "0f" * 128, "<think/>a</think>"],
+    ["Use a <script> tag.", "<thinker>a</thinker>", "<!-- She left. -->", "A" * 300, "0f" * 128, "<think/>a</think>"],
 )
 def test_what_only_looks_like_noise_stays(text):
     assert without_noise(text) == text
@@ -38,7 +37,7 @@ def test_an_unclosed_tag_does_not_shield_later_noise():
     assert without_noise("<style> a<think>b</think>") == "<style> a"
 
 
-@pytest.mark.parametrize("unit", ["<think>", "<!--", "<style ", "data:", "a"])
+@pytest.mark.parametrize("unit", ["<think>", "<style ", "data:", "a"])
 def test_a_long_run_of_openings_comes_back_whole(unit):
     assert without_noise(unit * 50_000) == (unit * 50_000).strip()
 
@@ -57,7 +56,7 @@ def test_reasoning_goes_under_other_names_and_when_a_prefill_opened_it(text):
 
 
 def test_blanking_keeps_the_offsets_of_all_else():
-    assert blanked("a<!-- b -->c") == "a" + "\n" * 10 + "c"
+    assert blanked("a<cot>b</cot>c") == "a" + "\n" * 12 + "c"
 
 
 def test_a_key_or_a_signature_that_somebody_pasted_stays():

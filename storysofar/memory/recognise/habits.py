@@ -42,6 +42,12 @@ class Habits:
     rewritten: frozenset[bytes] = frozenset()  # the fingerprints of messages that have just changed
     changes: tuple[Change, ...] = ()
     window: Window = field(default_factory=Window)
+    turns_on_hold: int = 0  # in a row that have rewritten old story, since one spoilt a recap before its first use
+
+    @property
+    def folds_must_wait(self) -> bool:
+        """Would a recap that is written now probably go unused?"""
+        return bool(self.turns_on_hold) or self.window.in_doubt(self.turns)
 
     @cached_property
     def reach(self) -> int:

@@ -78,6 +78,17 @@ def start_of_past(front: Sequence[Message]) -> int:
     return start
 
 
+def earlier_turns(head: Sequence[Message], start_is_set: bool) -> Sequence[Message]:
+    """The end of the head, if it looks like the first turns of a chat that we first saw mid-way.
+
+    This is a guess, which only serves to number turns and to search them. A shorter run is taken for a preset's.
+    """
+    start = start_of_past(head)
+    if start_is_set or start > len(head):
+        return ()
+    return head[max((at + 1 for at in range(start) if head[at].is_instruction), default=0) :]
+
+
 def with_past(known: Known, front: Sequence[Message], budget: int, texts: Texts) -> Known | None:
     """Takes in a past that we did not relay, if it passes the budget and has come back unchanged."""
     start = start_of_past(front)
