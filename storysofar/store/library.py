@@ -11,8 +11,8 @@ from storysofar.store.models import dialogs, pins
 from storysofar.store.owners import owner_columns
 from storysofar.store.search import Quote, newest_first, search
 
-# A question and its answer, such as a client's request for a title.
-ONE_OFF_LENGTH = 2
+# One turn, with or without a greeting: a client's request for a title, or what a swipe of the first reply leaves.
+ONE_OFF_LENGTH = 3
 
 
 @dataclass(frozen=True)

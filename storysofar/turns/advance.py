@@ -5,9 +5,10 @@ from dataclasses import replace
 from storysofar.chats.chats import Chats
 from storysofar.chats.ids import branch_of
 from storysofar.chats.owning import proxied_for
+from storysofar.chats.policy import budget_of
 from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
-from storysofar.memory.fold.obstacles import turns_on_hold
+from storysofar.memory.fold.obstacles import hold_after, obstacle_of
 from storysofar.memory.message import Message
 from storysofar.memory.recognise.branches import Rewind, may_be_aside, rewind_of
 from storysofar.memory.recognise.marks import further_probes, reply_marks, template_mark, words_mark
@@ -15,6 +16,7 @@ from storysofar.memory.recognise.match import recognise
 from storysofar.memory.recognise.opening import UNPROVEN_HEAD
 from storysofar.store import dialogs
 from storysofar.store.database import Connection
+from storysofar.store.obstacles import post_obstacle
 from storysofar.turns.identify import Identity, rules_for
 
 
@@ -47,9 +49,12 @@ def advanced(
         return replace(current, last=replace(current.last, doubt=frozenset(doubt)))
     if current.story_stamp and current.kind is Kind.PROXIED and rewind_of(current, match) is not Rewind.REDO:
         dialogs.insert_dialog(connection, replace(branch_of(current), dormant=True, recaps=current.plan().recaps))
-    habits = replace(match.habits, turns_on_hold=turns_on_hold(current, match))
+    habits = replace(match.habits, hold=hold_after(current, match))
     story = replace(current, transcript=match.transcript.extended(reply), asleep=match.asleep, habits=habits)
-    return replace(story, kind=seen.kind, dormant=False, last=last, seen_at=started)
+    after = replace(story, kind=seen.kind, dormant=False, last=last, seen_at=started)
+    if obstacle := obstacle_of(after, budget_of(chats.settings, after)):
+        post_obstacle(connection, after.tenant, obstacle, after.pk)
+    return after
 
 
 def _follows_doubt(identity: Identity, current: Dialog) -> bool:

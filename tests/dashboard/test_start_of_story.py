@@ -12,7 +12,7 @@ from tests.product import prose, said
 @pytest.fixture
 def player(product):
     """A folded chat with 3 messages of head, a greeting, and a correction in its first recap."""
-    player = Player(app := product(budget_tokens=700, keep_tokens=100, recall_tokens=0))
+    player = Player(app := product(budget_tokens=800, keep_tokens=100, recall_tokens=0))
     while not hasattr(player, "id") or len(recaps_of(app, player.id)) < 2:
         player.say(f"Turn{len(player.messages)}")
         app.settle()
@@ -43,7 +43,7 @@ def test_a_move_that_would_drop_a_recap_shows_it_and_asks_first(player):
     assert [recap["text"] for recap in recaps_of(app, player.id)] == [recap["text"] for recap in before[1:]]
 
 
-@pytest.mark.parametrize("budget", [700, 16_000])
+@pytest.mark.parametrize("budget", [800, 16_000])
 def test_in_a_chat_first_seen_mid_way_every_turn_is_counted_and_searched(product, budget, monkeypatch):
     monkeypatch.setattr("storysofar.chats.indexing.QUIET_SECONDS", 0)
     player = Player(app := product(budget_tokens=budget))

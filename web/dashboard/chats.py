@@ -8,6 +8,7 @@ from storysofar.memory.fold.policy import TAIL
 from storysofar.memory.message import total_tokens
 from storysofar.reports import listing, reading, trends
 from storysofar.reports.activity import failing_chats, work_on
+from storysofar.reports.obstacles import unfolded_chat
 from storysofar.reports.report import turns
 from storysofar.reports.summariser import cheaper_summariser
 from storysofar.reports.verdict import reports_hits, verdict
@@ -35,6 +36,7 @@ def story(id: str, **outcome: object) -> str:
         newest=reading.newest_messages(dialog, TAIL),
         tokens=trends.chat_tokens(service().database, dialog, currency()),
         outdated=reading.still_missed(outdated_edits(service().database, dialog), dialog),
+        unfolded=unfolded_chat(service().chats, dialog),
         failing=failing_chats(service().database, tenant(), dialog),
         branches=listing.other_branches(service().database, dialog),
         shared_pins=service().chats.indexes.pins(dialog),

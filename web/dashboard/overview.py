@@ -5,6 +5,7 @@ from werkzeug import Response
 
 from storysofar.reports.activity import failing_chats, is_unused
 from storysofar.reports.listing import recent_chats
+from storysofar.reports.obstacles import latest_unfolded
 from storysofar.reports.report import report, total
 from storysofar.reports.trends import PERIODS, spending
 from web.context import service, tenant
@@ -28,6 +29,7 @@ def show() -> str:
         days=days,
         periods=PERIODS,
         spending=spending(service().database, tenant(), days, currency()),
+        unfolded=latest_unfolded(service().chats, tenant()),
         failing=failing_chats(service().database, tenant()),
         chats=recent_chats(service().database, tenant(), 5),
     )

@@ -7,6 +7,7 @@ from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import TAIL
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.plan.prompt import plan
+from storysofar.memory.recognise.habits import Hold
 from storysofar.memory.recognise.match import Match
 from storysofar.memory.transcript import shared_words
 
@@ -19,18 +20,16 @@ class Obstacle(StrEnum):
     REWRITTEN = "rewritten"  # old messages change from turn to turn, so no recap lasts until it is used
 
 
-def turns_on_hold(dialog: Dialog, match: Match) -> int:
-    """Counts the turns since a request spoilt a recap that no prompt had used. Automatic folds wait meanwhile.
-
-    The count ends with the first turn that leaves the foldable story as it was, so an unlucky edit costs one turn.
-    """
-    before, held = dialog.transcript, dialog.habits.turns_on_hold
-    if held and not match.advanced:
-        return held  # a swipe repeats the last request, which shows nothing new
-    foldable = len(before) - max(TAIL, dialog.habits.reach + 1)
-    if shared_words(before.fingerprints, match.transcript.fingerprints) >= foldable:
-        return 0
-    return held + 1 if held or _spoils_new_recaps(dialog, match) else 0
+def hold_after(dialog: Dialog, match: Match) -> Hold:
+    """A hold ends with the first turn that leaves the recap's story as it was, so an unlucky edit costs one turn."""
+    before, hold = dialog.transcript, dialog.habits.hold
+    if hold.turns and not match.advanced:
+        return hold  # a swipe repeats the last request, which shows nothing new
+    unchanged = shared_words(before.fingerprints, match.transcript.fingerprints)
+    if unchanged >= len(before) - TAIL:
+        return Hold()
+    end = hold.end or _end_of_spoilt(dialog, match)
+    return Hold(end, hold.turns + 1) if unchanged < end else Hold()
 
 
 def obstacle_of(dialog: Dialog, budget: int) -> Obstacle | None:
@@ -38,7 +37,7 @@ def obstacle_of(dialog: Dialog, budget: int) -> Obstacle | None:
     # Each turn adds two messages. If few of them stay, there is nothing that a recap could be tied to.
     is_stunted = habits.turns >= TURNS_TO_JUDGE and len(dialog.transcript) + len(dialog.asleep) < habits.turns / 2
     is_over_budget = habits.size - total_tokens(dialog.last.head) > budget
-    return Obstacle.REWRITTEN if habits.turns_on_hold > 1 or (is_stunted and is_over_budget) else None
+    return Obstacle.REWRITTEN if habits.hold.turns > 1 or (is_stunted and is_over_budget) else None
 
 
 def is_one_long_message(request: Sequence[Message], budget: int) -> bool:
@@ -46,10 +45,12 @@ def is_one_long_message(request: Sequence[Message], budget: int) -> bool:
     return len(spoken) == 1 and spoken[0].tokens > budget
 
 
-def _spoils_new_recaps(dialog: Dialog, match: Match) -> bool:
-    """Were recaps written since the last prompt, of which none holds for this request?"""
-    if not (recaps := dialog.plan().recaps):
-        return False
+def _end_of_spoilt(dialog: Dialog, match: Match) -> int:
+    """Where the recaps written since the last prompt end, if none of them holds for this request. Otherwise 0."""
+    if not (placements := dialog.plan().placements):
+        return 0
     sent = "\n".join(message.text for message in dialog.last.sent)
-    new = {recap.id for recap in recaps if recap.block not in sent}
-    return bool(new) and new.isdisjoint(recap.id for recap in plan(match.transcript, recaps, tail=0).recaps)
+    ends = {each.recap.id: each.end for each in placements if each.recap.block not in sent}
+    if not ends or any(recap.id in ends for recap in plan(match.transcript, dialog.recaps, tail=0).recaps):
+        return 0
+    return max(ends.values())

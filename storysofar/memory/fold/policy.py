@@ -81,7 +81,7 @@ class FoldStatus:
 
     def due(self) -> Cause | None:
         policy = self.policy
-        if self.habits.window.in_doubt(self.habits.turns):
+        if self.habits.folds_must_wait:
             return None
         if self.room < 0 and self.foldable(Cause.BUDGET) >= policy.budget // 6:
             return Cause.BUDGET
@@ -98,11 +98,7 @@ class FoldStatus:
 
     def worth_idle_fold(self) -> bool:
         least = self.policy.budget // 4
-        return (
-            not self.habits.window.in_doubt(self.habits.turns)
-            and self.plan.tokens >= least
-            and self.foldable(Cause.IDLE) >= least
-        )
+        return not self.habits.folds_must_wait and self.plan.tokens >= least and self.foldable(Cause.IDLE) >= least
 
     def spans(self, cause: Cause, until: int | None = None) -> list[range]:
         """The chapters to write. `until` closes the last one at a change of topic."""

@@ -9,6 +9,8 @@ from storysofar.memory.tokens import count_tokens
 
 # A line that stays for this many requests was an edit to the card, and goes back to its place.
 SETTLES_AFTER = 40
+# About 5 MB of hashes. A head with a clock in it is new on every turn, and would else fill memory.
+REMEMBERED_LINES = 50_000
 
 Drifting = Mapping[str, int]  # a line's hash, and how many requests in a row have held it
 
@@ -69,7 +71,7 @@ def _hashes(head: Sequence[Message]) -> set[str]:
     return set[str]().union(*map(_hashes_in, head))
 
 
-@memoised(attrgetter("key"), most=1000)
+@memoised(attrgetter("key"), most=REMEMBERED_LINES, size_of=len)
 def _hashes_in(message: Message) -> frozenset[str]:
     return frozenset(_hash(line) for line in _lines(message) if line.strip())
 

@@ -29,6 +29,14 @@ class Asides:
 
 
 @dataclass(frozen=True)
+class Hold:
+    """A request spoilt a recap before any prompt had used it, so automatic folds wait."""
+
+    end: int = 0  # of the story that the recap covered
+    turns: int = 0  # in a row that have changed that story
+
+
+@dataclass(frozen=True)
 class Habits:
     turns: int = 0  # stays 0 where we hold the history ourselves, so that no client rewrites it
     size: int = 0  # tokens in the last request, head included
@@ -42,12 +50,12 @@ class Habits:
     rewritten: frozenset[bytes] = frozenset()  # the fingerprints of messages that have just changed
     changes: tuple[Change, ...] = ()
     window: Window = field(default_factory=Window)
-    turns_on_hold: int = 0  # in a row that have rewritten old story, since one spoilt a recap before its first use
+    hold: Hold = field(default_factory=Hold)
 
     @property
     def folds_must_wait(self) -> bool:
         """Would a recap that is written now probably go unused?"""
-        return bool(self.turns_on_hold) or self.window.in_doubt(self.turns)
+        return bool(self.hold.turns) or self.window.in_doubt(self.turns)
 
     @cached_property
     def reach(self) -> int:
