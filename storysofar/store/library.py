@@ -1,9 +1,10 @@
 """Lists of chats and of characters, read from the chats' rows alone so that no transcript is loaded."""
 
+import time
 from dataclasses import dataclass
 from itertools import islice
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.store.cards import AWAITS_SEQUEL, IS_SHARING, NO_CARD, SHARED
@@ -11,8 +12,10 @@ from storysofar.store.models import dialogs, pins
 from storysofar.store.owners import owner_columns
 from storysofar.store.search import Quote, newest_first, search
 
-# One turn, with or without a greeting: a client's request for a title, or what a swipe of the first reply leaves.
-ONE_OFF_LENGTH = 3
+# A question and its answer, such as a client's request for a title.
+ONE_OFF_LENGTH = 2
+# With a greeting before them it may be a new chat, until it has been left this long.
+NEW_CHAT_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,19 @@ class Among:
     one_offs: bool = False
 
     def conditions(self) -> list[ColumnElement[bool]]:
-        is_chat = dialogs.c.kind != Kind.SUMMARY, (dialogs.c.kind != Kind.PROXIED) | (dialogs.c.length > ONE_OFF_LENGTH)
+        is_chat = dialogs.c.kind != Kind.SUMMARY, (dialogs.c.kind != Kind.PROXIED) | ~_is_stray()
         with_card = [dialogs.c.card == self.card] if self.card else []
         return [dialogs.c.tenant == self.tenant, ~dialogs.c.dormant, *with_card, *(() if self.one_offs else is_chat)]
+
+
+def _is_stray() -> ColumnElement[bool]:
+    """A chat of one turn that nobody went on with. A swipe of the first reply leaves one, with the same title."""
+    later = dialogs.alias()
+    was_swiped = exists().where(
+        later.c.tenant == dialogs.c.tenant, later.c.seen_at > dialogs.c.seen_at, later.c.title == dialogs.c.title
+    )
+    was_left = (dialogs.c.seen_at < time.time() - NEW_CHAT_SECONDS) | was_swiped
+    return (dialogs.c.length <= ONE_OFF_LENGTH) | ((dialogs.c.length == ONE_OFF_LENGTH + 1) & was_left)
 
 
 _LISTED = newest_first(select(*(dialogs.c[name] for name in Listed.__dataclass_fields__)), None)

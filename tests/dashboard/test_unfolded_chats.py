@@ -14,8 +14,9 @@ WHY = "old messages change on every turn"
 def merged_replies(history):
     """Old inputs are dropped, and so the replies between two notes become one message, which keeps growing."""
     replies = [message for message in history if message["role"] == "assistant"]
-    request = [said("user", "[Start]"), *replies[:-1], said("user", prose("Note")), *replies[-1:], history[-1]]
-    request[-3:-3] = [said("user", prose("Far note")), request.pop(-4)] if len(replies) > 2 else []
+    far, near = [said("user", prose("Far"))] * (len(replies) > 1), [said("user", prose("Near"))] * bool(replies)
+    request = [said("user", "[Start]"), *replies[:-2], *far, *replies[-2:-1], *near, *replies[-1:], history[-1]]
+    request += [said("user", prose("Rules")), said("assistant", "Here goes:")]
     runs = groupby(request, lambda message: message["role"])
     return [said(role, "\n\n".join(message["content"] for message in run)) for role, run in runs]
 
@@ -60,7 +61,13 @@ def test_a_chat_in_one_message_is_named_on_the_front_page_until_that_is_dismisse
     assert "as one message" not in visitor.post("/dismiss", notice="one_message").text
 
 
-def test_what_a_swipe_of_the_first_reply_leaves_is_not_in_the_library(app):
-    stray, chat = Player(app).say("First"), Player(app).say("Other", "Second")
-    library = Visitor(app).read("/chats")
-    assert (stray in library, chat in library, stray in Visitor(app).read("/chats?all=1")) == (False, True, True)
+def test_a_chat_of_one_turn_leaves_the_library_once_it_is_swiped_away_or_left(app, monkeypatch):
+    swiped, new, chat = Player(app).say("First"), Player(app).say("First"), Player(app).say("Other", "Second")
+
+    def listed(query=""):
+        library = Visitor(app).read(f"/chats{query}")
+        return [id for id in (swiped, new, chat) if id in library]
+
+    assert listed() == [new, chat]
+    monkeypatch.setattr("storysofar.store.library.NEW_CHAT_SECONDS", 0)
+    assert (listed(), listed("?all=1")) == ([chat], [swiped, new, chat])
