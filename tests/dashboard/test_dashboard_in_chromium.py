@@ -324,7 +324,7 @@ def test_nothing_that_the_user_entered_is_lost_on_the_way(product, provider, vis
 def test_every_step_leads_on_from_a_wrong_address_a_loose_search_and_a_spent_cap(product, provider, visit):
     app = product(supervised=True, prices={"deepseek-flash": {"hit": 1000, "miss": 1000, "output": 0}})
     player = Player(app)
-    player.say("Under the *walnut* tree", "她说：「核桃树下，埋着钥匙。」")
+    player.say("Ahoy", "Under the *walnut* tree", "她说：「核桃树下，埋着钥匙。」")
     guest = {"Authorization": f"Bearer {add_key(app.service.database, 'guest')}"}
     app.settings.save(daily_cap=5)
     wait_until(lambda: app.call("GET", "/dialogs").status_code == 401)
