@@ -99,3 +99,19 @@ def test_recaps_are_never_left_to_a_removed_provider_or_to_another_providers_mod
     warned = {name: field(refused.text, name) for name in old_page}
     visitor.post("/settings", summary_provider="", summary_model="small", **warned)
     assert app.settings.summary_model == "small"
+
+
+def test_a_gateways_headers_are_saved_unseen_and_stay_only_at_their_base(app, server):
+    def save(**fields):
+        page = Visitor(app).post(
+            "/providers/save", **{"name": "gate", "kind": "compatible", "base": server.url, **fields}
+        )
+        assert "harbour-secret" not in page.text
+        return page.status_code, list(app.settings.providers["gate"].headers)
+
+    assert save(new="1", headers="X-Team: harbour-secret\r\n\r\nX-Url: a:b") == (200, ["X-Team", "X-Url"])
+    assert save(headers="") == (200, ["X-Team", "X-Url"])
+    assert save(headers="X-Team harbour-secret") == (400, ["X-Team", "X-Url"])
+    assert save(drop_headers="1") == (200, [])
+    assert save(headers="X-Team: harbour-secret") == (200, ["X-Team"])
+    assert save(base=f"{server.url}/other") == (200, [])

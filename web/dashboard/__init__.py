@@ -16,6 +16,7 @@ from web.dashboard import (
     options,
     overview,
     pins,
+    prices,
     providers,
     reader,
     recaps,
@@ -45,7 +46,7 @@ def install_dashboard(app: Flask) -> None:
     app.jinja_env.globals.update(settings=app.extensions["storysofar"].settings, currency=currency, here=here)
     for trouble in (404, 405, Unauthorized):
         app.register_error_handler(trouble, stray_request)
-    about_the_server = connecting, login, overview, setup, extension, settings, providers, reference
+    about_the_server = connecting, login, overview, setup, extension, settings, prices, providers, reference
     about_a_chat = chats, reader, recaps, pins, versions, options
     for page in (*about_the_server, library, importing, *about_a_chat):
         app.register_blueprint(page.blueprint)

@@ -69,6 +69,7 @@ def _plain_words() -> dict[str, str]:
         "bad_client": _("This link is not whole. Press Connect in your chat app again."),
         "bad_budget": _("A budget is a whole number of tokens, at least 800."),
         "bad_provider_base": _("That is not an API's base URL. Copy it from the provider's site, with its https://."),
+        "bad_provider_headers": _("Write each header on a line of its own, as Name: value, in Latin letters."),
         "bad_provider_name": _("A provider's name has up to 40 Latin letters, digits, dots, hyphens and underscores."),
         "no_card": _(
             "This chat has no card by which to know the new one. Send it one message from your chat app first."

@@ -23,7 +23,7 @@ def save() -> ResponseReturnValue:
     if "new" in request.form and _name() in service().chats.providers.by_name:
         raise BadInput("There is a provider of that name.", "provider_name_taken")
     writer = _writer()
-    proven = provider_key.save_provider(service().chats, tenant(), _name(), kind, base, key)
+    proven = provider_key.save_provider(service().chats, tenant(), _name(), kind, base, key, _headers())
     if not proven:
         flash(_("Saved. This provider does not tell a good key from a bad one, so send a message to be sure."))
     else:
@@ -83,6 +83,14 @@ def _writer() -> tuple[str | None, str | None]:
 def _warn_if_changed(writer: tuple[str | None, str | None]) -> None:
     if writer != _writer():
         flash(_("That provider wrote the recaps. Each chat's own model does so now."), "warning")
+
+
+def _headers() -> dict[str, str] | None:
+    """None keeps the saved ones, which the form never shows."""
+    lines = [line.partition(":") for line in request.form.get("headers", "").splitlines() if line.strip()]
+    if not all(colon for _name, colon, _value in lines):
+        raise BadInput("A header has no colon.", "bad_provider_headers")
+    return {name.strip(): value for name, _colon, value in lines} if lines or "drop_headers" in request.form else None
 
 
 def _name() -> str:
