@@ -7,6 +7,7 @@ from storysofar.launch.address import require_free
 from storysofar.launch.child import start_child
 from storysofar.launch.plain_errors import PlainErrors
 from storysofar.launch.processes import require_key_beyond_loopback
+from storysofar.store.release import require_this_release
 from web.servers import serve_with_gunicorn, serve_with_waitress
 
 
@@ -21,6 +22,7 @@ def main(host: str, port: int, server: str, processes: int) -> None:
     settings = start_child()
     require_key_beyond_loopback(settings, host)
     require_free(host, port)
+    require_this_release(settings)
     if server == "waitress":
         serve_with_waitress(settings, host, port)
     else:

@@ -16,6 +16,7 @@ from storysofar.folds.sweep import sweep
 from storysofar.launch.child import start_child
 from storysofar.launch.plain_errors import PlainErrors
 from storysofar.service import Service
+from storysofar.store.release import require_this_release
 from storysofar.upkeep import start_upkeep
 from worker.app import create_app, fold
 from worker.sweeper import Sweeper
@@ -26,6 +27,7 @@ from worker.sweeper import Sweeper
 @options.pulse
 def main(threads: int, pulse: Path | None) -> None:
     settings = start_child()
+    require_this_release(settings)
     service = Service(settings)
     start_upkeep(service)
     stop = threading.Event()

@@ -1,19 +1,26 @@
-"""Erases chats from the store and its file, and from the caches of every process."""
+"""Erases chats from the store and its file, and from the caches of every process.
+
+Work that is under way must not bring erased text back. So it checks, in the transaction in which it writes, that what
+it read still stands, and writes nothing that was made from the rest.
+"""
 
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from storysofar.chats.cache import KEPT_SECONDS
 from storysofar.chats.chats import Chats
 from storysofar.chats.ids import family_of
-from storysofar.memory.dialog import Dialog
+from storysofar.memory.cards import card_lines
+from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.owner import Owner
+from storysofar.memory.plan.prompt import Pin
 from storysofar.settings import Settings
 from storysofar.store import notices
 from storysofar.store.database import Connection, Database
-from storysofar.store.erase import erase_rows, forget_last_prompt, was_seen_since
+from storysofar.store.erase import erase_rows, forget_last_prompt, lone_first_turns, was_seen_since
+from storysofar.store.pins import hold_dialogs
 from storysofar.store.postings import merge_postings
 from storysofar.store.timeouts import LONG_SECONDS, or_none
 
@@ -34,7 +41,7 @@ def erase_all(chats: Chats, dialogs: Iterable[tuple[int, int]], unless_seen_sinc
             if unless_seen_since is not None and was_seen_since(connection, pk, unless_seen_since):
                 continue
             gone, heirs = erase_rows(connection, pk, family)
-            _tell_all(chats, connection, gone)
+            tell_all(chats, connection, gone)
         # The last prompt of a chat that carried this story over still holds it.
         for heir in heirs:
             _drop_last_prompt(chats, *heir)
@@ -54,9 +61,43 @@ def erase_unstored(chats: Chats, tenant: str, *, dialog_id: str | None = None, u
 
 
 def was_erased_unstored(connection: Connection, dialog: Dialog, since: float) -> bool:
-    """Whether the chat, or its end user, was erased while its first turn was under way."""
+    """Whether the chat's id, or its end user, was erased during the turn that would first store it as theirs."""
     erased_at = (notices.read_notice(connection, name) for name in _names(dialog.owner, dialog.id))
     return any(at and float(at) > since for at in erased_at)
+
+
+def unerased_pins(connection: Connection, pins: Sequence[Pin], since: float) -> tuple[Pin, ...]:
+    """Of pins that were copied from other chats at that time, those whose chats have had nothing erased since."""
+    sources = {pk for pin in pins for pk in (pin.source, pin.origin) if pk is not None}
+    if not sources:
+        return tuple(pins)
+    hold_dialogs(connection, sources)
+    erased = set(notices.read_erased(connection, since))
+    return tuple(pin for pin in pins if erased.isdisjoint((pin.source, pin.origin)))
+
+
+def has_lost_text(read: Dialog, current: Dialog) -> bool:
+    """Whether a pin, or a message that we keep, has been changed or removed since the dialog was read."""
+    if current.pins is not read.pins and not set(read.pins) <= set(current.pins):
+        return True
+    return current.kind is Kind.KEPT and not current.transcript.keys.startswith(read.transcript.keys)
+
+
+def twins_of(chats: Chats, dialog: Dialog) -> list[tuple[int, int]]:
+    """The chats that a swipe of this one's first reply left behind. They hold its first words, and no later ones."""
+    opening = dialog.transcript.sliced(0, dialog.habits.opening)
+    if dialog.kind is not Kind.PROXIED or not opening:
+        return []
+    lines, has_greeting = card_lines(dialog.last.head, ()), opening.messages[0].role == "assistant"
+    found = map(chats.cache.by_pk, chats.database.query(lone_first_turns, dialog, opening.keys))
+    return [
+        (twin.pk, twin.family)
+        for twin in found
+        if twin
+        and twin.last.memory == dialog.last.memory
+        and all(pin.source or pin.origin for pin in twin.pins)
+        and (has_greeting or card_lines(twin.last.head, ()) <= lines)
+    ]
 
 
 def no_chat(tenant: str) -> int:
@@ -64,10 +105,11 @@ def no_chat(tenant: str) -> int:
     return -1 - abs(family_of(tenant, ""))
 
 
-def erase_leftovers(chats: Chats, pk: int, family: int) -> None:
-    """Erases what may still hold a chat's lost text: its last prompt, unused rows, and its cached copies."""
-    _drop_last_prompt(chats, pk, family)
-    _finish(chats, [pk])
+def erase_leftovers(chats: Chats, dialogs: Collection[tuple[int, int]]) -> None:
+    """Erases what may still hold the text that these chats lost: last prompts, unused rows, and cached copies."""
+    for pk, family in dialogs:
+        _drop_last_prompt(chats, pk, family)
+    _finish(chats, [pk for pk, _ in dialogs])
 
 
 def rewrite_if_owed(database: Database) -> None:
@@ -109,10 +151,11 @@ def _cached_seconds(settings: Settings) -> float:
 def _drop_last_prompt(chats: Chats, pk: int, family: int) -> None:
     with chats.database.write(family) as connection:
         forget_last_prompt(connection, pk, family)
-        _tell_all(chats, connection, [pk])
+        tell_all(chats, connection, [pk])
 
 
-def _tell_all(chats: Chats, connection: Connection, dialogs: list[int]) -> None:
+def tell_all(chats: Chats, connection: Connection, dialogs: list[int]) -> None:
+    """Tells every process, and all work under way, that these chats have lost text."""
     for pk in dialogs:
         notices.post_erased(connection, pk, _cached_seconds(chats.settings))
     if chats.database.file:

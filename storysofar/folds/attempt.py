@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from storysofar.chats.chats import Chats
+from storysofar.chats.erasing import has_lost_text
 from storysofar.chats.policy import fold_status
 from storysofar.folds.waste import check_waste
 from storysofar.folds.writing import Writer
-from storysofar.memory.dialog import Dialog
+from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.merge import needs_retelling, volumes_due
 from storysofar.memory.fold.policy import AUTOMATIC, Cause, FoldStatus
 from storysofar.memory.fold.revise import (
@@ -27,6 +28,7 @@ from storysofar.memory.plan.prompt import Plan, plan
 from storysofar.memory.recap import Placement, Recap
 from storysofar.memory.transcript import Transcript
 from storysofar.store import jobs
+from storysofar.store.removals import lost_messages, untouched
 from storysofar.store.versions import add_version, new_recap_id
 
 SIDE_BY_SIDE = 8
@@ -50,6 +52,7 @@ class Attempt:
 
     def __post_init__(self) -> None:
         self.story_stamp = self.dialog.story_stamp  # of the transcript that it folds
+        self._read = self.dialog
         self._writer = Writer(self.chats, self.dialog)
 
     def fold(self) -> None:
@@ -183,6 +186,10 @@ class Attempt:
                 raise LeaseLost
             if (recaps := revise(current)) is None:
                 return
+            if current.kind is Kind.KEPT and has_lost_text(self._read, current):
+                recaps = list(untouched(recaps, lost_messages(self._read.transcript, current.transcript)))
+                if recaps == list(current.recaps):
+                    return
             number = add_version(connection, current, recaps, self.job.cause, self.job.task_id)
             jobs.change_held(connection, self.job, version=number)
         self.version, self.dialog = number, replace(current, recaps=tuple(recaps), version=number)

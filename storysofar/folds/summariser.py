@@ -50,7 +50,7 @@ class Summariser:
     def of(cls, chats: Chats, dialog: Dialog) -> Self:
         """Picks who writes. Raises NotFound if the provider has been removed: the text goes to no other."""
         providers, fields = chats.providers, dialog.last.fields or {}
-        own_model, chosen = str(fields.get("model", chats.settings.model)), providers.chosen_summariser()
+        own_model, chosen = str(fields.get("model", chats.settings.model)), providers.chosen_summariser(dialog.provider)
         own_name = dialog.provider or providers.default.name
         if chosen is None or (chosen[0].name != own_name and rules.restricts_hosts(fields)):
             chosen = providers.get(dialog.provider), None

@@ -37,7 +37,8 @@ class Writer:
             profile,
             settings.recap_tokens,
             without_shared_pins(dialog.last.sent_head),
-            dialog.pins,
+            # What was carried over goes when its own chat is erased, so no recap here may quote it.
+            [pin for pin in dialog.pins if pin.source is None and pin.origin is None],
             dialog.habits.opening,
             dialog.habits.restless_opening,
             Layout(notes_for_the_writer(dialog.recall, dialog.plan())),

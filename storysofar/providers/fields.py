@@ -38,11 +38,23 @@ def kept_fields(fields: Json, headers: Mapping[str, str], sent: bool) -> Json | 
     if isinstance(gateway := _inside(kept, "providerOptions", "gateway"), dict):
         # The client's own keys may be among a gateway's options.
         kept["providerOptions"] = {"gateway": {name: value for name, value in gateway.items() if name != "byok"}}
-    return kept | picked(headers, KEPT_HEADERS) or None
+    return _without_tool_secrets(kept) | picked(headers, KEPT_HEADERS) or None
 
 
 def cache_fields(fields: Json) -> Json:
-    return picked(fields, CACHE)
+    return _without_tool_secrets(picked(fields, CACHE))
+
+
+def _without_tool_secrets(fields: Json) -> Json:
+    """A remote tool's token may be in its `authorization`, its headers or its address, so only its name is kept."""
+    if not has_remote_tools(fields):
+        return fields
+    named = ("type", "server_label", "mcp_server_name")
+    return fields | {"tools": [picked(tool, named) if _is_remote(tool) else tool for tool in fields["tools"]]}
+
+
+def _is_remote(tool: object) -> bool:
+    return isinstance(tool, dict) and tool.get("type") in ("mcp", "mcp_toolset")
 
 
 def picked(fields: Mapping[str, Any], names: tuple[str, ...]) -> Json:
@@ -67,7 +79,7 @@ def wants_format(fields: Json) -> bool:
 def has_remote_tools(fields: Json) -> bool:
     """The provider runs these on another server, whose token we do not keep."""
     tools = listed if isinstance(listed := fields.get("tools"), list) else []
-    return any(isinstance(tool, dict) and tool.get("type") in ("mcp", "mcp_toolset") for tool in tools)
+    return any(map(_is_remote, tools))
 
 
 def forbids_prose(fields: Json) -> bool:

@@ -37,13 +37,18 @@ class Providers:
         settings = self._settings
         return bool(settings.summary_provider or settings.summary_model or SUMMARY_PROVIDER in self.by_name)
 
-    def chosen_summariser(self) -> tuple[Provider, str | None] | None:
-        """The provider that the settings name for all recaps, and its model. A model of None is each chat's own."""
+    def chosen_summariser(self, own: str | None = None) -> tuple[Provider, str | None] | None:
+        """The provider and model that the settings name for the recaps of a chat whose provider is `own`.
+
+        A model of None is the chat's. A model that is named alone is the default provider's, and moves no chat there.
+        """
         settings, apart = self._settings, self.by_name.get(SUMMARY_PROVIDER)
         if settings.summary_provider:
             provider = self.get(settings.summary_provider)
             return provider, settings.summary_model or self.usual_model(provider)
-        return (apart or self.default, settings.summary_model) if self.has_summariser else None
+        if apart or (settings.summary_model and own in (None, DEFAULT_PROVIDER)):
+            return apart or self.default, settings.summary_model
+        return None
 
     def usual_model(self, provider: Provider) -> str | None:
         """The provider's model for recaps, where the settings name none."""

@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
-from sqlalchemy import Connection, delete, or_, select, update
+from sqlalchemy import Connection, delete, func, or_, select, update
 
+from storysofar.memory.dialog import Dialog, Kind
+from storysofar.memory.message import HASH_SIZE
 from storysofar.store.dialogs import read_dialog, save_dialog
-from storysofar.store.models import calls, dialogs, pins
+from storysofar.store.models import calls, dialogs, pages, pins
+from storysofar.store.owners import owner_columns
 from storysofar.store.pins import delete_pins
 from storysofar.store.segments import delete_stale_segments
 from storysofar.store.transcripts import delete_unused_messages
@@ -21,8 +24,20 @@ def erase_rows(connection: Connection, pk: int, family: int) -> tuple[list[int],
     connection.execute(update(calls).where(calls.c.dialog.in_(gone)).values(dialog=None, line=None))
     tidy(connection, family)
     heirs = delete_pins(connection, pins.c.source.in_(gone) | pins.c.origin.in_(gone))
-    families = connection.execute(select(dialogs.c.pk, dialogs.c.family).where(dialogs.c.pk.in_(heirs)))
-    return gone, [(row.pk, row.family) for row in families]
+    return gone, with_families(connection, heirs)
+
+
+def with_families(connection: Connection, pks: list[int]) -> list[tuple[int, int]]:
+    rows = connection.execute(select(dialogs.c.pk, dialogs.c.family).where(dialogs.c.pk.in_(pks)))
+    return [(row.pk, row.family) for row in rows]
+
+
+def lone_first_turns(connection: Connection, dialog: Dialog, opening: bytes) -> list[int]:
+    """The owner's other proxied chats that hold only the messages with these keys, and a reply."""
+    query = select(dialogs.c.pk).filter_by(**owner_columns(dialog.owner), kind=Kind.PROXIED, parent=None)
+    query = query.where(dialogs.c.family != dialog.family, dialogs.c.length <= len(opening) // HASH_SIZE + 1)
+    starts_so = func.substr(pages.c.hashes, 1, len(opening), type_=pages.c.hashes.type) == opening
+    return list(connection.scalars(query.join(pages).where(pages.c.number == 0, starts_so)))
 
 
 def was_seen_since(connection: Connection, pk: int, moment: float) -> bool:

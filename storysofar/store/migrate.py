@@ -13,6 +13,7 @@ from storysofar.settings import Settings
 from storysofar.store.database import Database, describe
 from storysofar.store.ledger import DAY
 from storysofar.store.models import PREFIX
+from storysofar.store.release import NEWER_STORE
 from storysofar.store.timeouts import waiting
 
 MIGRATION_LOCK = 0
@@ -37,9 +38,7 @@ def migrate(settings: Settings, refuse_foreign: bool = False) -> None:
         reason = str(error.orig).partition("\n")[0]
         raise Unavailable(f"Cannot use the database ({describe(settings)}): {reason}", "store_down") from None
     except CommandError:
-        raise Conflict(
-            "A later release of storysofar wrote this database. Upgrade to open it.", "newer_store"
-        ) from None
+        raise Conflict(NEWER_STORE, "newer_store") from None
     finally:
         database.close()
 

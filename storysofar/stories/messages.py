@@ -5,8 +5,9 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 
+from storysofar.chats.carrying import carry_again
 from storysofar.chats.chats import Chats
-from storysofar.chats.erasing import erase_leftovers
+from storysofar.chats.erasing import erase_leftovers, tell_all
 from storysofar.chats.owning import kept_for, owner_shown_as
 from storysofar.chats.queueing import queue_if_due
 from storysofar.errors import Conflict
@@ -15,6 +16,7 @@ from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.message import Message
 from storysofar.memory.transcript import Transcript
 from storysofar.store.dialogs import save_dialog
+from storysofar.store.erase import with_families
 from storysofar.store.removals import delete_traces
 from storysofar.stories.story import changing
 
@@ -64,7 +66,10 @@ def _revise(chats: Chats, dialog: Dialog, id: int, change: Callable[[Transcript,
         saved = save_dialog(connection, current, replace(current, transcript=transcript, habits=habits))
         job = queue_if_due(chats.settings, connection, saved)
         delete_traces(connection, current, saved, id)
-    erase_leftovers(chats, saved.pk, saved.family)
+        holders = carry_again(chats.settings, connection, saved, current.transcript.time(at) or 0)
+        tell_all(chats, connection, [saved.pk, *holders])
+        touched = with_families(connection, [saved.pk, *holders])
+    erase_leftovers(chats, touched)
     if job:
         chats.broker.announce(job.id)
     return saved

@@ -1,12 +1,14 @@
 """Text that stays in every prompt: pinned facts, and another chat's story carried over."""
 
 import secrets
+import time
 from dataclasses import replace
 
-from storysofar.chats.carrying import carried_pins
+from storysofar.chats.carrying import carried_pins, require_room
 from storysofar.chats.chats import Chats
+from storysofar.chats.erasing import unerased_pins
 from storysofar.chats.owning import owned_by
-from storysofar.errors import BadInput, NotFound
+from storysofar.errors import BadInput, Conflict, NotFound
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.plan.prompt import Pin
 from storysofar.memory.recap import framed_tokens
@@ -14,8 +16,6 @@ from storysofar.store.database import Connection
 from storysofar.store.dialogs import save_dialog, stamp_by_pk
 from storysofar.store.pins import add_pin, change_pin, remove_pins
 from storysofar.stories.story import changing, clean_text, dialog_or_new, get_dialog
-
-MOST_PINS = 200
 
 
 def pin(chats: Chats, dialog: Dialog, text: str) -> Pin:
@@ -55,23 +55,26 @@ def carry_over(chats: Chats, source: Dialog, id: str) -> Dialog:
     """Gives the dialog `id`, which need not exist yet, the source's story so far, its pins and its owner."""
     if id == source.id:
         raise BadInput("Carry a story over to another dialog than its own.", "same_dialog")
+    started, source = time.time(), get_dialog(chats.cache, source.tenant, source.id)
     carried, target = carried_pins(chats.settings, source), dialog_or_new(chats, source.tenant, id)
     if not target.story_stamp:
         target = replace(target, profile=source.profile, in_control_group=False)
     with changing(chats, target) as (connection, heir):
+        if len(unerased_pins(connection, carried, started)) < len(carried):
+            raise Conflict("Text of that dialog was erased meanwhile. Nothing was carried over.", "dialog_changed")
         if (owned := owned_by(heir, source.owner)) is not heir:
             save_dialog(connection, heir, owned)
         remove_pins(connection, heir.pk, [pin for pin in heir.pins if pin.source == source.pk])
-        held = {pin.text for pin in heir.pins if pin.source != source.pk}
-        for new in carried:
-            if new.text not in held:
-                add_pin(connection, heir.pk, new)
+        held = [pin.text for pin in heir.pins if pin.source != source.pk]
+        added = [pin for pin in carried if pin.text not in held]
+        require_room(len(held) + len(added))
+        for new in added:
+            add_pin(connection, heir.pk, new)
     return get_dialog(chats.cache, source.tenant, id)
 
 
 def _add(connection: Connection, dialog: Dialog, new: Pin) -> None:
-    if len(dialog.pins) >= MOST_PINS:
-        raise BadInput(f"A dialog holds at most {MOST_PINS} pins. Remove one first.", "too_many_pins")
+    require_room(len(dialog.pins) + 1)
     add_pin(connection, dialog.pk, new)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from storysofar.chats.cache import ChatCache
 from storysofar.chats.chats import Chats
-from storysofar.chats.erasing import erase_all, erase_unstored
+from storysofar.chats.erasing import erase_all, erase_unstored, twins_of
 from storysofar.chats.ids import check_id, new_dialog
 from storysofar.chats.policy import fold_status
 from storysofar.chats.profiles import load_profile
@@ -118,7 +118,7 @@ def erase_dialog(chats: Chats, tenant: str, id: str) -> None:
     """A first turn that is under way is not stored, although there is no dialog to be found yet."""
     erase_unstored(chats, tenant, dialog_id=check_id(id))
     dialog = get_dialog(chats.cache, tenant, id)
-    erase_all(chats, [(dialog.pk, dialog.family)])
+    erase_all(chats, [(dialog.pk, dialog.family), *twins_of(chats, dialog)])
 
 
 def clean_text(text: str, what: str) -> str:

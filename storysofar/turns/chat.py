@@ -12,7 +12,7 @@ import orjson
 from storysofar.chats.chats import Chats
 from storysofar.chats.ids import new_dialog
 from storysofar.errors import Conflict, ProviderError, Unavailable
-from storysofar.memory.dialog import Dialog, Kind
+from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.message import Json, digest
 from storysofar.settings import Settings
 from storysofar.store.backlog import Backlog
@@ -101,6 +101,8 @@ def _turn(chats: Chats, caller: Caller, question: Question, stream: bool, idempo
     except BaseException:
         _enter_call(chats.backlog, exchange, dialog)
         raise
+    # Naming the memory that the dialog is in changes nothing, so it must not undo a move out of it meanwhile.
+    question = replace(question, memory=None) if dialog.memory else question
     yield _commit(chats, exchange, question, idempotent)
 
 
@@ -146,12 +148,25 @@ def _advance(settings: Settings, question: Question, outcome: Outcome, current: 
     if (current.pk, current.story_stamp) != (seen.pk, seen.story_stamp):
         if question.regenerate and current.transcript.keys != seen.transcript.keys:
             raise Conflict("The dialog changed while the model answered. Nothing was stored.", "dialog_changed")
-        if not current.transcript.keys.startswith(seen.transcript.keys):
-            last = replace(last, sent=(), head_length=0)  # it holds words that have been erased since
         identity = question.identity(settings, current)
+        last = _with_later_changes(outcome, last, current)
     owned = replace(current, kind=Kind.KEPT, users=identity.dialog.users, memory=current.memory or question.memory)
     transcript, started = identity.match.transcript.extended(outcome.reply), outcome.exchange.caller.started
-    return replace(owned, transcript=transcript, habits=identity.match.habits, last=last, seen_at=started)
+    return replace(
+        owned, transcript=transcript, habits=identity.match.habits, last=last, seen_at=max(started, current.seen_at)
+    )
+
+
+def _with_later_changes(outcome: Outcome, last: LastRequest, current: Dialog) -> LastRequest:
+    """A system prompt or a provider that another turn set meanwhile stays, unless this one began later and sets one."""
+    turn, caller = outcome.exchange.turn, outcome.exchange.caller
+    assert turn
+    seen, is_later = turn.identity.dialog, caller.started >= current.seen_at
+    if current.last.head != seen.last.head and not (is_later and last.head != seen.last.head):
+        last = replace(last, head=current.last.head, sent=(), head_length=0)
+    if current.provider != seen.provider and not (is_later and caller.provider != seen.provider):
+        last = replace(last, fields=current.last.fields, context=current.last.context)
+    return last
 
 
 def _enter_call(backlog: Backlog, exchange: Exchange, dialog: Dialog) -> None:

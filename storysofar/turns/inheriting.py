@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from storysofar.chats.carrying import carried_pins
 from storysofar.chats.chats import Chats
-from storysofar.errors import Conflict
+from storysofar.errors import BadInput, Conflict
 from storysofar.memory.cards import hash_of_first_request, starts_with_head_of
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import Message
@@ -33,7 +33,7 @@ def inherited(chats: Chats, new: Dialog, request: Sequence[Message] = (), card: 
         filed = query(cards.read_filed, source.pk)
         if (card and filed and filed.card_proof and filed.card == card) or starts_with_head_of(request, source):
             # The old chat may have outgrown what can be carried since it was chosen. Its offer then stands.
-            with suppress(Conflict):
+            with suppress(Conflict, BadInput):
                 options = {name: getattr(source, name) for name in HANDED_ON}
                 return replace(new, pins=tuple(carried_pins(chats.settings, source)), in_control_group=False, **options)
     return new

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from storysofar.chats.cache import ChatCache
 from storysofar.chats.chats import Chats
-from storysofar.chats.erasing import no_chat, was_erased_unstored
+from storysofar.chats.erasing import has_lost_text, no_chat, unerased_pins, was_erased_unstored
 from storysofar.chats.owning import AnotherOwner
 from storysofar.chats.policy import fold_status
 from storysofar.chats.queueing import queue_fold
@@ -106,10 +106,12 @@ def write_turn(
         else:
             after = advanced(chats, connection, turn.identity, current, outcome.last, outcome.reply, started)
         if after:
+            if after.last.fields is outcome.last.fields:
+                after = _routed(after, outcome.exchange)
+            if has_lost_text(turn.identity.dialog, current):
+                after = replace(after, last=replace(after.last, sent=(), head_length=0))  # that prompt still holds it
             after = after if after.last.doubt else replace(after, recall=turn.recall.state)
-            recorded = _save(
-                chats.settings, connection, current, _routed(after, outcome.exchange), outcome.exchange, new_topic
-            )
+            recorded = _save(chats.settings, connection, current, after, outcome.exchange, new_topic)
             if after.kind is Kind.PROXIED and not after.last.doubt:
                 write_marks(connection, after, marks_of(turn.identity, outcome.reply))
     elif not turn and outcome.reply:
@@ -136,16 +138,22 @@ def announce(chats: Chats, exchange: Exchange, recorded: Recorded) -> None:
 
 
 def _current(cache: ChatCache, connection: Connection, seen: Dialog, started: float) -> Dialog | None:
-    """The dialog as the store now has it, or None if it was erased while the provider answered."""
+    """The dialog as the store now has it, or None if it or its end user was erased while the provider answered."""
     if seen.story_stamp:
-        return cache.locked(connection, seen.pk)
+        current = cache.locked(connection, seen.pk)
+        gets_its_owner = current and current.users != seen.users
+        return None if gets_its_owner and was_erased_unstored(connection, seen, started) else current
     if was_erased_unstored(connection, seen, started):
         return None
     if seen.kind is not Kind.PROXIED and (stamp := dialogs.stamp_by_id(connection, seen.tenant, seen.id)):
         return cache.by_stamp(stamp, connection)
-    if seen.parent is not None and not dialogs.stamp_by_pk(connection, seen.parent):
-        return None
-    return replace(seen, transcript=Transcript(), asleep=Transcript(), last=LastRequest(), backoff=Backoff())
+    pins = unerased_pins(connection, seen.pins, started)
+    if seen.parent is not None:
+        if (parent := cache.locked(connection, seen.parent)) is None:
+            return None
+        pins = tuple(pin for pin in parent.pins if any(pin.id == taken.id for taken in seen.pins))
+    blank = replace(seen, transcript=Transcript(), asleep=Transcript(), last=LastRequest(), backoff=Backoff())
+    return replace(blank, pins=pins)
 
 
 def _routed(dialog: Dialog, exchange: Exchange) -> Dialog:
