@@ -83,6 +83,7 @@ def has_remote_tools(fields: Json) -> bool:
 
 
 def forbids_prose(fields: Json) -> bool:
+    """Whether a call with these fields cannot be trusted to just write a recap."""
     choice = _inside(fields, "tool_choice", "type") or fields.get("tool_choice")
     return wants_format(fields) or has_remote_tools(fields) or choice not in (None, "auto", "none")
 
