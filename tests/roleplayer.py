@@ -81,6 +81,7 @@ class Roleplayer:
         self.dice, self.labels = random.Random(seed), itertools.count()
         self.history = [self.write("assistant")]
         self.prompts = []
+        self.before_proof = set()  # labels that a window may lose, where its first cuts look like a user's
         self.card, self.dropped, self.cuts = prose(f"Card {seed}", 300), 0, 0
 
     def write(self, role, **fields):
@@ -191,7 +192,8 @@ class Roleplayer:
         verbatim, recaps = Counter(LABEL.findall(text)), Counter(RECAP.findall(text))
         covered = set().union(*(self.scribe.saw[name] for name in recaps))
         live = set(LABEL.findall("\n".join(map(text_of, self.history))))
-        owed = live if self.cuts > UNPROVEN_CUTS else set(LABEL.findall("\n".join(map(text_of, request))))
+        owed = set(LABEL.findall("\n".join(map(text_of, request))))
+        owed |= live - self.before_proof if self.cuts > UNPROVEN_CUTS else set()
         assert owed - covered - set(verbatim) == set(), "a gap"
         assert (covered | set(verbatim)) - live == set(), "stale text"
         assert [name for name, count in (verbatim + recaps).items() if count > 1] == [], "something twice"

@@ -61,9 +61,10 @@ class Memory:
         return request.recap(text.split()[0], Answer(text, None), prompt)
 
 
-def play(quirks, seed, steps, weights):
+def play(quirks, seed, steps, weights, before_proof=0):
     memory = Memory()
     player = Roleplayer(memory.send, memory.scribe, quirks, seed)
+    player.before_proof = {f"L{number}" for number in range(before_proof)}
     for action in random.Random(seed).choices(ACTIONS, weights, k=steps):
         player.act(action)
     return memory, player

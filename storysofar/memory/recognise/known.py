@@ -41,12 +41,18 @@ class Known:
     def is_repeated(self, at: int) -> bool:
         return self.story.fingerprints.count(self.story.messages[at].fingerprint) > 1
 
+    def _resumes_at(self, request: Sequence[Message]) -> int:
+        """Where the story probably starts in this request. After a rewind, a window reaches further back."""
+        sent, stored = {message.fingerprint for message in request} if self.gone else (), self.story.messages
+        back = (at for at in self.gone[-len(request) :] if stored[at].fingerprint in sent and not self.is_repeated(at))
+        return next((at for at in back if stored[at].role == "assistant"), self.gone.stop)
+
     def pairs(self, request: Sequence[Message], texts: Texts, start: Pair = (0, 0)) -> list[Pair]:
         """The surest first: the settled story, then our last reply, and only then what was a guess."""
         stored, aligner = self.story.messages, Aligner(self.story.messages, request, texts)
         body, settled = max(start[0], min(self.opening, self.settled)), max(start[0], self.settled)
         # What the last request lacked is the least likely to be there, and offers the most chance pairs.
-        sent = min(settled, max(body, self.gone.stop))
+        sent = min(settled, max(body, self._resumes_at(request)))
         pairs = aligner.pairs(range(sent, settled), range(start[1], len(request)), forward=start[0] > 0 or None)
         if not pairs or list(request[: pairs[0][1]]) != list(self.head):
             pairs = aligner.pairs(range(body, sent), range(pairs[0][1] if pairs else len(request))) + pairs
