@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
@@ -12,7 +13,14 @@ from storysofar.errors import BadInput, Fault, Forbidden, Refusal
 from storysofar.providers.keys import try_key
 from storysofar.providers.registry import setting_at
 from storysofar.providers.table import KINDS
-from storysofar.settings import DEFAULT_PROVIDER, PROVIDER_NAME, ProviderSetting, Settings, variable_name
+from storysofar.settings import (
+    DEFAULT_PROVIDER,
+    PROVIDER_NAME,
+    SUMMARY_PROVIDER,
+    ProviderSetting,
+    Settings,
+    variable_name,
+)
 from storysofar.store.provider_states import forget_provider, read_faults, set_fault
 
 _FAULTS = {"provider_key_refused": Fault.KEY_REFUSED, "provider_unreachable": Fault.UNREACHABLE}
@@ -70,7 +78,7 @@ def save_provider(
             values |= {"api_base": base, "api_kind": setting.kind}
     new = chats.providers.build(name, setting)
     proven = try_key(new, settings.model if name == DEFAULT_PROVIDER else None)
-    if old and old.host != new.host:
+    if old and urlsplit(old.base).netloc != urlsplit(new.base).netloc:
         values |= _without_writer(settings, name)
     settings.save(**values)
     if old and (old.base, old.setting.key) == (new.base, setting.key):
@@ -114,7 +122,7 @@ def _clear_disproved_fault(chats: Chats, name: str, key_is_proven: bool) -> None
 
 def _without_writer(settings: Settings, name: str) -> dict[str, None]:
     """The settings to clear when this provider goes or moves, if it writes the recaps: its model may not be there."""
-    if (settings.summary_provider or DEFAULT_PROVIDER) != name:
+    if (settings.summary_provider or (SUMMARY_PROVIDER if settings.summary_api_base else DEFAULT_PROVIDER)) != name:
         return {}
     return {field: None for field in ("summary_provider", "summary_model") if not settings.is_fixed(field)}
 
