@@ -1,6 +1,7 @@
 """A chat's owner is one value, made of every name that its requests gave their end user.
 
-Chats that differ in any of those names no longer share a memory.
+Chats that differ in any of those names no longer share a memory. The tokens of remote tools, which were stored with the
+last request, are deleted.
 """
 
 import json
@@ -40,6 +41,7 @@ def upgrade() -> None:
         for row in rows:
             state = json.loads(bytes(row.state) or b"{}")
             users = _take_owner(row, state.setdefault("last", {})).users
+            _drop_tool_tokens(state["last"].get("fields") or {})
             stored = orjson.dumps(users).decode() if users else None
             connection.execute(change, {"pk": row.pk, "users": stored, "state": json.dumps(state).encode()})
             for position, name in enumerate(reversed(users)):
@@ -48,6 +50,13 @@ def upgrade() -> None:
         after = rows[-1].pk
     op.create_index(f"{DIALOGS}_tenant_users_seen_at_ix", DIALOGS, ["tenant", "users", "seen_at"])
     op.create_index(f"{END_USERS}_tenant_name_ix", END_USERS, ["tenant", "name"])
+
+
+def _drop_tool_tokens(fields: dict[str, Any]) -> None:
+    for tool in fields["tools"] if isinstance(fields.get("tools"), list) else ():
+        if isinstance(tool, dict) and tool.get("type") == "mcp":
+            for name in ("authorization", "headers", "server_url"):
+                tool.pop(name, None)
 
 
 def _take_owner(row: Any, last: dict[str, Any]) -> Owner:

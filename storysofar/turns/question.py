@@ -82,7 +82,8 @@ class Question:
     def _owner(self, dialog: Dialog) -> Owner:
         """`user` holds for later turns, so a call may leave it out."""
         in_params = Owner.of(dialog.tenant, self.params).users
-        if self.user is None and in_params == dialog.users[:-1]:
+        as_before = in_params == Owner.of(dialog.tenant, dialog.last.fields or self.params).users
+        if self.user is None and as_before and in_params == dialog.users[:-1]:
             return dialog.owner
         return Owner.named(dialog.tenant, *in_params, self.user)
 
