@@ -201,7 +201,7 @@ class Settings(BaseSettings):
     summary_provider: ProviderName | None = None
     """The provider that writes all recaps: one of your named ones, or `default`. Otherwise each chat's own does."""
     summary_model: str | None = None
-    """Another model to write the recaps. It cannot use the chat's cached prompt."""
+    """Another model to write the recaps, without the chat's cached prompt. Alone, it serves only `default`'s chats."""
     summary_api_base: Url | None = None
     """Another provider to write the recaps. It never gets the chat provider's key."""
     summary_api_key: Key = None

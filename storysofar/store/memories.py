@@ -13,7 +13,7 @@ from storysofar.memory.recap import Recap
 from storysofar.memory.transcript import Transcript
 from storysofar.store.models import dialogs, messages, pins
 from storysofar.store.owners import IS_OWNERS, owner_columns
-from storysofar.store.transcripts import BATCH, read_order
+from storysofar.store.transcripts import read_order
 from storysofar.store.versions import read_version
 
 Totals = tuple[int | None, ...]
@@ -54,12 +54,6 @@ _PINS = (
 _QUOTED = select(*(messages.c[name] for name in Message.__struct_fields__)).where(
     messages.c.family.in_(bindparam("families", expanding=True)), messages.c.key.in_(bindparam("keys", expanding=True))
 )
-
-
-def families_of(connection: Connection, tenant: str, pks: Collection[int]) -> dict[int, int]:
-    query, wanted = select(dialogs.c.pk, dialogs.c.family).filter_by(tenant=tenant), list(pks)
-    batches = (query.where(dialogs.c.pk.in_(wanted[at : at + BATCH])) for at in range(0, len(wanted), BATCH))
-    return {pk: family for batch in batches for pk, family in connection.execute(batch)}
 
 
 def read_totals(connection: Connection, name: Name, family: int) -> Totals:

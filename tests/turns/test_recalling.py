@@ -8,7 +8,7 @@ from sqlalchemy import event, func, select
 from storysofar.chats import segments as segments_module
 from storysofar.memory.tokens import count_tokens
 from storysofar.store.models import segments
-from storysofar.stories.memories import set_memory
+from storysofar.stories.story import set_options
 from tests.product import prose, said, text_in
 
 KEY = "I buried the brass key under the walnut tree."
@@ -158,7 +158,8 @@ def test_chats_share_pins_once_each_until_they_leave_the_memory(product):
     app.chat("Hello again.", "one")
     assert app.sent.count("Marigold") == 1
     chats = app.service.chats
-    set_memory(chats.database, "owner", [chats.cache.by_id("owner", id).pk for id in ("one", "two")], None)
+    for id in ("one", "two"):
+        set_options(chats, chats.cache.by_id("owner", id), memory=None)
     assert "Marigold" not in asked(app)
 
 

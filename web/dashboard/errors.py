@@ -65,6 +65,7 @@ def explained(refusal: Refusal) -> tuple[str, str | None]:
 def _plain_words() -> dict[str, str]:
     return {
         "address_for_apps": _("This address is for your chat app. Paste it there as the base URL."),
+        "another_users_dialog": _("These two chats belong to different users, so no story can pass between them."),
         "bad_access_key": _("This access key is unknown or revoked. It is not the provider's key."),
         "bad_client": _("This link is not whole. Press Connect in your chat app again."),
         "bad_budget": _("A budget is a whole number of tokens, at least 800."),
@@ -90,6 +91,7 @@ def _plain_words() -> dict[str, str]:
         "no_file": _("Choose a file first."),
         "no_provider_key": _("No provider key is set yet."),
         "no_story": _("This chat has no story yet."),
+        "no_such_card": _("That character has no chats any more."),
         "no_such_dialog": _("There is no such chat. It may have been erased."),
         "no_such_pin": _("That pin is already gone."),
         "no_such_recap": _("That recap is no longer in use. An edit or a fold has replaced it."),
