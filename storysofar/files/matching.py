@@ -183,7 +183,7 @@ def _extended(dialog: Dialog, file: Incoming, taken: Container[int]) -> Dialog |
     if (longer := joined(dialog, file.transcript, file.hidden)) is None:
         return None
     # A checkpoint looks just like an older export of its parent.
-    is_older = file.transcript.find(longer.transcript.messages[-1].fingerprint) is None if longer.transcript else False
+    is_older = len(longer.hidden.among(longer.transcript)[0]) > len(file.transcript) + len(file.hidden)
     if is_older and not is_own:
         return None if file.is_branch else longer
     return replace(longer, source_id=dialog.source_id or file.source_id)

@@ -141,6 +141,24 @@ def test_an_import_shows_its_cost_then_its_progress_then_the_story(product, prov
     expect(page.get_by_role("heading", level=1)).to_have_text("灯塔")
 
 
+def test_an_estimate_never_stands_beside_other_files_than_its_own(product, visit):
+    page, held = visit(product(), "/import"), []
+
+    def choose(length):
+        data = json.dumps([said("user", f"Line{at}") for at in range(length)]).encode()
+        page.get_by_label("Chat files").set_input_files({"name": f"{length}.json", "mimeType": "", "buffer": data})
+
+    page.route("**/estimate", lambda route: held.append(route), times=1)
+    choose(3)
+    press(page, "Check the cost")
+    expect(page.locator("#estimate")).to_have_attribute("aria-busy", "true")
+    choose(5)
+    press(page, "Check the cost")
+    expect(page.locator("#estimate")).to_contain_text(re.compile(r"New messages\s*5"))
+    choose(7)
+    expect(page.locator("#estimate")).to_be_empty()
+
+
 def test_a_fold_that_ends_does_not_reload_a_page_with_unsaved_text(product, visit):
     app = product()
     play(app, 4)

@@ -113,7 +113,7 @@ def test_several_imports_show_their_progress_and_a_bad_file_imports_nothing(prod
     page = visitor.post("/import", files=[upload("a.json", history(9)), upload("b.json", history(9, "Other"))])
     assert page.text.count("<progress") == 2
     app.settle()
-    assert visitor.read("/import/progress").count("Done") == 2
+    assert "Done: 2. Under way: 0." in visitor.read("/import/progress")
 
 
 def test_a_refused_edit_gives_the_text_back(app):

@@ -13,6 +13,7 @@ from storysofar.memory.hidden import parted
 from storysofar.memory.message import Message
 from storysofar.memory.transcript import Transcript
 from storysofar.store.schedule import chats_unseen_since
+from tests.dashboard.visitor import Visitor
 from tests.files.samples import read_chats
 from tests.files.test_importing import CARD, stored, story
 from tests.product import prose, said
@@ -159,6 +160,13 @@ def test_a_chat_that_was_stored_without_its_hidden_messages_gets_them(app):
     (first,) = bring(app, ChatFile("a", story(61, start=50)))
     (again,) = bring(app, tavern(story(61), range(50)))
     assert (again.pk, held(again)) == (first.pk, story(61))
+
+
+def test_a_chat_that_is_hidden_from_start_to_end_is_stored_and_has_its_page(app):
+    (dialog,) = bring(app, tavern(story(5), range(5)))
+    assert held(dialog) == story(5)
+    assert Visitor(app).get(f"/chats/{dialog.id}").status_code == 200
+    assert bring(app, tavern(story(7), range(5)))[0].pk == dialog.pk
 
 
 def test_a_chat_is_dated_by_its_last_message_and_is_not_at_once_too_old_to_keep(app):

@@ -74,4 +74,5 @@ def _line(message: _Message) -> Line | None:
 
 def _text_of(content: object) -> str:
     parts = content if isinstance(content, list) else [{"text": content}]
-    return "".join(part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str))
+    texts = (part.get("text") for part in parts if isinstance(part, dict))
+    return "".join(text for text in texts if isinstance(text, str))

@@ -39,8 +39,8 @@ def read(entry: Entry) -> list[ChatFile]:
     messages: list[Json] = [{"role": "system", "content": chat.system}] if chat.system else []
     for source in map(entry.part, chat.conversations):
         turn = source.typed(_Turn, "a ShareGPT turn")
-        role = _ROLES.get(turn.speaker.lower())
-        if turn.speaker == "function_call":
+        role = _ROLES.get(speaker := turn.speaker.strip().lower())
+        if speaker == "function_call":
             messages.append({"role": "assistant", "tool_calls": [_call(f"call_{len(messages)}", source)]})
         elif role is None:
             raise source.refusal(f'"from" must be function_call or one of {", ".join(_ROLES)}')

@@ -66,13 +66,18 @@ async function poll(element, pause = POLL_MS) {
   if (fresh.dataset.poll) poll(element);
 }
 
+// For each part that is being renewed, the means to call that off.
+const renewals = new Map();
+
 // data-swap: the id of the one part that a link or a button renews, so that typed text and chosen files stay.
 async function swap(id, url, options) {
   const part = document.getElementById(id);
   if (part.ariaBusy === "true") return;
   part.ariaBusy = "true";
+  const renewal = new AbortController();
+  renewals.set(id, renewal);
   try {
-    const { page } = await load(url, options);
+    const { page } = await load(url, { ...options, signal: renewal.signal });
     const fresh = page.getElementById(id);
     if (fresh) {
       part.replaceChildren(...fresh.childNodes);
@@ -81,7 +86,7 @@ async function swap(id, url, options) {
       complain(part, page.querySelector("h1")?.textContent ?? document.body.dataset.offline);
     }
   } catch {
-    complain(part, document.body.dataset.offline);
+    if (!renewal.signal.aborted) complain(part, document.body.dataset.offline);
   }
   part.ariaBusy = null;
 }
@@ -132,7 +137,9 @@ document.addEventListener("submit", (event) => {
 
 // data-outdates: the part that no longer holds once a field of this form changes.
 document.addEventListener("change", ({ target }) => {
-  document.getElementById(target.form?.dataset.outdates ?? "")?.replaceChildren();
+  const outdated = target.form?.dataset.outdates ?? "";
+  renewals.get(outdated)?.abort();
+  document.getElementById(outdated)?.replaceChildren();
   // data-clears: the field whose saved value belonged to the choice before. What the user has just typed stays.
   const cleared = document.getElementById(target.dataset.clears ?? "");
   if (cleared && !isEdited(cleared) && !document.body.dataset.address) cleared.value = "";
