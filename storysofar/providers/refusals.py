@@ -6,7 +6,7 @@ import orjson
 
 from storysofar.errors import Fault, ProviderError
 from storysofar.memory.message import Json
-from storysofar.providers.wordings import KEY_REFUSED, NO_BALANCE, RATE_OVER_TIME
+from storysofar.providers.wordings import CALLS_AT_ONCE, KEY_REFUSED, NO_BALANCE, RATE_OVER_TIME
 from storysofar.wire.completion import Completion
 
 # The provider refuses what this request holds, and may take another.
@@ -41,7 +41,12 @@ def error_body(answer: Completion) -> bytes:
 
 def is_too_many_calls(error: ProviderError) -> bool:
     """Whether the provider may be refusing because the key has too many calls open."""
-    return error.status == 429 and not error.fault and not RATE_OVER_TIME.search(error.message[:2000])
+    words = error.message[:2000]
+    return (
+        error.status == 429
+        and not error.fault
+        and bool(CALLS_AT_ONCE.search(words) or not RATE_OVER_TIME.search(words))
+    )
 
 
 def billed(answer: Completion | None, failure: ProviderError | None, overflowed: bool = False) -> Completion | None:

@@ -73,6 +73,7 @@ ABOUT_REASONING = _any_of(r"thinking|reasoning")
 
 # A 429 that counts calls or tokens over time. Ending another call would not help.
 RATE_OVER_TIME = _any_of(r"(per|each|every)[- _](min|hour|day)|\b[rt]p[md]\b|quota", r"分钟")
+CALLS_AT_ONCE = _any_of(r"concurren|simultaneous|parallel|at a time|并发")
 
 # The finish reasons of a whole answer. Together says `eos`, and gateways let other protocols' words through.
 ENDINGS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "STOP")

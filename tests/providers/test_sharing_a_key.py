@@ -12,7 +12,7 @@ from tests.product import prose, said, text_in
 from tests.providers.playing import play
 from tests.providers.scripted import answer
 
-BUSY = {"error": {"message": "Too many concurrent requests for this key."}}
+BUSY = {"error": {"message": "This key's quota of concurrent requests is used up."}}
 
 
 @pytest.fixture(autouse=True)
