@@ -2,7 +2,6 @@
 
 import json
 from contextlib import contextmanager
-from urllib.parse import urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -16,8 +15,10 @@ CONFIG = {
     "enableDownloadableTokenizers": False,
     "enableServerPluginsAutoUpdate": False,
     "extensions": {"autoUpdate": False, "models": {"autoDownload": False}},
+    "thumbnails": {"enabled": False},
     "logging": {"minLogLevel": 2},
 }
+LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 WAIT_MS = 60_000
 MODELS = {"deepseek": "deepseek-flash", "claude": "claude-sonnet-4-5"}
 
@@ -86,19 +87,23 @@ class Tavern:
                 set('#generic_api_url_text', url);
                 $('#max_context_unlocked').prop('checked', true).trigger('change');
                 set('#max_context', 100000);
-                $('#api_button_textgenerationwebui').trigger('click');
             } else {
                 set('#main_api', 'openai');
                 set('#chat_completion_source', source);
                 set(source === 'custom' ? '#custom_api_url_text' : '#openai_reverse_proxy', url);
                 set('#custom_model_id', 'deepseek-flash');
                 set('#openai_proxy_access_key', 'anything');
-                $('#api_button_openai').trigger('click');
             }
         """
         self.run(script, [source, url])
-        self.page.wait_for_function("SillyTavern.getContext().onlineStatus !== 'no_connection'")
         self.set_context(100_000)
+        # Each of those changes cancels the connection's check a moment later.
+        connect = """
+            $('#api_button_' + st.mainApi).trigger('click');
+            await new Promise(done => setTimeout(done, 1500));
+            return SillyTavern.getContext().onlineStatus !== 'no_connection';
+        """
+        wait_until(lambda: self.run(connect))
 
     def add_regex(self, find, replace, of, min_depth):
         """A script that changes the prompt only, as presets bundle them. `of` is `user` or `assistant`."""
@@ -213,26 +218,27 @@ class Tavern:
 
 
 @contextmanager
-def sillytavern(folder, locale="en-US"):
-    """Yields its page, freshly installed. All that it saves goes to `folder`."""
+def sillytavern(folder, locale="en-US", prepare=lambda data: None):
+    """Yields its page, freshly installed. It saves to `folder`, and `prepare` runs before the page is loaded."""
     home, node, port = path_from("SILLYTAVERN_DIR"), path_from("NODE", "node"), free_port()
-    chromium, url = path_from("CHROMIUM", "chromium"), f"http://127.0.0.1:{port}"
+    chromium, url, data = path_from("CHROMIUM", "chromium"), f"http://127.0.0.1:{port}", folder / "tavern"
     (folder / "config.yaml").write_text(json.dumps(CONFIG))
-    command = [node, "server.js", "--port", port, "--configPath", folder / "config.yaml", "--dataRoot", folder / "data"]
+    command = [node, "server.js", "--port", port, "--configPath", folder / "config.yaml", "--dataRoot", data]
     with serving(command, f"{url}/version", folder / "sillytavern.log", cwd=home), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        _change_defaults(data / "default-user" / "settings.json")
+        prepare(data)
+        browser = playwright.chromium.launch(executable_path=chromium, args=[LOOPBACK_ONLY])
         context = browser.new_context(viewport={"width": 1300, "height": 900}, locale=locale)
         context.set_default_timeout(WAIT_MS)
-        page = context.new_page()
-        # Its default API is an online service, which the page would ask for its models.
-        page.route(lambda address: urlsplit(address).hostname != "127.0.0.1" or "/api/horde/" in address, _refuse)
-        page.goto(url)
-        page.click("dialog[open]:has(.onboarding) .popup-button-ok")  # The welcome, with the persona's name.
-        tavern = Tavern(page, folder / "data")
+        tavern = Tavern(context.new_page(), data)
+        tavern.page.goto(url)
         tavern.await_ready()
         yield tavern
         browser.close()
 
 
-def _refuse(route):
-    route.fulfill(json=[])
+def _change_defaults(file):
+    """Its default API is an online service, which the page would ask for its models."""
+    settings = json.loads(file.read_bytes()) | {"firstRun": False, "main_api": "openai"}
+    settings["power_user"]["reduced_motion"] = True
+    file.write_text(json.dumps(settings))

@@ -2,13 +2,16 @@
 
 import json
 import signal
+from contextlib import contextmanager
 
 import psutil
 import pytest
 from playwright.sync_api import expect
 
+from storysofar.extension import install_extension
 from tests.e2e.remote import chat_model, reply, repository_url
 from tests.e2e.table import Table, write_recap
+from tests.e2e.tavern import sillytavern
 from tests.product import prose, text_in
 from tests.servers import wait_until
 
@@ -18,24 +21,39 @@ BUDGET = 1600
 
 
 @pytest.fixture
-def uninstalled(up, provider, tavern):
-    provider.summarise = write_recap
-    errors = []
-    tavern.page.on("pageerror", lambda error: errors.append(error) if "storysofar" in (error.stack or "") else None)
-    with chat_model() as model:
-        yield Table(tavern, up(budget_tokens=BUDGET), model)
-    assert errors == []
+def sit_down(up, provider, tmp_path):
+    """Starts all the programs. With `installed`, our command has put the extension in place."""
+
+    @contextmanager
+    def sit_down(installed, locale="en-US"):
+        provider.summarise, server, errors = write_recap, up(budget_tokens=BUDGET), []
+        prepare = lambda data: installed and install_extension(str(data), server.url)  # noqa: E731
+        with chat_model() as model, sillytavern(tmp_path, locale, prepare) as tavern:
+            tavern.page.on("pageerror", lambda error: errors.append(error.stack or ""))
+            tavern.use_source("custom", model.url)
+            tavern.open_chat()
+            yield Table(tavern, server, model)
+        assert [stack for stack in errors if "storysofar" in stack] == []
+
+    return sit_down
 
 
 @pytest.fixture
-def table(uninstalled, launch, tavern):
-    """Installed by the command and connected, on the Custom source."""
-    assert launch("extension", tavern.data, "--url", uninstalled.server.url).process.wait() == 0
-    tavern.reload()
-    uninstalled.connect()
-    tavern.use_source("custom", uninstalled.model.url)
-    tavern.open_chat()
-    return uninstalled
+def uninstalled(sit_down):
+    with sit_down(installed=False) as table:
+        yield table
+
+
+@pytest.fixture
+def table(sit_down):
+    with sit_down(installed=True) as table:
+        table.connect()
+        yield table
+
+
+@pytest.fixture
+def tavern(table):
+    return table.tavern
 
 
 def drop_old_inputs(table):
@@ -51,19 +69,17 @@ def squash(table):
     table.tavern.squash_history()
 
 
-def test_from_installing_to_a_corrected_fact(uninstalled, tavern, provider, tmp_path):
-    table, page = uninstalled, tavern.page
+def test_from_installing_to_a_corrected_fact(uninstalled, provider, tmp_path):
+    table, tavern, page = uninstalled, uninstalled.tavern, uninstalled.page
     with repository_url(tmp_path / "repository") as url:
         page.click("#extensions-settings-button > .drawer-toggle")
         page.click("#third_party_extension_button")
-        table.popup.locator(".popup-input").fill(url)
+        table.popup.locator(".popup-input:visible").fill(url)
         table.popup.locator(".popup-button-ok").click()
         page.get_by_text("Yes, install it").click()
         expect(table.drawer).to_be_visible()
         page.locator("#extensions-settings-button > .drawer-toggle").dispatch_event("click")
     table.connect(table.server.url)
-    tavern.use_source("custom", table.model.url)
-    tavern.open_chat()
     drop_old_inputs(table)
     squash(table)
     assert table.dialogs == []
