@@ -72,21 +72,21 @@ class Indexes:
         self._kept: TTLCache[_Key, _Kept] = TTLCache(CAPACITY_BYTES, KEPT_SECONDS, getsizeof=_size)
 
     def folded(self, dialog: Dialog, plan: Plan) -> Index:
-        """The index of the messages that recaps stand for. It asks the store only after those have changed."""
-        if not plan.folded:
+        """The index of the messages that can be recalled. It asks the store only after those have changed."""
+        if not plan.recallable:
             return Index()
-        transcript, end = plan.transcript, plan.folded[-1].stop
+        transcript, end = plan.transcript, plan.recallable[-1].stop
         known = self._get(dialog.pk)
-        if isinstance(known, _Folded) and known.spans == plan.folded and transcript.keys.startswith(known.keys):
+        if isinstance(known, _Folded) and known.spans == plan.recallable and transcript.keys.startswith(known.keys):
             return known.index
         chat = Chat(dialog.pk, dialog.family, transcript.keys, transcript.times)
         if (index := self.segments.index_of(chat, transcript, end, dialog.parent)) is None:
             return Index()
         is_unfolded = np.ones(len(transcript), bool)
-        for span in plan.folded:
+        for span in plan.recallable:
             is_unfolded[span.start : span.stop] = False
         index = index.without(is_unfolded[index.rows["position"]])
-        self._put(dialog.pk, _Folded(plan.folded, transcript.keys[: end * HASH_SIZE], index))
+        self._put(dialog.pk, _Folded(plan.recallable, transcript.keys[: end * HASH_SIZE], index))
         return index
 
     def facts(self, dialog: Dialog, plan: Plan) -> ChatFacts:

@@ -40,6 +40,13 @@ def kept_for(dialog: Dialog, owner: Owner) -> Dialog:
     return owned_by(dialog, owner) if owner.users else dialog
 
 
+def synced_for(dialog: Dialog, owner: Owner) -> Dialog:
+    """A client's story must not replace one of which we hold the only copy."""
+    if dialog.kind in (Kind.KEPT, Kind.SUMMARY) and dialog.transcript:
+        raise Conflict(f"The dialog {dialog.id!r} is kept by /chat. Use another id.", "dialog_is_kept")
+    return owned_by(dialog, owner)
+
+
 def owner_shown_as(dialog: Dialog, user: str | None) -> Owner:
     """For the calls that can give only `user`. The name that the API shows for a dialog stands for its whole owner."""
     owner = Owner.named(dialog.tenant, user)

@@ -31,3 +31,7 @@ def budget_of(settings: Settings, dialog: Dialog) -> int:
 
 def keeps_steady(settings: Settings, dialog: Dialog) -> bool:
     return settings.steady_prefix if dialog.steady_prefix is None else dialog.steady_prefix
+
+
+def remembers_hidden(settings: Settings, dialog: Dialog) -> bool:
+    return settings.remember_hidden if dialog.remember_hidden is None else dialog.remember_hidden

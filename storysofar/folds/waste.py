@@ -2,7 +2,7 @@
 
 import time
 
-from storysofar.memory.dialog import Dialog
+from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import AUTOMATIC
 from storysofar.store.database import Connection, Database
 from storysofar.store.ledger import DAY
@@ -40,6 +40,7 @@ def _last_fruit(connection: Connection, dialog: Dialog) -> float:
     sent = "\n".join(message.text for message in dialog.last.sent) if holding else ""
     for created_at, cause, added in newest_additions(connection, dialog.pk):
         new = [recap for recap in holding if recap.id in added]
-        if cause not in AUTOMATIC or any(created_at >= dialog.seen_at or recap.block in sent for recap in new):
+        is_used = dialog.kind is Kind.SYNCED or created_at >= dialog.seen_at  # or will be, as it holds
+        if cause not in AUTOMATIC or any(is_used or recap.block in sent for recap in new):
             return created_at
     return 0

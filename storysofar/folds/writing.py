@@ -7,7 +7,7 @@ from storysofar.chats.chats import Chats
 from storysofar.chats.profiles import load_profile, profile_of
 from storysofar.folds.moderation import objection
 from storysofar.folds.summariser import Summariser
-from storysofar.memory.dialog import Dialog
+from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.summary_call import Junk, Prompt, RecapRequest, SummaryPrompts, read_answer
 from storysofar.memory.mask import mask
 from storysofar.memory.plan.prompt import Layout
@@ -31,7 +31,9 @@ class Writer:
         """`fresh` ones never show the writer the earlier recaps."""
         settings, dialog, fields = self.chats.settings, self.dialog, self.dialog.last.fields
         profile = load_profile(settings, profile_of(settings, dialog))
-        if fresh or fields is None or not self.summariser.is_chats_own or forbids_prose(fields):
+        # The prompt of a synced chat is put together by its client, so we cannot repeat its cached start.
+        is_ours = fields is not None and dialog.kind is not Kind.SYNCED
+        if fresh or not is_ours or not self.summariser.is_chats_own or forbids_prose(fields or {}):
             return SummaryPrompts(profile, settings.recap_tokens, None)
         return SummaryPrompts(
             profile,

@@ -13,6 +13,7 @@ from storysofar.memory.plan.steady import Drifting
 from storysofar.memory.recall.staying import RecallState
 from storysofar.memory.recap import Recap
 from storysofar.memory.recognise.habits import Habits
+from storysofar.memory.synced import Synced
 from storysofar.memory.transcript import Transcript
 
 TITLE_LENGTH = 80
@@ -22,6 +23,7 @@ class Kind(StrEnum):
     PROXIED = "proxied"  # the client holds the history, and we know it by its content
     NAMED = "named"  # the client holds the history, and names it in a header
     KEPT = "kept"  # we hold the only copy of the history
+    SYNCED = "synced"  # the client holds the history, tells it to us, and folds it as we say
     SUMMARY = "summary"  # a list of messages sent to be summarised
 
 
@@ -42,6 +44,7 @@ class LastRequest:
     memory: str | None = None  # the one that the client named, "" for none; None until there has been a request
     # The marks of our reply to an unrecorded request that had lost much of its start.
     doubt: frozenset[int] = frozenset()
+    synced: Synced | None = None
 
     @property
     def sent_head(self) -> tuple[Message, ...]:

@@ -26,6 +26,11 @@ BILLED_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "refusal
 _DATA = frozenset({"data", "file_data", "file_id", "url", "image_url", "signature", "encrypted_content"})
 _LABELS = frozenset({"type", "id", "detail", "format", "media_type", "cache_control"})
 
+# What a synced client tells of a message beside its words. It goes first in the JSON, where it is found without
+# parsing. Neither changes the fingerprint, so a recap outlasts a script's cut, or being hidden and remembered.
+TOLD_FIELDS = ("unsent", "hidden")
+UNSENT, HIDDEN = b'{"unsent":', b'{"hidden":'
+
 
 class Message(Struct, frozen=True, gc=False):
     """Not a dataclass, since a long chat is read as thousands of these, and a struct is built many times faster."""
@@ -80,6 +85,12 @@ class Message(Struct, frozen=True, gc=False):
     @property
     def is_aside(self) -> bool:
         return self.key == self.fingerprint
+
+    @property
+    def sent_tokens(self) -> int:
+        """Its size after a synced client's scripts."""
+        unsent = self.fields["unsent"] if self.json.startswith(UNSENT) else 0
+        return max(0, self.tokens - unsent) if isinstance(unsent, int) else self.tokens
 
     @property
     def line(self) -> str:

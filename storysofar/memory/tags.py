@@ -12,3 +12,7 @@ def defuse(text: str) -> str:
 
 def framed(tag: str, text: str) -> str:
     return f"<{tag}>\n{defuse(text)}\n</{tag}>"
+
+
+def unframed(tag: str, text: str) -> str:
+    return text.partition(f"<{tag}>\n")[2].rpartition(f"\n</{tag}>")[0]

@@ -98,6 +98,7 @@ def _with_story(connection: Connection, dialog: Dialog, row: Row[Any]) -> Dialog
     at_hand |= transcripts.read_messages(connection, row.family, {*order, *head, *sent} - at_hand.keys())
     return replace(
         dialog,
+        id=row.id,
         kind=Kind(row.kind),
         dormant=row.dormant,
         in_control_group=row.in_control_group,
@@ -150,6 +151,8 @@ def save_dialog(connection: Connection, before: Dialog, after: Dialog, idle_at: 
     transcripts.write_order(connection, after.pk, before.transcript, after.transcript)
     _write_aside(connection, before, after)
     row = _story_columns(after, idle_at)
+    if after.id != before.id:  # a synced client has taken it over
+        row["id"] = after.id
     if after.users != before.users:
         assert not before.users, "A dialog never changes hands."
         list_end_user(connection, after)
@@ -162,12 +165,18 @@ def save_dialog(connection: Connection, before: Dialog, after: Dialog, idle_at: 
         old, new = (storable(title_of(dialog.transcript)) for dialog in (before, after))
         # A title that the user or an imported file gave stays.
         connection.execute(_UPDATE.where(dialogs.c.title.in_([old, after.id])), {"which": after.pk, "title": new})
-    if before.last.sent and after.habits.settled and not before.habits.settled:
-        row["card"] = None  # it was found from a guess at the opening
-    if after.last.head and not before.last.head:  # an imported chat shows its card on its first turn
-        connection.execute(_UPDATE.where(dialogs.c.card == ""), {"which": after.pk, "card": None})
+    if _was_head_misread(before, after):
+        row["head_hash"] = None
     change(connection, _UPDATE, [{"which": after.pk, **row}])
     return after
+
+
+def _was_head_misread(before: Dialog, after: Dialog) -> bool:
+    """A first request's head is a guess, and an imported chat shows its head only on its first turn."""
+    old, new = before.last, after.last
+    if old.sent and after.habits.settled and not before.habits.settled:
+        return bool(new.asides) or len(new.head) < len(old.head)
+    return bool(new.head) and not old.head
 
 
 def _write_messages(connection: Connection, before: Dialog, after: Dialog) -> Dialog:

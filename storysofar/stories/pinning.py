@@ -9,7 +9,7 @@ from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import unerased_pins
 from storysofar.chats.owning import owned_by
 from storysofar.errors import BadInput, Conflict, NotFound
-from storysofar.memory.dialog import Dialog
+from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.plan.prompt import Pin
 from storysofar.memory.recap import framed_tokens
 from storysofar.store.database import Connection
@@ -51,14 +51,14 @@ def restore_pin(chats: Chats, dialog: Dialog, removed: Pin) -> None:
             _add(connection, current, removed)
 
 
-def carry_over(chats: Chats, source: Dialog, id: str) -> Dialog:
+def carry_over(chats: Chats, source: Dialog, id: str, kind: Kind = Kind.KEPT) -> Dialog:
     """Gives the dialog `id`, which need not exist yet, the source's story so far, its pins and its owner."""
     if id == source.id:
         raise BadInput("Carry a story over to another dialog than its own.", "same_dialog")
     started, source = time.time(), get_dialog(chats.cache, source.tenant, source.id)
     carried, target = carried_pins(chats.settings, source), dialog_or_new(chats, source.tenant, id)
     if not target.story_stamp:
-        target = replace(target, profile=source.profile, in_control_group=False)
+        target = replace(target, kind=kind, profile=source.profile, in_control_group=False)
     with changing(chats, target) as (connection, heir):
         if len(unerased_pins(connection, carried, started)) < len(carried):
             raise Conflict("Text of that dialog was erased meanwhile. Nothing was carried over.", "dialog_changed")

@@ -14,6 +14,7 @@ from storysofar.chats.erasing import no_chat
 from storysofar.chats.reply_cache import reply_key
 from storysofar.chats.slots import LINGER_SECONDS, Slots
 from storysofar.errors import Refusal
+from storysofar.memory.dialog import Kind
 from storysofar.memory.message import digest
 from storysofar.providers.refusals import BAD_PROMPT, is_too_many_calls
 from storysofar.store.dialogs import stamp_by_pk
@@ -21,6 +22,7 @@ from storysofar.store.timeouts import or_none
 from storysofar.turns.exchange import Caller, Exchange
 from storysofar.turns.identify import Identity
 from storysofar.turns.outgoing import fit_for_provider, planned_body, unplanned_bodies
+from storysofar.turns.synced_call import as_folded
 from storysofar.turns.turn import Turn, plan_turn
 from storysofar.wire.protocol import write_body
 from storysofar.wire.request import Request
@@ -71,7 +73,10 @@ def planned(
         if identity is None:
             return None
         fields = {quirks.hint: hint} | request.fields if quirks.hint else request.fields
-        return fit_for_provider(plan_turn(chats, provider, identity, fields, use_recaps), quirks)
+        if identity.dialog.kind is Kind.SYNCED:
+            return as_folded(identity, fields)
+        context = provider.contexts.size(request.fields["model"], identity.dialog.family)
+        return fit_for_provider(plan_turn(chats, identity, fields, context, use_recaps), quirks)
 
     turn = or_pass_through(plan) if request.history else plan()
     return Exchange(caller, provider, request, turn, turn.prompt if turn else request.uncounted())

@@ -14,12 +14,15 @@ from storysofar.memory.cost.doctor import (
     shortest_unit,
 )
 from storysofar.memory.message import total_tokens
+from storysofar.memory.synced import Synced
 from storysofar.providers.fields import cache_fields
 from storysofar.providers.table import Cache
 from storysofar.turns.turn import Turn
 from storysofar.wire.usage import Usage
 
 _CLIENTS = (Miss.NOTE, Miss.RULES)
+# The provider counts in other tokens and caches in blocks, so a hit of this share of the head counts as all of it.
+CACHED_HEAD_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -77,9 +80,23 @@ def compare(turn: Turn, usage: Usage | None, at: float) -> Comparison:
         direct_tokens, more = theirs, 0
     elif hit is None:
         more = min(0, more)  # all our input is entered as misses, and a guess must not count as a saving
+    if dialog.last.synced:
+        more = _more_without_sync(turn, dialog.last.synced, parting, hit)
     direct_miss = max(0, min(direct_tokens, miss + round(more * rate)))
     lost = 0 if hit is None else min(miss, round(parting.lost * rate))
     return Comparison(parting.cause, parting.line, lost, direct_tokens, direct_miss, direct)
+
+
+def _more_without_sync(turn: Turn, synced: Synced, parting: Parting, hit: int | None) -> int:
+    """How many more tokens a synced client's own request would have missed. We never see it, so this is the least."""
+    if hit is None:
+        return min(0, synced.saved)
+    if parting.cause in (Miss.FOLD, Miss.RECALL):
+        transcript, missed = turn.plan.transcript, total_tokens(turn.prompt) - hit
+        return min(0, transcript.tokens(transcript.start_of_last(2)) - missed)
+    # Where the cache gave out before the story, all that we left out would have been missed too.
+    is_story_cached = hit > 0 and hit >= CACHED_HEAD_SHARE * total_tokens(turn.prompt[: turn.head_length])
+    return -synced.recalled if is_story_cached else synced.saved
 
 
 def _direct_hit(

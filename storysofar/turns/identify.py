@@ -10,7 +10,7 @@ import orjson
 from storysofar.chats.chats import Chats
 from storysofar.chats.ids import branch_of, new_dialog
 from storysofar.chats.owning import AnotherOwner, proxied_for
-from storysofar.chats.policy import budget_of
+from storysofar.chats.policy import budget_of, remembers_hidden
 from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.message import INSTRUCTION_ROLES, Message, digest
@@ -84,10 +84,9 @@ def _found(chats: Chats, owner: Owner, messages: RawMessages, id: str | None, me
 
 def rules_for(chats: Chats, dialog: Dialog) -> Rules:
     settings = chats.settings
-    remember = settings.remember_hidden if dialog.remember_hidden is None else dialog.remember_hidden
     budget, context = budget_of(settings, dialog), dialog.last.context or settings.context_tokens
     # A past that fills a small context must be folded, even if the budget could hold it.
-    return Rules(min(budget, context // 2) if context else budget, remember)
+    return Rules(min(budget, context // 2) if context else budget, remembers_hidden(settings, dialog))
 
 
 def under_own_name(chats: Chats, lost: Identity) -> Identity:
@@ -113,6 +112,8 @@ def _by_name(chats: Chats, owner: Owner, id: str, memory: str | None) -> Dialog:
         dialog = find(own_name) or dialog  # the name is free again, as its first owner's chat was erased
     if dialog and dialog.kind in (Kind.KEPT, Kind.SUMMARY) and dialog.transcript:
         raise Conflict(f"The dialog {id!r} is kept by /chat. Name another, or use /chat.", "dialog_is_kept")
+    if dialog and dialog.kind is Kind.SYNCED:
+        raise Conflict(f"The dialog {id!r} is synced. Put /synced/{{id}} before /v1 instead.", "dialog_is_synced")
     try:
         dialog = proxied_for(dialog or new_dialog(chats.settings, owner.tenant, Kind.NAMED, id), owner, memory)
     except AnotherOwner:

@@ -13,6 +13,7 @@ from storysofar.turns.answer import or_pass_through, planned, take_turn
 from storysofar.turns.exchange import Caller, Exchange
 from storysofar.turns.identify import Identity, identify
 from storysofar.turns.record import record
+from storysofar.turns.synced_call import identify_call
 from storysofar.wire.alternation import alternating
 from storysofar.wire.marks import with_own_marks
 from storysofar.wire.protocol import write_body
@@ -26,6 +27,7 @@ class ProxyOptions:
     dialog_id: str | None = None
     fold: bool = True
     memory: str | None = None
+    synced_id: str | None = None  # the synced chat whose client has folded this request
 
 
 def relay(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> "Relay":
@@ -52,6 +54,8 @@ def _identity(chats: Chats, caller: Caller, request: Request, options: ProxyOpti
     if not (options.fold and request.messages):
         return None
     owner = Owner.of(caller.tenant, request.fields, request.protocol.name)
+    if options.synced_id is not None:
+        return or_pass_through(partial(identify_call, chats.cache, owner, options.synced_id, request.messages))
     return or_pass_through(partial(identify, chats, owner, request.messages, options.dialog_id, options.memory))
 
 

@@ -44,7 +44,7 @@ class Recalled:
 def recall(chats: Chats, dialog: Dialog, plan: Plan, shared: Shared, spare: int | None) -> Recalled:
     """`spare` is what the prompt leaves of the model's context, if that is known."""
     settings, state = chats.settings, dialog.recall
-    if not (settings.recall_tokens and plan.newest_words >= 0 and (plan.folded or shared.memory.chats)):
+    if not (settings.recall_tokens and plan.newest_words >= 0 and (plan.recallable or shared.memory.chats)):
         return Recalled(RecallState(purse=state.purse))
     asking = Asking(plan.transcript, plan.newest_words, time.time())
     hidden = shared.memory.hidden_from(dialog.family, plan.transcript.keys)
@@ -64,7 +64,7 @@ def recall(chats: Chats, dialog: Dialog, plan: Plan, shared: Shared, spare: int 
         # Recalling most of what little a young chat has folded would undo the fold.
         most = min(most, (plan.transcript.tokens() - plan.tokens) // 3)
     sources = [Source(chats.indexes.folded(dialog, plan)), *shared.memory.sources(hidden)]
-    passages = PassageSearch(asking, plan.folded, sources, most)
+    passages = PassageSearch(asking, plan.recallable, sources, most)
     decision = passages.decide(state.purse)
     recalled = Recalled(RecallState(tuple(standing), decision.purse), notes, facts)
     if not decision.quotes:

@@ -28,6 +28,7 @@ from storysofar.turns.accounting import chat_entry
 from storysofar.turns.advance import advanced, marks_of
 from storysofar.turns.exchange import Exchange
 from storysofar.turns.identify import under_own_name
+from storysofar.turns.synced_call import after_call
 from storysofar.turns.turn import reserved_tokens
 
 log = logging.getLogger("storysofar.turn")
@@ -103,6 +104,8 @@ def write_turn(
         recorded = Recorded(dialog=current)
         if advance:
             after: Dialog | None = advance(current)
+        elif current.kind is Kind.SYNCED:
+            after = after_call(current, turn, outcome.last)
         else:
             after = advanced(chats, connection, turn.identity, current, outcome.last, outcome.reply, started)
         if after:

@@ -17,7 +17,6 @@ from storysofar.memory.recall.staying import RecallState
 from storysofar.memory.recognise.habits import SAME_DEPTH
 from storysofar.memory.recognise.match import Match
 from storysofar.providers.fields import LIMITS, tool_tokens
-from storysofar.providers.provider import Provider
 from storysofar.turns.identify import Identity
 from storysofar.turns.recalling import Recalled, recall
 
@@ -59,7 +58,8 @@ class Turn:
         return max(0, match.habits.size + restored - total_tokens(self.prompt))
 
 
-def plan_turn(chats: Chats, provider: Provider, identity: Identity, fields: Json, use_recaps: bool = True) -> Turn:
+def plan_turn(chats: Chats, identity: Identity, fields: Json, context: int | None, use_recaps: bool = True) -> Turn:
+    """`context` is the most that the model takes, in our tokens, if that is known."""
     dialog, match = identity.dialog, identity.match
     drifting = drifting_lines(dialog.last.drifting, dialog.last.head, match.head)
     if dialog.in_control_group:
@@ -71,8 +71,8 @@ def plan_turn(chats: Chats, provider: Provider, identity: Identity, fields: Json
     pins, layout, opening = shared_pins(shared.pins, dialog.pins), rules.layout, match.habits.opening
     planned = plan(match.transcript, dialog.recaps if use_recaps else ())
     history = planned.messages(dialog.pins, opening, layout)
-    context = provider.contexts.size(fields["model"], dialog.family)
     spare = _spare_tokens(context, fields, [*head, *rules.rules, *pins, *moved, *history])
+    spare = None if spare is None else spare + sum(planned.rewritten.values())
     kept, left_out = _fitted(head, planned, match, spare, budget_of(chats.settings, dialog))
 
     # What kind of chat it is shows only in the request, if this is its first turn.

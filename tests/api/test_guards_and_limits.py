@@ -37,7 +37,8 @@ def test_with_a_key_any_name_is_served(product):
 def test_another_sites_page_cannot_spend_money(product, provider, key):
     server = product(access_key=key)
     for origin in ("https://page.example", "null", "", "http://localhost:8000", "http://localhost.example"):
-        assert code_of(server.call("POST", "/chat", HELLO, {"Origin": origin})) == (403, "foreign_origin")
+        refused = server.client.post("/chat", json=HELLO, headers={"Origin": origin})
+        assert code_of(refused) == ((401, "missing_access_key") if key else (403, "foreign_origin"))
     assert not provider.calls
     assert server.call("POST", "/chat", HELLO, {"Origin": "http://localhost"}).status_code == 200
 

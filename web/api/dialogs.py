@@ -1,38 +1,59 @@
 """A dialog's summary, versions and jobs."""
 
+from dataclasses import replace
+
 from flask import Response
 
+from storysofar.errors import Forbidden
 from storysofar.files.exporting import export_chat
-from storysofar.memory.dialog import Dialog
+from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
 from storysofar.stories import catalogue, history, story
 from web import schemas
 from web.addresses import reachable_id
 from web.context import service, tenant
+from web.guards import client, open_to_clients
 from web.openapi import Api
+
+NO_JOINING = "This token cannot name an end user or a memory, which would reach other chats."
 
 api = Api("dialogs", __name__)
 
 
 def dialog_named(id: str) -> Dialog:
-    return story.get_dialog(service().chats.cache, tenant(), id)
+    return within_reach(story.get_dialog(service().chats.cache, tenant(), id))
+
+
+def dialog_if_any(id: str) -> Dialog | None:
+    dialog = story.find_dialog(service().chats.cache, tenant(), id)
+    return dialog and within_reach(dialog)
 
 
 def dialog_or_new(id: str) -> Dialog:
-    return story.dialog_or_new(service().chats, tenant(), reachable_id(id))
+    dialog = story.dialog_or_new(service().chats, tenant(), reachable_id(id))
+    return within_reach(replace(dialog, kind=Kind.SYNCED) if client() and not dialog.story_stamp else dialog)
+
+
+def within_reach(dialog: Dialog) -> Dialog:
+    """A client's token reaches only synced chats, and none that a back end has synced for an end user."""
+    if client() and (dialog.kind is not Kind.SYNCED or dialog.users):
+        raise Forbidden("This token reaches only synced chats.", "not_synced")
+    return dialog
 
 
 @api.serves("GET", "/dialog/<path:id>/summary")
+@open_to_clients
 def summary(id: str) -> schemas.CurrentSummary:
     """Read the story so far.
 
     It is null before the first fold, and for an unknown id.
     """
-    dialog = story.find_dialog(service().chats.cache, tenant(), id)
+    dialog = dialog_if_any(id)
     return schemas.CurrentSummary(dialog_id=id, cached_summary=dialog.plan().text if dialog else None)
 
 
 @api.serves("POST", "/dialog/<path:id>/summary", status=202)
+@open_to_clients
 def fold(id: str, body: schemas.FoldRequest) -> schemas.JobState:
     """Fold now, keeping only the last 4 messages.
 
@@ -42,6 +63,7 @@ def fold(id: str, body: schemas.FoldRequest) -> schemas.JobState:
 
 
 @api.serves("GET", "/jobs/<id>")
+@open_to_clients
 def job(id: str) -> schemas.JobState:
     """Read a job's state."""
     return schemas.JobState.of(story.get_job(service().database, tenant(), id))
@@ -50,7 +72,7 @@ def job(id: str) -> schemas.JobState:
 @api.serves("GET", "/dialog/<path:id>/summaries")
 def versions(id: str, query: schemas.VersionsQuery) -> schemas.Versions:
     """List the versions."""
-    dialog = story.find_dialog(service().chats.cache, tenant(), id)
+    dialog = dialog_if_any(id)
     found = history.list_versions(service().database, dialog, query.before, query.limit) if dialog else []
     return schemas.Versions(versions=[schemas.VersionState.of(version) for version in found])
 
@@ -85,23 +107,28 @@ def clear(id: str) -> schemas.Done:
 
     The history and the old versions stay, and nothing is queued.
     """
-    if dialog := story.find_dialog(service().chats.cache, tenant(), id):
+    if dialog := dialog_if_any(id):
         story.clear(service().chats, dialog)
     return schemas.Done(message="The dialog has no summary now.")
 
 
 @api.serves("PATCH", "/dialog/<path:id>")
+@open_to_clients
 def set_options(id: str, body: schemas.Options) -> schemas.Done:
     """Set the dialog's options.
 
     The dialog need not exist yet.
     """
+    if client() and {"user", "memory"} & body.model_fields_set:
+        raise Forbidden(NO_JOINING, "not_synced")
     catalogue.describe(service().chats, dialog_or_new(id), **body.model_dump(exclude_unset=True))
     return schemas.Done(message="Saved.")
 
 
 @api.serves("DELETE", "/dialog/<path:id>")
+@open_to_clients
 def erase(id: str) -> schemas.Done:
     """Erase the dialog and all that was made from it, except what another branch still holds."""
+    dialog_if_any(id)
     story.erase_dialog(service().chats, tenant(), id)
     return schemas.Done(message="The dialog is erased.")

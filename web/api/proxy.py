@@ -24,6 +24,7 @@ from storysofar.wire.request import Request
 from storysofar.wire.responses import RESPONSES
 from web import schemas
 from web.addresses import reachable_id
+from web.api.sync import SYNCED_ID
 from web.context import EVENT_STREAM, caller, event_stream, json_response, raw_body, service, switch, tenant
 from web.errors import status_line
 from web.limits import holds_a_stream
@@ -165,7 +166,8 @@ def _request(protocol: Protocol) -> tuple[Request, ProxyOptions]:
         read.fields["model"] = service().settings.model
     _checked(read.fields)
     id = reachable_id(name) if (name := _named_in(DIALOG_HEADER)) else None
-    return read, ProxyOptions(id, switch("X-Storysofar-Fold") is not False, named_memory())
+    synced_id = request.environ.get(SYNCED_ID)
+    return read, ProxyOptions(id, switch("X-Storysofar-Fold") is not False, named_memory(), synced_id)
 
 
 def _checked(fields: Json) -> Json:

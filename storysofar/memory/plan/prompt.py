@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from storysofar.memory.fold.profile import language_of
-from storysofar.memory.message import Message
+from storysofar.memory.message import UNSENT, Message
 from storysofar.memory.recap import Placement, Recap, place
 from storysofar.memory.tags import framed
 from storysofar.memory.transcript import Transcript
@@ -13,6 +13,10 @@ from storysofar.memory.transcript import Transcript
 # With the reply that the request asks for, the tail has 4 messages.
 REQUEST_TAIL = 3
 INTRO_TOKENS = 24
+# A message that loses more than this share to a script can be recalled. Losing a status bar is not enough.
+CUT_SHARE = 0.5
+# Such messages join recall's index this many positions at a time, so that it is not rebuilt on every turn.
+RECALL_STEP = 8
 
 _BACKGROUND = {
     "en": "Background from earlier in this chat. It is not a new message, so do not answer it.",
@@ -83,9 +87,25 @@ class Plan:
         return sum(placement.recap.tokens for placement in self.placements)
 
     @cached_property
+    def rewritten(self) -> dict[int, int]:
+        """The unfolded positions that a synced client's scripts rewrite, each with the tokens that it loses."""
+        messages, runs = self.transcript.messages, [piece for piece in self.pieces() if isinstance(piece, range)]
+        found = [at for run in runs for at in run if messages[at].json.startswith(UNSENT)]
+        return {at: messages[at].tokens - messages[at].sent_tokens for at in found}
+
+    @cached_property
+    def recallable(self) -> list[range]:
+        """The positions whose full text the prompt lacks: those that are folded, and those that a script cuts short."""
+        end = max(self.rewritten, default=0) // RECALL_STEP * RECALL_STEP
+        messages, lost = self.transcript.messages, self.rewritten.items()
+        cut = [range(at, at + 1) for at, tokens in lost if at < end and tokens > CUT_SHARE * messages[at].tokens]
+        return sorted([*self.folded, *cut], key=lambda span: span.start) if cut else self.folded
+
+    @cached_property
     def tokens(self) -> int:
-        """Recaps plus verbatim history."""
+        """Recaps plus unfolded history, as it is sent."""
         replaced = sum(self.transcript.tokens(span.start, span.stop) for span in self.folded)
+        replaced += sum(self.rewritten.values())
         return self.transcript.tokens() - replaced + self.recap_tokens + INTRO_TOKENS * bool(self.placements)
 
     @property
@@ -171,7 +191,7 @@ class Plan:
                 break
             if not transcript.messages[position].is_instruction and position != self.newest_words:
                 chosen.add(position)
-                tokens -= transcript.messages[position].tokens
+                tokens -= transcript.messages[position].sent_tokens
         return frozenset(chosen)
 
 

@@ -1,0 +1,46 @@
+"""What a synced client shows its user beside the plan: whether a fold is under way, its cost, and what is wrong."""
+
+from dataclasses import dataclass
+
+from storysofar.chats.chats import Chats
+from storysofar.chats.policy import fold_status
+from storysofar.folds.estimate import likely_cost
+from storysofar.memory.dialog import Dialog
+from storysofar.memory.fold.policy import Cause
+from storysofar.reports.alarms import capped, provider_alarms
+from storysofar.store.activity import failing_jobs
+from storysofar.store.jobs import open_jobs
+
+
+@dataclass(frozen=True)
+class Backlog:
+    tokens: int
+    cost: float | None  # None if the writer's price is unknown
+    currency: str
+
+
+@dataclass(frozen=True)
+class Problem:
+    code: str
+    message: str
+
+
+def backlog_of(chats: Chats, dialog: Dialog) -> Backlog | None:
+    """What an old chat has to catch up on. One ordinary fold is not worth a word."""
+    status, currency = fold_status(chats.settings, dialog), chats.settings.currency
+    sizes = [dialog.transcript.tokens(span.start, span.stop) for span in status.spans(Cause.BUDGET)]
+    if len(sizes) < 2 or not status.due():
+        return None
+    return Backlog(sum(sizes), likely_cost(chats, dialog, sizes, currency), currency)
+
+
+def folding_of(chats: Chats, dialog: Dialog) -> tuple[bool, Problem | None]:
+    """Whether a fold is under way, or else what keeps one from being written."""
+    waiting = chats.database.query(open_jobs, dialog.pk)
+    if not (dialog.backoff.failures or any(job.error for job in waiting)):
+        return bool(waiting), None
+    failed = chats.database.query(failing_jobs, dialog.tenant, dialog.pk, 1)
+    if not failed:
+        return bool(waiting), None
+    alarms = [*capped(chats, dialog.tenant), *provider_alarms(chats.database, chats.providers)]
+    return False, Problem(alarms[0].kind if alarms else "fold_failed", f"No recap could be written: {failed[0].error}.")

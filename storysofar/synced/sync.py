@@ -1,0 +1,187 @@
+"""One call of a synced chat: store the story, queue the fold that is due, and say what the prompt should be."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import orjson
+
+from storysofar.chats.chats import Chats
+from storysofar.chats.ids import new_dialog
+from storysofar.chats.naming import LONGEST_NAME
+from storysofar.chats.owning import synced_for
+from storysofar.chats.policy import remembers_hidden
+from storysofar.chats.queueing import queue_if_due
+from storysofar.errors import Conflict, TooLarge
+from storysofar.memory.dialog import Dialog, Kind, LastRequest
+from storysofar.memory.hidden import Hidden
+from storysofar.memory.message import digest, total_tokens
+from storysofar.memory.owner import Owner
+from storysofar.memory.plan.prompt import plan
+from storysofar.memory.plan.shared import withheld
+from storysofar.memory.recognise.habits import Habits
+from storysofar.memory.recognise.match import Match
+from storysofar.memory.recognise.window import Window
+from storysofar.memory.shape import MAX_MESSAGES
+from storysofar.memory.synced import Insert, Synced, ToldMessage, as_changes, is_hidden, opening_of, with_changes
+from storysofar.memory.transcript import Transcript
+from storysofar.store import dialogs
+from storysofar.store.cards import client_card, file_as_told
+from storysofar.store.database import Connection
+from storysofar.stories.story import LONGEST_TITLE
+from storysofar.synced import takeover
+from storysofar.turns.identify import Identity
+from storysofar.turns.inheriting import inherited
+from storysofar.turns.turn import Turn, plan_turn
+
+# The client counts tokens with another vocabulary, and trims our background first if the prompt is too long.
+ROOM_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class Told:
+    """What a client says in one call."""
+
+    id: str
+    owner: Owner
+    messages: Sequence[ToldMessage]
+    since: str | None = None  # the last answer's cursor, if `messages` has only what has changed since
+    keep: int = 0  # the leading messages that have not
+    parent: str | None = None
+    memory: str | None = None
+    character: tuple[str, str] | None = None  # its id and its name
+    title: str | None = None
+    room: int | None = None  # the tokens that the client's context leaves for the history
+    preview: bool = False  # no turn follows
+
+
+@dataclass(frozen=True)
+class Synchronised:
+    dialog: Dialog  # as it now stands
+    turn: Turn
+    omit: list[tuple[int, int]]
+    insert: list[Insert]
+    is_first: bool  # the chat's first call
+
+
+def sync(chats: Chats, told: Told) -> Synchronised:
+    """It plans without the store's lock, and starts again if the story has changed meanwhile."""
+    if told.keep + len(told.messages) > MAX_MESSAGES:
+        raise TooLarge(f"A chat has at most {MAX_MESSAGES:,} messages.", "too_many_messages")
+    with chats.unrecorded.alone((told.owner.tenant, told.id, Kind.SYNCED)):
+        while True:
+            stored = chats.cache.by_id(told.owner.tenant, told.id)
+            seen, dialog = _continued(chats, told, stored)
+            answer = _planned(chats, told, dialog)
+            with chats.database.write(seen.family, flush=False) as connection:
+                if (current := _if_unchanged(chats, connection, seen, told.id)) is None:
+                    continue
+                saved = _saved(connection, told, current, answer.dialog)
+                # Nothing is paid for a chat that the user has only opened.
+                job = queue_if_due(chats.settings, connection, saved) if saved.habits.turns else None
+            break
+    chats.cache.put(saved)
+    if job:
+        chats.broker.announce(job.id)
+        if chats.settings.recall_tokens:
+            chats.warmer.after_fold(job.dialog)
+    return replace(answer, dialog=saved)
+
+
+def _continued(chats: Chats, told: Told, stored: Dialog | None) -> tuple[Dialog, Dialog]:
+    """The dialog that will be written over, which may not be stored yet, and the one that the call goes on from."""
+    if stored:
+        return stored, _as_synced(stored, told)
+    new = replace(new_dialog(chats.settings, told.owner.tenant, Kind.SYNCED, told.id), in_control_group=False)
+    relative = None if told.since else takeover.relative_of(chats, told.owner, told.memory, told.messages, told.parent)
+    if relative and takeover.is_continued_by(relative, told.messages):
+        return relative, _as_synced(replace(relative, id=told.id), told)
+    start = takeover.branch_of(relative, new, told.messages) if relative else new
+    if told.character and not relative:
+        start = inherited(chats, _as_synced(new, told), card=client_card(told.character[0]))
+    return replace(start, transcript=Transcript()), _as_synced(start, told)
+
+
+def _as_synced(dialog: Dialog, told: Told) -> Dialog:
+    dialog = synced_for(dialog, told.owner)
+    if dialog.kind is not Kind.SYNCED:
+        # Its recaps go on being written by the provider that it has been talking to.
+        last = LastRequest(fields=dialog.last.fields)
+        dialog = replace(dialog, kind=Kind.SYNCED, last=last, habits=Habits(), asleep=Transcript(), hidden=Hidden())
+    return dialog if told.memory in (None, dialog.memory) else replace(dialog, memory=told.memory)
+
+
+def _planned(chats: Chats, told: Told, dialog: Dialog) -> Synchronised:
+    before, remembers = dialog.last.synced or Synced(), remembers_hidden(chats.settings, dialog)
+    cursor = replace(before, remembers_hidden=remembers).cursor(dialog.transcript)
+    if told.since is not None and (told.since != cursor or told.keep > before.length):
+        raise Conflict("The chat is not as that answer left it. Send all the messages, without `since`.", "out_of_sync")
+    synced, story = with_changes(before, dialog.transcript, told.keep, told.messages, remembers)
+    synced = replace(synced, labels=digest(orjson.dumps([told.title, told.character])).hex())
+    if not dialog.story_stamp:
+        dialog = replace(dialog, recaps=plan(story, dialog.recaps, tail=0).recaps)
+    room = dialog.last.context if told.room is None else max(1, int(ROOM_SHARE * told.room))
+    habits = _habits(story, dialog.habits.turns + (not told.preview), synced)
+    identity = Identity(dialog, Match((), story, habits), story.messages)
+    turn = plan_turn(chats, identity, {}, room)
+    kinds = {note.message.key: "facts" if note.kind == "facts" else "recall" for note in turn.recall.notes}
+    omit, insert = as_changes(synced, turn.plan, habits.opening, turn.prompt, kinds)
+    last = replace(dialog.last, context=room, synced=synced, memory=told.memory or "")
+    after = replace(dialog, transcript=story, habits=habits, last=last, seen_at=dialog.seen_at or time.time())
+    if told.preview:
+        insert = [each for each in insert if each.kind != "recall"]
+    else:
+        after = _after_turn(after, synced, turn, told.room)
+    return Synchronised(after, turn, omit, insert, is_first=dialog.last.synced is None)
+
+
+def _habits(story: Transcript, turns: int, synced: Synced) -> Habits:
+    """A hidden start that is remembered is text that we put back, as behind a window, and has the same limit."""
+    shown = next((at for at, message in enumerate(story.messages) if not is_hidden(message)), len(story))
+    window, length = Window(end=shown, proven=bool(shown)), len(story)
+    return Habits(turns, synced.own_tokens, opening_of(story), settled=length, bare=length, window=window)
+
+
+def _after_turn(dialog: Dialog, synced: Synced, turn: Turn, room: int | None) -> Dialog:
+    # Without us, the client would have cut its history down to the room that it has.
+    saved = min(synced.own_tokens, room or synced.own_tokens) - sent_tokens(turn)
+    synced = replace(
+        synced,
+        saved=saved,
+        saved_in_all=synced.saved_in_all + saved,
+        recalled=total_tokens(note.message for note in turn.recall.notes if not note.stays),
+        recalled_before=synced.recalled,
+        turns_since_call=None if synced.turns_since_call is None else synced.turns_since_call + 1,
+    )
+    last = replace(dialog.last, synced=synced)
+    if not synced.is_proxied:  # or else the proxy stores the whole prompt, and compares it with the one before
+        last = replace(last, sent=withheld(turn.prompt, turn.foreign), head_length=0, notes=turn.notes)
+    return replace(dialog, last=last, recall=turn.recall.state, seen_at=time.time())
+
+
+def sent_tokens(turn: Turn) -> int:
+    return sum([message.sent_tokens for message in turn.prompt])
+
+
+def _if_unchanged(chats: Chats, connection: Connection, seen: Dialog, id: str) -> Dialog | None:
+    """The dialog as the store now has it, or None if its story has changed or the id has been taken."""
+    named = dialogs.stamp_by_id(connection, seen.tenant, id)
+    if not seen.story_stamp:
+        is_orphan = seen.parent is not None and not dialogs.stamp_by_pk(connection, seen.parent)
+        return None if named or is_orphan else seen
+    current = chats.cache.by_stamp(named, connection) if named else chats.cache.locked(connection, seen.pk)
+    return current if current and (current.pk, current.story_stamp) == (seen.pk, seen.story_stamp) else None
+
+
+def _saved(connection: Connection, told: Told, current: Dialog, planned: Dialog) -> Dialog:
+    """A fold or a pin may have come since the plan was made, so only the story is taken from it."""
+    story = ("id", "kind", "users", "transcript", "asleep", "hidden", "habits", "last", "recall", "seen_at")
+    after = replace(current, **{name: getattr(planned, name) for name in story}) if current.story_stamp else planned
+    saved = dialogs.save_dialog(connection, current, replace(after, memory=told.memory or after.memory))
+    before, synced = current.last.synced or Synced(), planned.last.synced or Synced()
+    if synced.labels != before.labels:
+        if told.title:
+            dialogs.change_dialog(connection, saved.pk, title=dialogs.storable(told.title)[:LONGEST_TITLE])
+        if told.character:
+            file_as_told(connection, saved.pk, told.character[0], dialogs.storable(told.character[1])[:LONGEST_NAME])
+    return saved

@@ -1,0 +1,80 @@
+"""A proxied call of a synced chat. Its client has folded it already, so we only bill it and set its cache marks."""
+
+from dataclasses import replace
+
+import orjson
+
+from storysofar.chats.cache import ChatCache
+from storysofar.memory.cost.doctor import Miss
+from storysofar.memory.dialog import Dialog, Kind, LastRequest
+from storysofar.memory.message import Json, Message, total_tokens
+from storysofar.memory.owner import Owner
+from storysofar.memory.recognise.match import Match
+from storysofar.memory.synced import Synced
+from storysofar.memory.transcript import shared_length
+from storysofar.turns.identify import Identity
+from storysofar.turns.recalling import Recalled
+from storysofar.turns.turn import Turn
+from storysofar.wire.request import RawMessages
+
+# The story is found in the request by this many of its first characters.
+START_LENGTH = 40
+
+_BACKGROUND, _RECALLED = (b"story_so_far>", b"pinned>"), b"recalled"
+
+
+def identify_call(cache: ChatCache, owner: Owner, id: str, messages: RawMessages) -> Identity | None:
+    """None unless the owner has a synced chat of that id. Then the request only passes through."""
+    dialog = cache.by_id(owner.tenant, id)
+    if not (dialog and dialog.kind is Kind.SYNCED and dialog.last.synced and dialog.owner == owner):
+        return None
+    request = messages.read(dialog)
+    habits = replace(dialog.habits, size=total_tokens(request) + dialog.last.synced.saved)
+    return Identity(dialog, Match((), dialog.transcript, habits), request)
+
+
+def as_folded(identity: Identity, fields: Json) -> Turn:
+    """The request as it came. The next one is expected to change as much of its end as this one has."""
+    dialog, request = identity.dialog, list(identity.request)
+    last, synced, head = dialog.last, dialog.last.synced or Synced(), _head_length(dialog, request)
+    same = shared_length([message.key for message in last.sent], [message.key for message in request])
+    # The client mixes our text into its own messages, so the doctor has to be told who changed the prompt.
+    if same >= head and synced.call_version == dialog.version:
+        cause = Miss.RECALL if synced.recalled_before else Miss.NOTE
+        last = replace(last, notes={message.key.hex(): cause.value for message in last.sent[same : same + 1]})
+        synced = synced if synced.recalled_before else replace(synced, unsettled=len(last.sent) - same)
+    settled = len(request) - synced.unsettled
+    if synced.recalled:  # it stands before the user's words, and the next request lacks it
+        settled = min(settled, max((at for at, m in enumerate(request) if _RECALLED in m.json), default=settled))
+    # Shared pins and recalled text may be another chat's.
+    ours = (m.key for m in request if dialog.memory and any(tag in m.json for tag in (*_BACKGROUND, _RECALLED)))
+    return Turn(
+        replace(identity, dialog=replace(dialog, last=replace(last, synced=synced))),
+        fields,
+        request,
+        dialog.plan(),
+        drifting={},
+        head_length=head,
+        settled_length=max(head, settled),
+        recall=Recalled(dialog.recall),
+        foreign=frozenset(ours),
+    )
+
+
+def after_call(current: Dialog, turn: Turn, last: LastRequest) -> Dialog | None:
+    """The story is the client's to tell, so only what is known of the call changes."""
+    seen = turn.identity.dialog
+    if not (seen.last.synced and current.last.synced):
+        return None  # a proxied turn that its chat's first sync has overtaken
+    unsettled = seen.last.synced.unsettled
+    synced = replace(current.last.synced, turns_since_call=0, call_version=seen.version, unsettled=unsettled)
+    last = replace(last, context=current.last.context, reserved=0, memory=current.last.memory, synced=synced)
+    return replace(current, last=last)
+
+
+def _head_length(dialog: Dialog, request: list[Message]) -> int:
+    starts = [orjson.dumps(message.text[:START_LENGTH])[1:-1] for message in dialog.transcript.messages[:1]]
+    signs = [*_BACKGROUND, *filter(None, starts)]
+    story = (at for at, message in enumerate(request) if any(sign in message.json for sign in signs))
+    spoken = (at for at, message in enumerate(request) if not message.is_instruction)
+    return next(story, next(spoken, 0))
