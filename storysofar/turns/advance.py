@@ -10,7 +10,7 @@ from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.fold.obstacles import hold_after, obstacle_of
 from storysofar.memory.message import Message
-from storysofar.memory.recognise.branches import Rewind, may_be_aside, rewind_of
+from storysofar.memory.recognise.branches import Rewind, may_be_side_call, rewind_of
 from storysofar.memory.recognise.marks import further_probes, reply_marks, template_mark, words_mark
 from storysofar.memory.recognise.match import recognise
 from storysofar.memory.recognise.opening import UNPROVEN_HEAD
@@ -29,7 +29,7 @@ def advanced(
     reply: list[Message],
     started: float,
 ) -> Dialog | None:
-    """The dialog after this turn, or None if a later request has overtaken it."""
+    """The dialog after this turn, or None if a later request has overtaken it and the turn is not to be stored."""
     seen, match = identity.dialog, identity.match
     overtaken = (current.pk, current.story_stamp) != (seen.pk, seen.story_stamp)
     if current.transcript and current.kind is Kind.KEPT:
@@ -43,8 +43,8 @@ def advanced(
             return None
         if list(match.head) != list(last.head):
             last = replace(last, head=tuple(match.head))
-    if current.story_stamp and may_be_aside(current, match) and not _follows_doubt(identity, current):
-        # It is planned as it stands, but the transcript gives up its start only once the chat goes on from there.
+    if current.story_stamp and may_be_side_call(current, match) and not _continues_skipped_turn(identity, current):
+        # The turn is not stored. If it was the chat after all, the next request will hold our reply to it.
         doubt = marks_of(identity, reply, b"")
         return replace(current, last=replace(current.last, doubt=frozenset(doubt)))
     if current.story_stamp and current.kind is Kind.PROXIED and rewind_of(current, match) is not Rewind.REDO:
@@ -57,8 +57,8 @@ def advanced(
     return after
 
 
-def _follows_doubt(identity: Identity, current: Dialog) -> bool:
-    """Whether the request has as its own what only the last one, which was not recorded, can have given it."""
+def _continues_skipped_turn(identity: Identity, current: Dialog) -> bool:
+    """Does this request continue the turn that we skipped as a side call?"""
     request, doubt = identity.request, current.last.doubt
     probes = further_probes(b"", len(request), lambda at: request[at].fields) if doubt else {}
     held = current.transcript.fingerprints
@@ -67,7 +67,7 @@ def _follows_doubt(identity: Identity, current: Dialog) -> bool:
 
 
 def marks_of(identity: Identity, reply: list[Message], salt: bytes | None = None) -> list[int]:
-    """What the turn leaves for its chat to be found by."""
+    """The marks by which the chat's next request will find it."""
     salt, match, before = identity.salt if salt is None else salt, identity.match, identity.dialog
     story, layout = match.transcript.messages, match.layout
     asked = [*match.head, *story[: match.habits.opening], *layout.glued.values()]

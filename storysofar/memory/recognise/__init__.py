@@ -14,8 +14,17 @@ In request 2, R1 finds the chat (`marks`) and is paired with the stored reply (`
 and the greeting before them are the opening, and the card is head (`opening`). NOTE and RULES have moved, so they are
 no story, and U2 is the user's new words (`sift`). The transcript is now: greeting, U1, R1, U2.
 
-In request 3, R2 proves the chat again, but the start of the story is gone. It sleeps, and stays out of the prompt. If
-the start keeps moving while the request keeps its size, the client has a window, and the start is restored (`window`).
+In request 3, R2 proves the chat again, but the start of the story is gone. We keep it "asleep": stored, but out of
+the prompt. If the start keeps moving while the request keeps its size, the client has a window (`window`), and the
+start is restored (`cut`).
 
 Clients glue messages together, so all this is done line by line (`lines`). `match.recognise` runs the steps.
+
+Words that these modules share:
+
+    old, new   a position in the stored story, and one in the request
+    settled    a stored message that has come back in a later request, so that we are sure of it
+    aside      a line that the client puts in or after the story: a note, or the trailer
+    sign       a hash of a line, or of one of its ends, by which it is recognised in the next request
+    glued      a story message that the client has merged with other text
 """

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from storysofar.memory.message import Message
-from storysofar.memory.recognise.lines import MOST, Texts
+from storysofar.memory.recognise.lines import SAME_TEXT_SHARE, Texts
 from storysofar.memory.transcript import shared_length
 
 # A position in the stored transcript, and one in the request. A merged message pairs with each one that it holds.
 Pair = tuple[int, int]
 
-# How many places are tried for one message. It keeps the work linear.
-MOST_PLACES = 16
+# One message is compared with at most this many others, which keeps the work linear.
+MOST_COMPARISONS = 16
 
 
 @dataclass(frozen=True)
@@ -27,25 +27,26 @@ class Aligner:
     texts: Texts = field(default_factory=Texts)
 
     def pairs(self, old: range, new: range, forward: bool | None = False, step: int = 0) -> list[Pair]:
-        """What is not the same word for word is paired from the end, or with `forward` from the start.
+        """Pairs two ranges. Each step finds less certain pairs, in the gaps that the steps before it have left.
 
-        None is for ranges that have a pair on neither side. They go forward until they have one to go back from.
+        Messages that have changed are paired from the end of a gap, or with `forward` from its start. Pass None when
+        neither end has a pair yet: the search goes forward to the first pair, and backward in the gap before it.
         """
         if not old or not new:
             return []
         match step:
-            case 0:
+            case 0:  # Runs of identical messages around a reply that was given once.
                 found = list(self._runs(old, new, shortest=3, from_replies=True))
-            case 1:  # A reply with no neighbour to vouch for it counts only where the next step cannot reach.
-                found = list(self._runs(old, new, shortest=1, from_replies=True)) if len(old) > MOST_PLACES else []
-            case 2 | 3:
+            case 1:  # Single identical replies, but only in a gap that is too long for the next step to search.
+                found = list(self._runs(old, new, shortest=1, from_replies=True)) if len(old) > MOST_COMPARISONS else []
+            case 2 | 3:  # Replies that may have changed: those that the request has once, and then all.
                 replies = [at for at in new if self.request[at].role == "assistant"]
                 said = Counter(self.request[at].fingerprint for at in replies)
                 replies = [at for at in replies if step == 3 or said[self.request[at].fingerprint] == 1]
                 found = self._by_text(old, replies, forward is not False, replies_only=True)
-            case 4:
+            case 4:  # Any runs of identical messages.
                 found = list(self._runs(old, new, shortest=3, from_replies=False))
-            case _:
+            case _:  # Whatever is left, by its text.
                 return self._by_text(old, new, forward is not False, replies_only=False)
         pairs: list[Pair] = []
         old_done, new_done = old.start, new.start
@@ -58,20 +59,21 @@ class Aligner:
         return pairs + self.pairs(*rest, True if pairs else forward, step + 1)
 
     def is_back(self, old: int, new: int) -> bool:
+        """Is this message of the request the stored one, perhaps changed?"""
         ours, theirs = self.stored[old], self.request[new]
         if ours.fingerprint == theirs.fingerprint:
             return True
-        # Merging turns a system message into the user's, but nothing makes story of a system message.
+        # A merging client may turn a system message into a user message, but never the other way round.
         same_role = ours.role == theirs.role or (ours.is_instruction and theirs.role == "user")
         if not same_role:
             return False
-        # A message that has its very twin on the other side is no rewording of one that is merely like it.
-        exactly = not self._twins.isdisjoint((ours.fingerprint, theirs.fingerprint))
+        # If either has an identical copy on the other side, it is not a rewording of a similar message.
+        exactly = not self._on_both_sides.isdisjoint((ours.fingerprint, theirs.fingerprint))
         return self.texts.of(ours).came_back_in(self.texts.of(theirs), exactly)
 
     @cached_property
-    def _twins(self) -> set[bytes]:
-        ours = {message.fingerprint for message in self.stored[-len(self.request) - MOST_PLACES :]}
+    def _on_both_sides(self) -> set[bytes]:
+        ours = {message.fingerprint for message in self.stored[-len(self.request) - MOST_COMPARISONS :]}
         return ours.intersection([message.fingerprint for message in self.request])
 
     def _runs(self, old: range, new: range, shortest: int, from_replies: bool) -> Iterator[Pair]:
@@ -88,7 +90,7 @@ class Aligner:
             found = places.get(theirs[new_at], [])
             is_reply = len(found) == counts[theirs[new_at]] == 1 and self.request[new[new_at]].role == "assistant"
             first = bisect_left(found, old_done)
-            starts = found[first : first + MOST_PLACES] if is_reply or not from_replies else []
+            starts = found[first : first + MOST_COMPARISONS] if is_reply or not from_replies else []
             size, nearest = max(((_run_length(ours, at, theirs, new_at), -at) for at in starts), default=(0, 0))
             old_at, at = -nearest, new_at
             while size and old_at > old_done and at > new_done and ours[old_at - 1] == theirs[at - 1]:
@@ -101,31 +103,32 @@ class Aligner:
             new_at = new_done
 
     def _by_text(self, old: range, new: Sequence[int], forward: bool, replies_only: bool) -> list[Pair]:
+        """Pairs each message with the nearest stored one that it resembles. Gives up after many misses in a row."""
         if not forward:
             return self._by_text(old[::-1], new[::-1], True, replies_only)[::-1]
         pairs: list[Pair] = []
         done = misses = 0
         for place, at in enumerate(new):
-            if done == len(old) or misses > 4 * MOST_PLACES:
+            if done == len(old) or misses > 4 * MOST_COMPARISONS:
                 break
-            fitting = [i for i in range(done, min(len(old), done + MOST_PLACES)) if self.is_back(old[i], at)]
+            fitting = [i for i in range(done, min(len(old), done + MOST_COMPARISONS)) if self.is_back(old[i], at)]
             held, misses = (
-                self._merged(fitting, old, at),
+                self._held_in(fitting, old, at),
                 0 if fitting else misses + (not self.request[at].is_instruction),
             )
             if not held or (replies_only and held != fitting):
                 continue
-            later = new[place + 1 : place + MOST_PLACES]
-            if not (replies_only and self._is_chance(old[done : held[0] + 1], at, later)):
+            later = new[place + 1 : place + MOST_COMPARISONS]
+            if not (replies_only and self._is_coincidence(old[done : held[0] + 1], at, later)):
                 pairs += [(old[index], at) for index in held]
                 done = held[-1] + 1
         return pairs
 
-    def _is_chance(self, passed: range, new: int, later: Sequence[int]) -> bool:
-        """Whether pairing `new` with the last of `passed` would rule out better pairs, which the later ones make."""
+    def _is_coincidence(self, passed: range, new: int, later: Sequence[int]) -> bool:
+        """Would pairing `new` with the last of `passed` block better pairs for the `later` messages?"""
         *skipped, old = passed
         ours = self.texts.of(self.stored[old])
-        most = MOST * len(ours.letters)
+        most = SAME_TEXT_SHARE * len(ours.letters)
 
         def held(at: int) -> int:
             return ours.letters_in(self.texts.of(self.request[at]))
@@ -134,8 +137,8 @@ class Aligner:
             return True
         return sum(any(self.is_back(each, at) for at in later) for each in skipped) > 1
 
-    def _merged(self, fitting: list[int], old: range, new: int) -> list[int]:
-        """Of the messages that fit, the nearest good one, and any others that bring lines of their own."""
+    def _held_in(self, fitting: list[int], old: range, new: int) -> list[int]:
+        """Which of the fitting messages does this one hold? The best match, and any others that were merged in."""
         if len(fitting) < 2:
             return fitting
         theirs = self.texts.of(self.request[new])
@@ -145,8 +148,8 @@ class Aligner:
             ours = self.texts.of(self.stored[old[index]])
             return sum(left.get(hash, 0) for hash in ours.hashes) / max(1, len(ours.letters))
 
-        for index in sorted(fitting, key=lambda index: -min(MOST, share(index))):
-            if not held or share(index) > MOST:
+        for index in sorted(fitting, key=lambda index: -min(SAME_TEXT_SHARE, share(index))):
+            if not held or share(index) > SAME_TEXT_SHARE:
                 held.append(index)
                 for hash in self.texts.of(self.stored[old[index]]).hashes:
                     left.pop(hash, None)
@@ -154,6 +157,7 @@ class Aligner:
 
 
 def _run_length(old: list[bytes], old_at: int, new: list[bytes], new_at: int) -> int:
+    """How many fingerprints match from here. The stride grows, so a short run does not copy both lists."""
     size, stride = 0, 4
     while True:
         same = shared_length(old[old_at + size : old_at + size + stride], new[new_at + size : new_at + size + stride])

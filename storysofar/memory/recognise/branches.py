@@ -1,15 +1,15 @@
-"""What a request means that lacks the end, or much of the start, of its chat."""
+"""Tells a redone turn from a rewind or a branch, and a side call from the chat itself."""
 
 from enum import Enum, auto
 
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.recognise.match import Match
 
-# A swipe, a side request or a redone turn loses fewer messages than this.
-LEAST_ENDING = 4
-# Deleting a few exchanges loses fewer than this, or less than this share of what it keeps.
+# A lost ending is kept if it has this many messages. A swipe or a redone turn loses fewer.
+LEAST_KEPT_ENDING = 4
+# A rewind starts a branch if it loses this many messages, and this share of what it keeps.
 LEAST_BRANCH = 12
-BRANCH_SHARE = 0.25
+LEAST_BRANCH_SHARE = 0.25
 
 
 class Rewind(Enum):
@@ -21,13 +21,13 @@ class Rewind(Enum):
 
 
 def rewind_of(dialog: Dialog, match: Match) -> Rewind:
-    if match.rewound >= max(LEAST_BRANCH, BRANCH_SHARE * (len(dialog.transcript) - match.rewound)):
+    if match.rewound >= max(LEAST_BRANCH, LEAST_BRANCH_SHARE * (len(dialog.transcript) - match.rewound)):
         return Rewind.BRANCH
-    return Rewind.ENDING if match.rewound >= LEAST_ENDING else Rewind.REDO
+    return Rewind.ENDING if match.rewound >= LEAST_KEPT_ENDING else Rewind.REDO
 
 
-def may_be_aside(dialog: Dialog, match: Match) -> bool:
-    """Only the end of a chat, or all of it in one message, is often a side request, whose reply never comes back."""
+def may_be_side_call(dialog: Dialog, match: Match) -> bool:
+    """Might this be a tracker's or a titler's call? Those send only the end of a chat, or all of it in one message."""
     if match.is_side_call:
         return True
     if match.shared < 2:
@@ -36,7 +36,10 @@ def may_be_aside(dialog: Dialog, match: Match) -> bool:
 
 
 def proofs_needed(dialog: Dialog, match: Match) -> int:
-    """One exchange with the start gone may be a canned answer, which a back end now serves to somebody else."""
-    lacks_start = match.habits.window.end > dialog.habits.window.end == 0 or may_be_aside(dialog, match)
+    """How many of our replies must the request hold to belong to this chat?
+
+    If the start is missing, one is too few: it may be a canned answer that a back end now serves to somebody else.
+    """
+    lacks_start = match.habits.window.end > dialog.habits.window.end == 0 or may_be_side_call(dialog, match)
     goes_on = tuple(match.head) == dialog.last.head and not match.rewound
     return 2 if lacks_start and not goes_on else 1

@@ -10,30 +10,32 @@ from storysofar.memory.plan.prompt import Layout
 from storysofar.memory.recognise.align import Pair
 from storysofar.memory.recognise.known import Known
 from storysofar.memory.recognise.lines import Texts, is_among, signs_of, with_text
-from storysofar.memory.recognise.sift import NEW, Sifted
-from storysofar.memory.recognise.story import Story
+from storysofar.memory.recognise.sift import NEW, Sifted, Story
 from storysofar.memory.recognise.window import Loss, Size
 from storysofar.memory.transcript import Transcript
 
 # Clients that merge neighbouring messages put this between them.
 GLUE = "\n\n"
-EXCHANGE = 2  # messages, as a usual opening has too
+# A question and its answer. A greeting and the user's first words are as many.
+EXCHANGE_MESSAGES = 2
 
 
 class Cut(NamedTuple):
-    gone: range  # in the stored story
-    pairs: list[Pair]
-    head: int  # the request's messages before its story
+    gone: range  # the part of the stored story that the request lacks
+    pairs: list[Pair]  # without any false ones at the start
+    head: int  # how many of the request's messages stand before its story
 
     def still_gone(self, known: Known) -> range:
+        """The part that the last request lacked too."""
         start = max(self.gone.start, known.gone.start)
         return range(start, max(start, min(self.gone.stop, known.gone.stop)))
 
     def loss(self, known: Known) -> Loss:
+        """The part that has gone since the last request."""
         still, story = self.still_gone(known), known.story
         count = len(self.gone) - len(still)
         tokens = story.tokens(self.gone.start, self.gone.stop) - (story.tokens(still.start, still.stop) if still else 0)
-        start = max(0, self.gone.stop - EXCHANGE)
+        start = max(0, self.gone.stop - EXCHANGE_MESSAGES)
         while start and not story.can_cut(start):
             start -= 1
         newest = story.tokens(start, self.gone.stop)
@@ -41,26 +43,27 @@ class Cut(NamedTuple):
 
 
 def find_cut(known: Known, request: Sequence[Message], pairs: list[Pair], texts: Texts) -> Cut:
-    """Only the opening may stand before a cut, as when a client keeps an agent's task."""
+    """Finds the missing start. It may follow the opening, since some clients always keep an agent's task."""
     stored = known.story.messages
-    pairs = pairs[1:] if _is_stump(known, request, pairs, texts) else pairs
+    pairs = pairs[1:] if _is_leftover_head(known, request, pairs, texts) else pairs
     # A stock phrase that starts a window may be paired with the same words in an opening that is gone.
     while len(pairs) > 1 and 0 < pairs[0][0] < min(known.opening, pairs[1][0] - 1) and known.is_repeated(pairs[0][0]):
         pairs = pairs[1:]
+    # The first pair that does not follow on from the start of the story.
     index = next((index for index, (old, _) in enumerate(pairs) if old != index or old > known.opening), None)
     if index is None or index > known.opening or pairs[index][0] == index:
         return Cut(range(0), pairs, pairs[0][1])
     end, resumes = pairs[index]
     lost = stored[max(index, min(end, known.gone.stop)) : end]
     between = request[pairs[index - 1][1] + 1 if index else 0 : resumes]
-    replaced = _rewritten(known, between, len(lost), texts) if lost else 0
+    replaced = _replacements(known, between, len(lost), texts) if lost else 0
     has_moved = (end <= known.opening or index > 0) and not known.gone and texts.held_by(lost, request)
     gone = range(index, end - len(lost) if replaced or has_moved else end)
     return Cut(gone, pairs, pairs[0][1] if index else resumes - replaced)
 
 
-def _is_stump(known: Known, request: Sequence[Message], pairs: list[Pair], texts: Texts) -> bool:
-    """Whether the story's first message has gone, and left the end of the head that was glued to it."""
+def _is_leftover_head(known: Known, request: Sequence[Message], pairs: list[Pair], texts: Texts) -> bool:
+    """Is the first pair only the end of the head, which was glued to a first message that has now gone?"""
     if len(pairs) < 2 or pairs[0][0] or not known.opening:
         return False
     if known.story.messages[0].key == request[pairs[0][1]].key:
@@ -73,8 +76,8 @@ def _is_stump(known: Known, request: Sequence[Message], pairs: list[Pair], texts
     return lost > 0 and not is_edit and (pairs[1][0] > 1 or 3 * lost > len(ours.letters))
 
 
-def _rewritten(known: Known, between: Sequence[Message], lost: int, texts: Texts) -> int:
-    """How many of the last messages before the story goes on stand in the lost ones' place: all, or none."""
+def _replacements(known: Known, between: Sequence[Message], lost: int, texts: Texts) -> int:
+    """Were the `lost` messages edited, and not cut? If so, returns how many at the end of `between` replace them."""
     ending = [message for message in known.head if not message.is_instruction][-lost - 1 :]
     head = signs_of(texts.lines([*ending, *known.story.messages[: min(1, known.opening)]]))
     for at in reversed(range(len(between))):
@@ -88,27 +91,31 @@ def _rewritten(known: Known, between: Sequence[Message], lost: int, texts: Texts
 
 
 def restored(story: Story, gone: range, known: Known, sifted: Sifted, texts: Texts, is_new: bool) -> Story:
-    """The story with the two seams of what is restored mended, for a merging client glues its head to its window."""
-    # What a window lets go is plain story, however much of it was taken for the opening.
-    story = replace(story, opening=min(story.opening, gone.start + EXCHANGE)) if is_new else story
+    """Fits the restored part in. `is_new` is for the first turn on which the window is proven.
+
+    A merging client glues its head to whichever message comes first, so lines at both ends of the restored part would
+    else be sent twice.
+    """
+    # The opening is never folded, so of all that a window has dropped, only one exchange may count as opening.
+    story = replace(story, opening=min(story.opening, gone.start + EXCHANGE_MESSAGES)) if is_new else story
     if gone.start or gone.stop >= len(story.transcript):
         return story
     origin = sifted.origins[gone.stop - len(story.transcript)]
     story = _with_whole_first(story, gone.stop, known.story.messages[origin], texts) if origin != NEW else story
-    story = _without_ending(story, story.transcript.messages[gone.stop - 1], texts)
+    story = _without_doubled_end(story, story.transcript.messages[gone.stop - 1], texts)
     head, first = story.head, story.transcript.messages[0]
     signs = signs_of(texts.lines(message for message in head[-1:] if message.role == first.role))
     if not (shared := {line.hash for line in texts.of(first).lines if is_among(line, signs)}):
         return story
-    # The opening was stored with the end of the head in it.
+    # The first message was stored with the end of the head glued to it, so the head need not send those lines.
     rest, glued = texts.only(first, texts.of(first).hashes - shared), dict(story.layout.glued)
     if shared != texts.of(head[-1]).hashes:
         glued[0] = with_text(head[-1], head[-1].text + (GLUE + rest.text if rest else ""))
     return replace(story, head=head[:-1], layout=Layout(story.layout.notes, glued))
 
 
-def _without_ending(story: Story, last: Message, texts: Texts) -> Story:
-    """A window can start inside the last restored message, whose end is then glued to the head."""
+def _without_doubled_end(story: Story, last: Message, texts: Texts) -> Story:
+    """Takes the end of the last restored message out of the head, where a window has started inside that message."""
     if not story.head or (sent := story.head[-1]).role != last.role:
         return story
     ours, theirs = texts.of(last), texts.of(sent)
@@ -119,7 +126,7 @@ def _without_ending(story: Story, last: Message, texts: Texts) -> Story:
 
 
 def _with_whole_first(story: Story, first: int, held: Message, texts: Texts) -> Story:
-    """The window's first message goes back to what it was, and any other text in it goes to the head."""
+    """Replaces the window's first message with the stored one, and moves any text glued before it to the head."""
     notes, glued, read = dict(story.layout.notes), dict(story.layout.glued), story.transcript.messages[first]
     sent, ours, own = glued.pop(first, read), texts.of(held), texts.of(read)
     # A window can also start inside a merged message.

@@ -7,25 +7,28 @@ from typing import NamedTuple
 
 from storysofar.memory.recognise.window import Window
 
+# A change to a message is remembered for this many turns.
 REMEMBERED_TURNS = 24
 SAME_DEPTH = 2  # a turn adds one or two messages, so a steady depth wobbles by as much
 # A change at one depth on this many turns is a script's. Fewer may be edits by hand.
-SCRIPT_TURNS = 3
+TURNS_TO_PROVE_SCRIPT = 3
 
 
 class Change(NamedTuple):
+    """A stored message came back changed."""
+
     turn: int
     position: int
-    depth: int
+    depth: int  # messages from the end
 
 
 @dataclass(frozen=True)
 class Asides:
-    """Hashes of the lines of the last request that were neither head nor story."""
+    """The lines of the last request's notes and trailer, as hashes."""
 
-    signs: frozenset[int] = frozenset()  # by which they are known again
-    places: frozenset[int] = frozenset()  # each with the place where it stood
-    moved: frozenset[int] = frozenset()  # those that have moved and have not stayed put since, and so are no story
+    signs: frozenset[int] = frozenset()  # recognise a line anywhere
+    places: frozenset[int] = frozenset()  # recognise a line in the same place
+    moved: frozenset[int] = frozenset()  # lines that we have seen move, which proves that they are not story
 
 
 @dataclass(frozen=True)
@@ -33,17 +36,17 @@ class Hold:
     """A request spoilt a recap before any prompt had used it, so automatic folds wait."""
 
     end: int = 0  # of the story that the recap covered
-    turns: int = 0  # in a row that have changed that story
+    turns: int = 0  # how many turns in a row have changed that story
 
 
 @dataclass(frozen=True)
 class Habits:
-    turns: int = 0  # stays 0 where we hold the history ourselves, so that no client rewrites it
+    turns: int = 0  # proxied ones; 0 for a chat that we keep ourselves, or that was only imported
     size: int = 0  # tokens in the last request, head included
     opening: int = 0  # this many leading messages are never folded
-    start_is_set: bool = False  # by the user, or by a template; no more of the head becomes story
+    start_is_set: bool = False  # the user, an import or a template has fixed where the head ends
     head_stayed: bool = False  # the head has as many messages as it had in the request before
-    head_was_new: bool = False  # it shared no line with the one before, so another new head is no sign of a side call
+    head_was_new: bool = False  # the last head shared no line with the one before it
     settled: int = 0  # this many leading messages have come back, and the rest are our best reading
     bare: int = 0  # this many leading messages stood with no note among them
     asides: Asides = field(default_factory=Asides)
@@ -62,18 +65,21 @@ class Habits:
         """How many messages from the end the client's scripts keep rewriting."""
         for depth in sorted({change.depth for change in self.changes}, reverse=True):
             near = [change for change in self.changes if 0 <= depth - change.depth <= SAME_DEPTH]
-            if min(len({change.turn for change in near}), len({change.position for change in near})) >= SCRIPT_TURNS:
+            if (
+                min(len({change.turn for change in near}), len({change.position for change in near}))
+                >= TURNS_TO_PROVE_SCRIPT
+            ):
                 return depth
         return 0
 
     @cached_property
     def restless_opening(self) -> bool:
-        """Whether a macro keeps changing the opening. Writers are not shown it then, or their recaps would not last."""
+        """Does a macro keep changing the opening? Then we hide it from the writer, or each change would void recaps."""
         return len({change.turn for change in self.changes if change.position < self.opening}) > 1
 
-    def log_with(self, positions: Sequence[int], length: int) -> tuple[Change, ...]:
-        """The log after one more request, in which these positions changed."""
+    def changes_with(self, positions: Sequence[int], length: int) -> tuple[Change, ...]:
+        """`changes` after one more request, in which these positions changed."""
         turn = self.turns + 1
-        # The oldest change is the one that may be in the opening, and the deepest that a script reaches.
+        # The first and last two are enough to show a changing opening, and the depth at which a script works.
         new = [Change(turn, position, length - position) for position in {*positions[:2], *positions[-2:]}]
         return (*(change for change in self.changes if change.turn > turn - REMEMBERED_TURNS), *new)

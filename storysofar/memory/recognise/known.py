@@ -15,11 +15,11 @@ from storysofar.memory.transcript import UNKNOWN_TIMES, Transcript
 @dataclass(frozen=True)
 class Known:
     head: Sequence[Message]
-    story: Transcript  # with what sleeps
-    opening: int
-    settled: int
-    gone: range = range(0)  # what the last request lacked
-    asides: frozenset[int] = frozenset()  # the signs of its other lines
+    story: Transcript  # with any start that is asleep put back
+    opening: int  # messages
+    settled: int  # messages
+    gone: range = range(0)  # the part of the story that the last request lacked
+    asides: frozenset[int] = frozenset()  # the signs of the last request's notes and trailer
 
     @classmethod
     def of(cls, dialog: Dialog) -> Self:
@@ -32,7 +32,7 @@ class Known:
         return cls(dialog.last.head, story, opening, habits.settled + len(asleep), gone, habits.asides.signs)
 
     def preceded_by(self, messages: Sequence[Message], opening: int, before: int | None = None) -> Self:
-        """With messages that turn out to be story too. They were said just `before` a time, if that is known."""
+        """Puts messages that turn out to be story in front. They are dated just `before` this time, if it is known."""
         first = before - len(messages) if before and before > UNKNOWN_TIMES else len(self.story) + 1
         earlier = Transcript.of(messages, range(first, first + len(messages)))
         story, settled = self.story.spliced(0, 0, earlier), self.settled + len(messages)
@@ -48,19 +48,22 @@ class Known:
         return next((at for at in back if stored[at].role == "assistant"), self.gone.stop)
 
     def pairs(self, request: Sequence[Message], texts: Texts, start: Pair = (0, 0)) -> list[Pair]:
-        """The surest first: the settled story, then our last reply, and only then what was a guess."""
+        """Pairs the surest messages first: the settled story, our last reply, the unsettled words, the opening.
+
+        All before `start` is known to be unchanged, and is skipped.
+        """
         stored, aligner = self.story.messages, Aligner(self.story.messages, request, texts)
         body, settled = max(start[0], min(self.opening, self.settled)), max(start[0], self.settled)
-        # What the last request lacked is the least likely to be there, and offers the most chance pairs.
+        # What the last request lacked is probably still missing, and would only offer false pairs, so it comes second.
         sent = min(settled, max(body, self._resumes_at(request)))
         pairs = aligner.pairs(range(sent, settled), range(start[1], len(request)), forward=start[0] > 0 or None)
         if not pairs or list(request[: pairs[0][1]]) != list(self.head):
             pairs = aligner.pairs(range(body, sent), range(pairs[0][1] if pairs else len(request))) + pairs
-        pairs = pairs if start[0] else _without_chance_start(self, pairs)
+        pairs = pairs if start[0] else _without_false_start(self, pairs)
         after = pairs[-1][1] if pairs else start[1] - 1
         reply = []
         if settled < len(stored) and stored[-1].role == "assistant":
-            # In a group it is glued to the reply before it.
+            # In a group chat our reply may be glued to the one before it, which is paired already.
             merged = bool(pairs) and stored[pairs[-1][0]].fingerprint != request[after].fingerprint
             places = reversed(range(after + (not merged), len(request)))
             reply = [(len(stored) - 1, new) for new in places if aligner.is_back(len(stored) - 1, new)]
@@ -71,8 +74,8 @@ class Known:
         return aligner.pairs(range(start[0], body), range(pairs[0][1] if pairs else len(request))) + pairs
 
 
-def _without_chance_start(known: Known, pairs: list[Pair]) -> list[Pair]:
-    """A stock phrase in the head, or at the start of a window, may have been paired with one from long before."""
+def _without_false_start(known: Known, pairs: list[Pair]) -> list[Pair]:
+    """Drops leading pairs that stand alone. They are stock phrases, paired with the same words from long before."""
     start = 0
     for index, ((old, _), (following, _)) in enumerate(pairwise(pairs)):
         if known.story.messages[old].role == "assistant" and not (old in known.gone and known.is_repeated(old)):

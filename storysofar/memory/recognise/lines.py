@@ -8,13 +8,13 @@ from zlib import crc32
 
 from storysofar.memory.message import Json, Message, other_parts, text_of
 
-# A line is also known by this many letters at either end, as a macro changes only a part of it.
+# A line is also recognised by this many letters at either end, since a macro changes only a part of it.
 END_LETTERS = 24
 # Two texts are compared by samples of this many letters.
 SAMPLE_LETTERS = 16
-MOST_SAMPLES = 12
-# More than a status bar, which all of a chat's replies may share, and less than what a script leaves.
-MOST = 0.75
+SAMPLES_PER_TEXT = 12
+# Two texts are the same message if they share more than this. Replies that only share a status bar stay below it.
+SAME_TEXT_SHARE = 0.75
 
 _NOT_LETTERS = re.compile(r"[^\w\n]+")
 _ASCII_NOT_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum()).replace(b"\n", b"")
@@ -30,7 +30,7 @@ class Line(NamedTuple):
 
     @property
     def signs(self) -> tuple[int, ...]:
-        """The hashes by which the line is known again."""
+        """Hashes that recognise the line: of all of it and, if it is long, of each end."""
         if len(self.letters) < 2 * END_LETTERS:
             return (self.hash,)
         start, end = self.ends
@@ -42,7 +42,7 @@ def line_of(text: str) -> Line:
 
 
 def lines_in(fields: Json) -> list[Line]:
-    return _counted(_split(text_of(fields)), fields)
+    return _significant(_split(text_of(fields)), fields)
 
 
 def signs_of(lines: Iterable[Line]) -> set[int]:
@@ -60,7 +60,7 @@ class Text:
         fields = message.fields
         self._text = text_of(fields)
         self._with_blanks = _split(self._text)
-        self.lines = _counted(self._with_blanks, fields)
+        self.lines = _significant(self._with_blanks, fields)
 
     @cached_property
     def hashes(self) -> set[int]:
@@ -71,18 +71,22 @@ class Text:
         return "".join(line.letters for line in self.lines)
 
     def only(self, hashes: Container[int]) -> str:
+        """The text with just these lines, and the blank ones between them."""
         lines = zip(self._text.split("\n"), self._with_blanks, strict=True)
         return "\n".join(raw for raw, line in lines if not line.letters or line.hash in hashes).strip()
 
     def letters_in(self, other: "Text") -> int:
-        """Of the lines that both have."""
+        """Counts the letters in the lines that both texts have."""
         return sum(len(line.letters) for line in self.lines if line.hash in other.hashes)
 
     def came_back_in(self, other: "Text", exactly: bool = False) -> bool:
-        """Whether the other holds most of this one, or is mostly a part of it. Either may be glued to more."""
+        """Is the other text this one, perhaps trimmed, reworded or glued to more?
+
+        With `exactly`, whole lines must match.
+        """
         if not (self.lines and other.lines):
             return not self.lines and not other.lines
-        if self.letters_in(other) > MOST * len(self.letters):
+        if self.letters_in(other) > SAME_TEXT_SHARE * len(self.letters):
             return True
         if exactly:
             return other.hashes <= self.hashes
@@ -93,6 +97,8 @@ class Text:
 
 
 class Texts(dict[bytes, Text]):
+    """The messages that one request has split so far, by their keys."""
+
     def of(self, message: Message) -> Text:
         if message.key not in self:
             self[message.key] = Text(message)
@@ -105,7 +111,7 @@ class Texts(dict[bytes, Text]):
         return {line.hash for line in self.lines(messages)}
 
     def only(self, message: Message, hashes: Container[int]) -> Message | None:
-        """The message less its other lines of text, or None if no line is left."""
+        """The message with just these lines, or None if it has none of them."""
         kept = [line.hash in hashes for line in self.of(message).lines]
         if all(kept):
             return message
@@ -133,13 +139,13 @@ def with_text(message: Message, text: str) -> Message:
     return message.with_fields(fields | {"content": kept})
 
 
-def _counted(lines: list[Line], fields: Json) -> list[Line]:
+def _significant(lines: list[Line], fields: Json) -> list[Line]:
     """In a message with no text, a tool call or an attachment counts as a line."""
     return [line for line in lines if line.letters] or list(map(line_of, other_parts(fields)))
 
 
 def _split(text: str) -> list[Line]:
-    """Blank lines too, which have no letters."""
+    """Every line of the text. A blank one has no letters."""
     return list(map(_line, text.split("\n"), _letters(text).split("\n")))
 
 
@@ -149,12 +155,13 @@ def _line(text: str, letters: str) -> Line:
 
 
 def _letters(text: str) -> str:
-    """Line breaks stay. The pattern pays for each match, so spaces and the like are taken out first."""
+    """Keeps letters, digits and line breaks. ASCII goes by `translate`, which is much quicker than the pattern."""
     rest = text.encode().translate(None, _ASCII_NOT_LETTERS).decode()
     return (rest if rest.isascii() else _NOT_LETTERS.sub("", rest)).casefold()
 
 
 def _is_mostly_in(part: str, whole: str) -> bool:
+    """Judged by evenly spaced samples of `part`."""
     last = len(part) - SAMPLE_LETTERS
-    starts = range(0, last + 1, max(1, last // MOST_SAMPLES))
-    return sum(part[start : start + SAMPLE_LETTERS] in whole for start in starts) >= MOST * len(starts)
+    starts = range(0, last + 1, max(1, last // SAMPLES_PER_TEXT))
+    return sum(part[start : start + SAMPLE_LETTERS] in whole for start in starts) >= SAME_TEXT_SHARE * len(starts)

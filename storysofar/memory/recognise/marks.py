@@ -1,7 +1,10 @@
 """Marks let the store find a chat by its content.
 
-A reply that we relay leaves marks, and a request that holds one of them has proof if no unrelated chat left it too.
-The user's new words leave a mark that only finds a chat, for a client that never sends our replies back.
+A mark is a hash that is stored with a chat, and a probe is the same hash made from a new request. Each reply that we
+relay leaves marks. Finding one proves the chat, unless an unrelated chat has left it too. The user's new words also
+leave a mark, for clients that never send our replies back. It only suggests a chat, and proves nothing.
+
+Marks are stored, so a change to how one is made needs a migration.
 """
 
 import re
@@ -11,60 +14,71 @@ from itertools import groupby, islice
 from storysofar.memory.message import BILLED_FIELDS, Json, Message, digest, fingerprint_of, text_of
 from storysofar.memory.recognise.lines import Line, line_of, lines_in
 
-# A request is first looked for by its newest replies, whole. A preset's make-believe ones may follow ours.
+# The first probes are this many of the newest replies. One is too few, as a preset may add its own after ours.
 NEWEST_REPLIES = 4
 # These bound the search for a chat whose newest replies were changed, or never relayed.
-MOST_REPLIES = 400
-MOST_LINES = 64
+MOST_PROBED_REPLIES = 400
+MOST_PROBED_LINES = 64
 # A script may cut a reply down to any of its tagged blocks, so the longest line of each leaves a mark too.
-MARKED_BLOCKS = 6
+MOST_MARKED_BLOCKS = 6
 _BLOCK_EDGE = re.compile(r"</?[^<>\n]{1,60}>|```")
 
 Probes = dict[int, int | None]  # each mark, with the request's reply that it would prove
 
 
-def reply_marks(scope: bytes, reply: Message, asked: Sequence[Message] = ()) -> list[int]:
-    """Text that stood in the request is no proof, so it leaves no mark. `asked` is all that was not story."""
+def reply_marks(salt: bytes, reply: Message, asked: Sequence[Message] = ()) -> list[int]:
+    """Marks for the whole reply and for a few of its lines.
+
+    `asked` is the request's head, opening and notes. A line that only echoes those proves nothing, and gets no mark.
+    """
     stood = "\n".join(message.text for message in asked)
     texts = [text for text in reply.text.split("\n") if text.strip() and text.strip() not in stood]
     if reply.text.strip() and not texts:
         return []
-    marks = [_whole(scope, reply.fields)]
+    marks = [_whole(salt, reply.fields)]
     if texts:
         starts = dict.fromkeys([texts[0], *_longest_of_each_block(texts)])
         ends = [*(line_of(text).ends[0] for text in starts), line_of(texts[-1]).ends[1]]
     else:
         ends = [line.ends[0] for line in lines_in(reply.fields)[:1]]
-    return marks + [_end(scope, end) for end in ends]
+    return marks + [_end(salt, end) for end in ends]
 
 
-def words_mark(scope: bytes, first: bytes, words: Message) -> list[int]:
+def words_mark(salt: bytes, first: bytes, words: Message) -> list[int]:
     """`first` is the fingerprint of the request's first message."""
-    return [_words(scope, first, line) for line in _first_line(words.fields)]
+    return [_words(salt, first, line) for line in _first_line(words.fields)]
 
 
-def template_mark(scope: bytes, head: Sequence[Message]) -> int:
-    return number_of(scope + b"template" + b"".join(message.fingerprint for message in head))
+def template_mark(salt: bytes, head: Sequence[Message]) -> int:
+    """Marks a long head, so that we can tell when another chat starts with the same."""
+    return number_of(salt + b"template" + b"".join(message.fingerprint for message in head))
 
 
-def first_probes(scope: bytes, size: int, message_at: Callable[[int], Json]) -> Probes:
+def first_probes(salt: bytes, size: int, message_at: Callable[[int], Json]) -> Probes:
+    """The few that find nearly every chat."""
     replies = islice(_newest("assistant", size, message_at), NEWEST_REPLIES)
-    return {_whole(scope, fields): at for at, fields in replies}
+    return {_whole(salt, fields): at for at, fields in replies}
 
 
-def further_probes(scope: bytes, size: int, message_at: Callable[[int], Json]) -> Probes:
-    replies, first = list(islice(_newest("assistant", size, message_at), MOST_REPLIES)), fingerprint_of(message_at(0))
+def further_probes(salt: bytes, size: int, message_at: Callable[[int], Json]) -> Probes:
+    """For when the first probes fail: lines of the newest replies, older replies, and the user's words."""
+    replies, first = (
+        list(islice(_newest("assistant", size, message_at), MOST_PROBED_REPLIES)),
+        fingerprint_of(message_at(0)),
+    )
     probes: Probes = {}
     for at, fields in replies[: 2 * NEWEST_REPLIES]:
         lines = lines_in(fields)
-        ends = (end for line in (*lines[: MOST_LINES // 2], *lines[-MOST_LINES // 2 :]) for end in line.ends)
-        probes |= {_end(scope, end): at for end in ends}
-    probes |= {_whole(scope, fields): at for at, fields in replies}
+        ends = (
+            end for line in (*lines[: MOST_PROBED_LINES // 2], *lines[-MOST_PROBED_LINES // 2 :]) for end in line.ends
+        )
+        probes |= {_end(salt, end): at for end in ends}
+    probes |= {_whole(salt, fields): at for at, fields in replies}
     for role in ("user", "tool"):
         for age, (_, fields) in enumerate(_newest(role, size, message_at)):
             # An agent may have taken many steps since its last request, so older messages count too, by one line.
-            lines = lines_in(fields)[:MOST_LINES] if age < 2 * NEWEST_REPLIES else _first_line(fields)
-            probes |= {_words(scope, first, line): None for line in lines}
+            lines = lines_in(fields)[:MOST_PROBED_LINES] if age < 2 * NEWEST_REPLIES else _first_line(fields)
+            probes |= {_words(salt, first, line): None for line in lines}
     return probes
 
 
@@ -80,23 +94,23 @@ def _first_line(fields: Json) -> list[Line]:
 
 def _longest_of_each_block(texts: Sequence[str]) -> list[str]:
     blocks = groupby(texts, lambda text: _BLOCK_EDGE.search(text) is None)
-    return sorted((max(block, key=len) for _, block in blocks), key=len)[-MARKED_BLOCKS:]
+    return sorted((max(block, key=len) for _, block in blocks), key=len)[-MOST_MARKED_BLOCKS:]
 
 
 def _newest(role: str, size: int, message_at: Callable[[int], Json]) -> Iterator[tuple[int, Json]]:
-    positions = reversed(range(max(0, size - 2 * MOST_REPLIES), size))
+    positions = reversed(range(max(0, size - 2 * MOST_PROBED_REPLIES), size))
     return ((at, fields) for at in positions if (fields := message_at(at))["role"] == role)
 
 
-def _whole(scope: bytes, reply: Json) -> int:
-    """Some clients send a reply's reasoning back, and some do not."""
+def _whole(salt: bytes, reply: Json) -> int:
+    """The mark of a whole reply. It leaves out the reasoning, which only some clients send back."""
     said = {name: value for name, value in reply.items() if name not in BILLED_FIELDS}
-    return number_of(scope + b"reply" + fingerprint_of(said))
+    return number_of(salt + b"reply" + fingerprint_of(said))
 
 
-def _end(scope: bytes, letters: str) -> int:
-    return number_of(scope + b"end" + letters.encode())
+def _end(salt: bytes, letters: str) -> int:
+    return number_of(salt + b"end" + letters.encode())
 
 
-def _words(scope: bytes, first: bytes, line: Line) -> int:
-    return number_of(scope + b"words" + first + line.letters.encode())
+def _words(salt: bytes, first: bytes, line: Line) -> int:
+    return number_of(salt + b"words" + first + line.letters.encode())

@@ -1,4 +1,4 @@
-"""Reads a request against a stored chat."""
+"""Reads a request against a stored chat. Start at `recognise`."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -22,13 +22,12 @@ from storysofar.memory.recognise.opening import (
     with_past,
 )
 from storysofar.memory.recognise.overlap import remembering
-from storysofar.memory.recognise.sift import NEW, Sieve, Sifted
-from storysofar.memory.recognise.story import Story
+from storysofar.memory.recognise.sift import NEW, Sieve, Sifted, Story
 from storysofar.memory.recognise.window import Loss, Window
 from storysofar.memory.transcript import Transcript, shared_length
 
-# The newest messages are always read, so that the replies among them can prove the chat.
-ALWAYS_READ = 8
+# This many of the newest messages are compared even if nothing has changed, so that their replies prove the chat.
+ALWAYS_READ_MESSAGES = 8
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,13 @@ class Rules:
 
 @dataclass(frozen=True)
 class Match:
+    """What a request turned out to hold, and how it differs from the stored chat."""
+
     head: Sequence[Message]
     transcript: Transcript  # the request's story, after whatever a proven window has let go
     habits: Habits
     layout: Layout = field(default_factory=Layout)
-    asleep: Transcript = field(default_factory=Transcript)  # a start that is gone, perhaps only out of a window
+    asleep: Transcript = field(default_factory=Transcript)  # a missing start, kept in case a window dropped it
     in_place: frozenset[int] = frozenset()  # the request's replies that follow what they answered
     shared: int = 0  # messages that the request and the stored story have in common
     rewound: int = 0  # stored messages after the last one that they share
@@ -61,7 +62,7 @@ class Match:
 
 
 def first_sight(request: Sequence[Message], start_is_set: bool = False) -> Match:
-    """Nothing is proven yet. The opening is a guess, which the next request corrects."""
+    """Reads a chat's first request. Nothing is proven, so the opening is a guess that the next request corrects."""
     story = opening_in(request)
     notes: dict[int, list[Message]] = {}
     for at in sorted(set(range(story[0], len(request))).difference(story)):
@@ -73,7 +74,7 @@ def first_sight(request: Sequence[Message], start_is_set: bool = False) -> Match
 
 
 def kept_turn(dialog: Dialog, head: Sequence[Message], transcript: Transcript) -> Match:
-    """Where we hold the history ourselves, all of it is story."""
+    """A turn of a chat whose history we keep ourselves. All of it is story, so nothing needs recognising."""
     opening = dialog.habits.opening
     if not dialog.version:
         opening = opening_length(transcript.messages)
@@ -82,36 +83,40 @@ def kept_turn(dialog: Dialog, head: Sequence[Message], transcript: Transcript) -
 
 
 def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match:
-    """A request that shares no story with the chat is read as if seen for the first time."""
+    """Pairs the request with the stored story, finds any missing start, and separates story from notes.
+
+    A request that shares no story with the chat is read as if we saw it for the first time.
+    """
     dialog = remembering(dialog, rules.remember_hidden)
     texts, habits = Texts(), dialog.habits
-    if unread := _unchanged(dialog, request, rules):
+    # Most requests only add a turn, and then only their end is read.
+    if unread := _skippable(dialog, request, rules):
         known, head = Known(dialog.last.head, dialog.transcript, habits.opening, habits.settled), len(dialog.last.head)
         pairs = known.pairs(request, texts, start=(unread, head + unread))
         sifted = Sieve(known, habits, request, texts).sift(pairs, head + unread, range(unread))
         story = Story.of(request[:head], known, sifted)
-        window = habits.window.after(_turn(habits, sifted), story.size(range(0), total_tokens(request)), Loss())
+        window = habits.window.after(_turn_number(habits, sifted), story.size(range(0), total_tokens(request)), Loss())
         return _match(dialog, request, sifted, story, dialog.asleep, window, unread)
 
     if (found := _paired(dialog, request, rules, texts)) is None:
         return replace(first_sight(request, habits.start_is_set and not habits.settled), rewound=len(dialog.transcript))
     known, pairs = found
     cut = find_cut(known, request, pairs, texts)
-    # Until now nothing told the first request's trailer from its words.
-    left = [] if habits.settled else [m for m in known.head if not m.is_instruction][-ALWAYS_READ:]
+    # In a first request we could not tell the trailer from the user's words. This second one shows which lines moved.
+    left = [] if habits.settled else [m for m in known.head if not m.is_instruction][-ALWAYS_READ_MESSAGES:]
     sifted = Sieve(known, habits, request, texts).sift(cut.pairs, cut.head, cut.gone, left)
     story = Story.of(request[: cut.head], known, sifted)
     gone = range(sifted.carried_at, sifted.carried_at + len(cut.gone))
     size, loss = story.size(gone, total_tokens(request)), cut.loss(known)
-    # A window keeps the opening always or never, so what went from right after it was removed by the user.
-    is_other = cut.gone.start < known.gone.start and not habits.window.proven
-    window = replace(habits.window, cuts=0) if is_other else habits.window
-    window = window.after(_turn(habits, sifted), size, loss) if gone else Window(size)
-    # An imported file holds only what the user still shows.
+    # A window keeps the opening always or never. If the opening goes only now, the earlier cuts were the user's.
+    opening_went_late = cut.gone.start < known.gone.start and not habits.window.proven
+    window = replace(habits.window, cuts=0) if opening_went_late else habits.window
+    window = window.after(_turn_number(habits, sifted), size, loss) if gone else Window(size)
+    # After an import, what the request lacks was not hidden in the file, so a window must have dropped it.
     if gone and (rules.remember_hidden or not habits.turns):
         window = replace(window, proven=True)
     elif gone and window.cuts == 1 and loss.all.messages and not habits.window.proven:
-        # What slept before an unrelated cut was removed by the user, and must never come back with a window.
+        # This cut does not fit the earlier ones, so the user made those. No later window may bring their text back.
         removed = cut.still_gone(known)
         story, gone = story.without(removed), range(gone.start, gone.stop - len(removed))
     window = replace(window, start=gone.start, end=gone.stop, opening=story.opening_in(gone))
@@ -127,27 +132,27 @@ def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match
 
 
 def holds_last_request(dialog: Dialog, request: Sequence[Message]) -> bool:
-    """Whether the request holds the chat's whole last one, head included."""
+    """Does the request hold all of the chat's last request, head included?"""
     messages, window = dialog.transcript.messages, dialog.habits.window
     story = [*messages[: window.start], *messages[window.start + window.restored :]]
     asked = story[:-1] if story and story[-1].role == "assistant" else story
     return Texts().held_by([*dialog.last.head, *asked], request)
 
 
-def _unchanged(dialog: Dialog, request: Sequence[Message], rules: Rules) -> int:
-    """How much of the story stands right after the head just as it did, and so needs no reading."""
+def _skippable(dialog: Dialog, request: Sequence[Message], rules: Rules) -> int:
+    """How many of the story's first messages are unchanged and need no reading? 0 if all of it must be read."""
     head, habits = dialog.last.head, dialog.habits
     may_wake = rules.remember_hidden or habits.window.cuts > 1 or tuple(request[: len(head)]) != head
     if habits.window.restored or (dialog.asleep and may_wake):
         return 0
     same = min(habits.settled, shared_length(dialog.transcript.messages, request[len(head) :]))
-    # A long head may hold a past that has only now come back.
-    is_plain = same - ALWAYS_READ > habits.opening and (habits.head_stayed or habits.start_is_set)
-    return same - ALWAYS_READ if is_plain else 0
+    # If the head has just changed in length, some of it may be story, and only a full reading finds that.
+    is_plain = same - ALWAYS_READ_MESSAGES > habits.opening and (habits.head_stayed or habits.start_is_set)
+    return same - ALWAYS_READ_MESSAGES if is_plain else 0
 
 
 def _paired(dialog: Dialog, request: Sequence[Message], rules: Rules, texts: Texts) -> tuple[Known, list[Pair]] | None:
-    """The chat, with any of its head that the request proves to be story, and its pairs with the request."""
+    """Pairs the request with the chat, whose story may grow by part of its head. None if they share no story."""
     known, habits = Known.of(dialog), dialog.habits
     if not habits.settled:
         if (found := first_reply(known, request, texts)) is None:
@@ -175,7 +180,8 @@ def _has_new_reply(sifted: Sifted) -> bool:
     return any(at == NEW and m.role == "assistant" for at, m in zip(sifted.origins, sifted.story, strict=True))
 
 
-def _turn(habits: Habits, sifted: Sifted) -> int:
+def _turn_number(habits: Habits, sifted: Sifted) -> int:
+    """The number of this turn. A swipe repeats the last."""
     return max(1, habits.turns + (not sifted.is_swipe))
 
 
@@ -192,7 +198,7 @@ def _match(
     if not transcript:  # Nothing stays put, as when a client writes each message's age before it.
         return replace(first_sight(request), shared=sifted.shared, in_place=sifted.in_place)
     habits = Habits(
-        turns=_turn(before, sifted),
+        turns=_turn_number(before, sifted),
         size=window.size.whole,
         opening=story.opening,
         start_is_set=before.start_is_set,
@@ -201,7 +207,7 @@ def _match(
         bare=min([*layout.notes, *layout.glued, len(transcript)]),
         asides=sifted.asides,
         rewritten=frozenset(sifted.rewritten),
-        changes=before.changes if sifted.is_swipe else before.log_with(story.changed, len(transcript)),
+        changes=before.changes if sifted.is_swipe else before.changes_with(story.changed, len(transcript)),
         window=window,
     )
     return Match(

@@ -5,19 +5,19 @@ from dataclasses import replace
 from itertools import pairwise
 
 from storysofar.memory.message import Message, total_tokens
-from storysofar.memory.recognise.align import MOST_PLACES, Aligner, Pair
+from storysofar.memory.recognise.align import MOST_COMPARISONS, Aligner, Pair
 from storysofar.memory.recognise.known import Known
 from storysofar.memory.recognise.lines import Texts, is_among, signs_of
 from storysofar.memory.transcript import Transcript
 
-# Of a past that we did not relay, this many messages after the last system message are taken for head.
+# In a chat first seen mid-way, this many messages after the system prompt stay head: they may be a card or examples.
 UNPROVEN_HEAD = 12
 # Bytes. A first message that is longer is a card, a document or a whole chat, and not the user's first words.
 LONGEST_FIRST_WORDS = 4000
 
 
 def opening_in(front: Sequence[Message]) -> list[int]:
-    """The positions of the last user message, and of the greeting just before it."""
+    """Guesses the opening in a first request: the positions of the last user message and the greeting before it."""
     spoken = [at for at, message in enumerate(front) if not message.is_instruction]
     words = next((index for index in reversed(range(len(spoken))) if front[spoken[index]].role == "user"), None)
     if words is None:
@@ -31,14 +31,15 @@ def opening_in(front: Sequence[Message]) -> list[int]:
 
 
 def opening_length(story: Sequence[Message]) -> int:
-    """Of a story that is known from its start."""
+    """How many messages the opening has, in a story that we know from its start."""
     return next((at + 1 for at, message in enumerate(story[:2]) if message.role == "user"), 0)
 
 
 def first_reply(known: Known, request: Sequence[Message], texts: Texts) -> tuple[Known, int] | None:
-    """For a chat's second request: the chat with only our reply as story, and where the reply stands.
+    """Finds our first reply in a chat's second request, and drops the first request's guess at the opening.
 
-    If ours does not come back, it is the first assistant message that the last request did not hold.
+    Returns the chat with only that reply as story, and the reply's position. If the client does not send our reply
+    back, the first new assistant message takes its place.
     """
     stored, aligner = known.story.messages, Aligner(known.story.messages, request, texts)
     answered = bool(stored) and stored[-1].role == "assistant"
@@ -47,7 +48,7 @@ def first_reply(known: Known, request: Sequence[Message], texts: Texts) -> tuple
     replies = [at for at, message in enumerate(request) if message.role == "assistant"]
     new = [at for at in replies if request[at].fingerprint not in held]
     before = replace(known, head=last_request, story=Transcript(), opening=0)
-    for at in reversed(new[-MOST_PLACES:] or replies[-1:]) if answered else ():
+    for at in reversed(new[-MOST_COMPARISONS:] or replies[-1:]) if answered else ():
         if aligner.is_back(len(stored) - 1, at):
             return replace(before, story=known.story.sliced(len(stored) - 1)), at
     signs = signs_of(texts.lines(last_request)) if new else set()
@@ -58,17 +59,17 @@ def first_reply(known: Known, request: Sequence[Message], texts: Texts) -> tuple
 
 
 def with_opening(known: Known, front: Sequence[Message], held: Sequence[Message], texts: Texts) -> Known | None:
-    """Completes the opening from the front, where `held` is what the request has of it so far."""
+    """Adds the greeting or first words from `front`, the messages before the story. `held` is the opening so far."""
     if held and held[0].role == "assistant":
         return None
     wanted = [at for at in opening_in([*front, *held]) if at < len(front)]
-    if not wanted or not (found := _stayed([front[at] for at in wanted], known.head, texts, or_like=True)):
+    if not wanted or not (found := _unchanged_parts([front[at] for at in wanted], known.head, texts, or_like=True)):
         return None
     return known.preceded_by(found, known.opening + len(found), before=known.story.micros(0))
 
 
 def start_of_past(front: Sequence[Message]) -> int:
-    """Where a past that we did not relay may start."""
+    """The first position that may be story, in a chat first seen mid-way."""
     start = UNPROVEN_HEAD
     for at, message in enumerate(front):
         if at < start and message.is_instruction:
@@ -90,16 +91,16 @@ def earlier_turns(head: Sequence[Message], start_is_set: bool) -> Sequence[Messa
 
 
 def with_past(known: Known, front: Sequence[Message], budget: int, texts: Texts) -> Known | None:
-    """Takes in a past that we did not relay, if it passes the budget and has come back unchanged."""
+    """Makes story of the turns from before we saw the chat, if they pass the budget and have come back unchanged."""
     start = start_of_past(front)
     if total_tokens(front[start:]) <= budget:
         return None
-    past = _stayed(front[start:], known.head, texts)
+    past = _unchanged_parts(front[start:], known.head, texts)
     return known.preceded_by(past, 0) if total_tokens(past) > budget else None
 
 
 def with_sliding_head(known: Known, request: Sequence[Message], first: Pair, texts: Texts) -> Known | None:
-    """Takes in the end of the head once its oldest turns go missing, as those of an unproven past do under a window."""
+    """Makes story of the turns at the end of the head, once a window starts to drop them. A real head would stay."""
     head, roles = known.head, [message.role for message in known.story.messages[:1]]
     start = len(head)
     while start and head[start - 1].role in ("user", "assistant") and [head[start - 1].role] != roles:
@@ -108,7 +109,7 @@ def with_sliding_head(known: Known, request: Sequence[Message], first: Pair, tex
         return None
     signs = signs_of(texts.lines(message for message in request if not message.is_instruction))
     is_lost = [not any(is_among(line, signs) for line in texts.of(message).lines) for message in head[start:]]
-    # One message that goes is lore that has switched off, unless it is all the head there is.
+    # It takes two lost messages in a row, since one alone may be lore that has switched off.
     for at, lost in enumerate(pairwise([*is_lost, first[0] > 0 or len(head) == 1]), start):
         if all(lost):
             return replace(known.preceded_by(head[at:], known.opening + len(head) - at), head=head[:at])
@@ -116,7 +117,7 @@ def with_sliding_head(known: Known, request: Sequence[Message], first: Pair, tex
 
 
 def widened(known: Known, request: Sequence[Message], pairs: list[Pair], budget: int, texts: Texts) -> Known | None:
-    """The chat with more of the request's front as story, if there is cause."""
+    """The chat with more of its head as story, if this request proves that it is. Otherwise None."""
     front = request[: pairs[0][1]]
     if pairs[0][0] and (known.gone or pairs[0][0] > known.opening):
         return None if known.gone else with_sliding_head(known, request, pairs[0], texts)
@@ -130,10 +131,10 @@ def widened(known: Known, request: Sequence[Message], pairs: list[Pair], budget:
     )
 
 
-def _stayed(
+def _unchanged_parts(
     messages: Sequence[Message], before: Sequence[Message], texts: Texts, or_like: bool = False
 ) -> list[Message]:
-    """What the last request held of each message. With `or_like`, one that has changed is taken as it was then."""
+    """Each message, cut down to the lines that `before` had too. `or_like` also accepts one that was reworded."""
     same, now = ({message.fingerprint for message in side} for side in (before, messages))
     hashes = texts.hashes(m for m in before if m.fingerprint not in now) if not now <= same else set()
     signs = signs_of(texts.lines(m for m in before if m.role == "assistant")) if or_like and hashes else set()
@@ -142,7 +143,7 @@ def _stayed(
         like = {line.hash for line in texts.of(message).lines if is_among(line, signs)} if signs else set()
         found = message if message.fingerprint in same or message.role == "tool" else texts.only(message, hashes | like)
         if found is None and or_like:
-            alike = (m for m in reversed(before[-4 * MOST_PLACES :]) if m.role == message.role)
+            alike = (m for m in reversed(before[-4 * MOST_COMPARISONS :]) if m.role == message.role)
             found = next((m for m in alike if texts.of(m).came_back_in(texts.of(message))), None)
         stayed += [found] if found else []
     return stayed

@@ -1,4 +1,4 @@
-"""Parts a request's story from the notes and the trailer around it, line by line.
+"""Separates a request's story from the notes and the trailer around it, line by line.
 
 A line is story if the stored message has it, if it has stayed put while the chat went on, if it takes the place of
 story as an edit does, or if it is among the user's new words.
@@ -6,49 +6,105 @@ story as an edit does, or if it is among the user's new words.
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, pairwise
+from typing import Self
 from zlib import crc32
 
 from storysofar.memory.message import Message
-from storysofar.memory.recognise.align import MOST_PLACES, Pair
+from storysofar.memory.plan.prompt import Layout
+from storysofar.memory.recognise.align import MOST_COMPARISONS, Pair
 from storysofar.memory.recognise.habits import Asides, Habits
 from storysofar.memory.recognise.known import Known
 from storysofar.memory.recognise.lines import SAMPLE_LETTERS, Line, Texts, is_among, signs_of
+from storysofar.memory.recognise.window import Size
+from storysofar.memory.transcript import UNDATED, Transcript, shared_length
 
+# In place of a position, for a message that the stored story does not have.
 NEW = -1
 
 
 @dataclass
 class Sifted:
+    """The result of one pass over a request. Positions count in `story`, unless a comment says otherwise."""
+
     story: list[Message] = field(default_factory=list)
     origins: list[int] = field(default_factory=list)  # each one's position in the stored story, or NEW
     notes: dict[int, list[Message]] = field(default_factory=dict)  # by the position that they stand before
     glued: dict[int, Message] = field(default_factory=dict)  # story messages as sent, with other text in them
     changed: list[int] = field(default_factory=list)  # settled positions that are not as they were
-    rewritten: set[bytes] = field(default_factory=set)
-    settled: int = 0
-    carried_at: int = 0  # where the messages that were carried over stand
+    rewritten: set[bytes] = field(default_factory=set)  # the fingerprints of messages that have new lines
+    settled: int = 0  # this many leading messages
+    carried_at: int = 0  # where the stored messages that the request lacks were put
     advanced: bool = False  # the chat has gone on, which a swipe has not
     asides: Asides = field(default_factory=Asides)
     in_place: frozenset[int] = frozenset()  # the request's replies that follow what they answered
-    shared: int = 0
-    rewound: int = 0
+    shared: int = 0  # the request's messages that are paired
+    rewound: int = 0  # stored messages after the last pair
     is_swipe: bool = False
 
 
+@dataclass(frozen=True)
+class Story:
+    """A request once it is read: its head, its story, and what stands in and after that."""
+
+    head: Sequence[Message]
+    transcript: Transcript
+    layout: Layout
+    opening: int
+    settled: int
+    changed: Sequence[int]
+
+    @classmethod
+    def of(cls, head: Sequence[Message], known: Known, sifted: Sifted) -> Self:
+        stored, origins = known.story, sifted.origins
+        keep = shared_length(stored.messages, sifted.story)
+        times = [UNDATED if origin == NEW else stored.micros(origin) for origin in origins[keep:]]
+        opening = (at + 1 for at, origin in enumerate(origins[: 2 * known.opening]) if NEW < origin < known.opening)
+        notes = dict(sifted.notes)
+        # What stands before all story is head.
+        head, layout = [*head, *notes.pop(0, ())], Layout(notes, sifted.glued)
+        transcript = stored.extended(sifted.story[keep:], keep, times)
+        return cls(head, transcript, layout, max(opening, default=0), sifted.settled, sifted.changed)
+
+    def size(self, gone: range, whole: int) -> Size:
+        """The size of the request itself, which lacks `gone` and has `whole` tokens in all."""
+        lacking = self.transcript.tokens(gone.start, gone.stop)
+        return Size(len(self.transcript) - len(gone), self.transcript.tokens() - lacking, whole)
+
+    def opening_in(self, span: range) -> int:
+        return len(range(span.start, min(span.stop, self.opening)))
+
+    def without(self, span: range) -> Self:
+        if not span:
+            return self
+        return replace(
+            self,
+            transcript=self.transcript.spliced(span.start, span.stop, Transcript()),
+            layout=self.layout.without(span),
+            opening=self.opening - self.opening_in(span),
+            settled=self.settled - len(span),
+            changed=[position - len(span) * (position >= span.stop) for position in self.changed],
+        )
+
+
 class Sieve:
+    """Reads one request, once its messages have been paired with the stored story."""
+
     def __init__(self, known: Known, habits: Habits, request: Sequence[Message], texts: Texts) -> None:
         self._known, self._habits, self._request, self._texts = known, habits, request, texts
         self._stored, self._result = known.story.messages, Sifted()
-        self._aside: list[tuple[Line, int]] = []  # with its place
-        self._left: dict[int, Line] = {}  # taken for story until now, and no longer in its place
+        self._aside_lines: list[tuple[Line, int]] = []  # each with the position where it stands
+        self._displaced: dict[int, Line] = {}  # lines that we took for story, but that have left their place
 
     def sift(self, pairs: Sequence[Pair], start: int, carried: range, left: Sequence[Message] = ()) -> Sifted:
-        """Reads the request from `start` on. The stored messages in `carried` are taken over unread."""
+        """Reads the request from `start` on. The stored messages in `carried` are copied without being read.
+
+        `left` are messages of the last request that may have been its trailer.
+        """
         result, old_next, new_next = self._result, 0, start
         opening = self._texts.hashes(self._stored[: self._known.opening] if left else ())
-        self._leave(line for line in self._texts.lines(left) if line.hash not in opening)
+        self._mark_displaced(line for line in self._texts.lines(left) if line.hash not in opening)
         result.advanced = self._has_advanced(pairs)
         for new, group in groupby(pairs, lambda pair: pair[1]):
             olds = [old for old, _ in group]
@@ -56,34 +112,37 @@ class Sieve:
                 result.carried_at, old_next = len(result.story), carried.stop
                 result.story += self._stored[carried.start : carried.stop]
                 result.origins += carried
-            self._between(range(new_next, new), range(old_next, olds[0]))
-            self._paired(new, olds, meets_head=new == start, is_last=new == pairs[-1][1])
+            self._read_gap(range(new_next, new), range(old_next, olds[0]))
+            self._read_paired(new, olds, meets_head=new == start, is_last=new == pairs[-1][1])
             old_next, new_next = olds[-1] + 1, new + 1
-            # Words are settled once a reply follows them. A rewind may bring them back to the end, in a new wrapper.
+            # The user's newest words are not settled until a reply follows them: a preset may have wrapped them.
             is_newest = new == pairs[-1][1] and result.settled > self._known.opening
             if (olds[-1] < self._known.settled and not is_newest) or self._request[new].role != "user":
                 result.settled = len(result.story)
         known = len(result.story)
-        self._newest(range(new_next, len(self._request)))
-        result.asides, result.in_place = self._asides(), self._in_place(pairs)
+        self._read_ending(range(new_next, len(self._request)))
+        result.asides, result.in_place = self._asides(), self._replies_in_place(pairs)
         result.shared, result.rewound = len({new for _, new in pairs}), len(self._stored) - old_next
         result.is_swipe = not (result.advanced or result.changed) and known == len(result.story) and result.rewound <= 1
         return result
 
-    def _in_place(self, pairs: Sequence[Pair]) -> frozenset[int]:
+    def _replies_in_place(self, pairs: Sequence[Pair]) -> frozenset[int]:
+        """The request's replies that directly follow the message that they answered. Only those prove a chat."""
         known, last = self._known, len(self._stored) - 1
         following = ((old, new) for (before, _), (old, new) in pairwise(pairs) if old == before + 1)
         proving = ((old, new) for old, new in following if known.opening <= old < known.settled or old == last)
         return frozenset(new for old, new in proving if self._stored[old].role == "assistant")
 
     def _has_advanced(self, pairs: Sequence[Pair]) -> bool:
+        """Does the request hold our last reply, or a newer one?"""
         old, new = pairs[-1]
         if old == len(self._stored) - 1 and self._stored[old].role == "assistant":
             return True
         replies = self._texts.lines(message for message in self._request[new + 1 : -1] if message.role == "assistant")
         return any(not is_among(line, self._habits.asides.signs) for line in replies)
 
-    def _paired(self, new: int, olds: list[int], meets_head: bool, is_last: bool) -> None:
+    def _read_paired(self, new: int, olds: list[int], meets_head: bool, is_last: bool) -> None:
+        """Reads a message that holds one or more stored ones. Its other lines are an edit, or else a note."""
         message, held = self._request[new], [self._stored[old] for old in olds]
         if len(olds) == 1 and message.fingerprint == held[0].fingerprint:
             self._result.story.append(message)
@@ -92,19 +151,21 @@ class Sieve:
         text, own = self._texts.of(message), self._texts.hashes(held)
         if meets_head:  # Merging glues the end of the head to the first message that follows it.
             front = [*self._known.head[-2:], *self._stored[: min(olds[0], self._known.opening)]]
-            self._leave(line for line in self._texts.lines(front) if line.hash in text.hashes and line.hash not in own)
+            self._mark_displaced(
+                line for line in self._texts.lines(front) if line.hash in text.hashes and line.hash not in own
+            )
         others = [line for line in text.lines if line.hash not in own]
         lost = [line for line in self._texts.lines(held) if line.hash not in text.hashes]
         # A second message of the user's is glued to a first that got no reply.
-        edited = self._edited(others, held) if lost or (is_last and message.role == "user") else set()
-        self._leave([] if edited or olds[0] < min(self._known.opening, self._habits.settled) else lost)
-        story = own | edited | self._stayed(others, olds[0])
+        edited = self._edited_lines(others, held) if lost or (is_last and message.role == "user") else set()
+        self._mark_displaced([] if edited or olds[0] < min(self._known.opening, self._habits.settled) else lost)
+        story = own | edited | self._lines_that_stayed(others, olds[0])
         signs = signs_of(line for line in others if line.hash not in story)
         macros = {line.hash for line in lost if is_among(line, signs)} if olds[0] < self._known.opening else set()
         if macros and (kept := self._texts.only(held[0], macros | text.hashes)):
             # A macro in the opening changes in every request. The story keeps it as it first was.
             position = len(self._result.story)
-            self._aside += [(line, position) for line in others]
+            self._aside_lines += [(line, position) for line in others]
             self._result.glued[position] = message
             self._result.changed += [position] if kept is not held[0] else []
             self._result.story.append(kept)
@@ -112,39 +173,42 @@ class Sieve:
         else:
             self._add(new, story, olds[0], held[0] if len(olds) == 1 else None)
 
-    def _between(self, news: range, olds: range) -> None:
+    def _read_gap(self, news: range, olds: range) -> None:
+        """Reads the unpaired messages between two pairs. `olds` are the stored messages missing from that gap."""
         lost = self._stored[olds.start : olds.stop]
         for new in news:
             message = self._request[new]
             lines, rivals = (
                 self._texts.of(message).lines,
-                [old for old in lost[-MOST_PLACES:] if old.role == message.role],
+                [old for old in lost[-MOST_COMPARISONS:] if old.role == message.role],
             )
-            edited = self._edited(lines, rivals) if rivals and not message.is_instruction else set()
+            edited = self._edited_lines(lines, rivals) if rivals and not message.is_instruction else set()
             is_note = any(line.hash in self._habits.asides.moved for line in lines)
             origin = olds[min(new - news.start, len(olds) - 1)] if edited else NEW
-            # Two messages that the client used to merge are story when it parts them, too.
+            # A stored message may come back in two parts, as when a note now stands between them. Both are story.
             beside = (at for at in (olds.start - 1, olds.stop) if 0 <= at < len(self._stored))
             edited |= self._texts.hashes(self._stored[at] for at in beside if self._stored[at].role == message.role)
-            story = edited | (set() if is_note else self._stayed(lines, olds.start))
+            story = edited | (set() if is_note else self._lines_that_stayed(lines, olds.start))
             self._add(new, story, origin, None if origin == NEW else self._stored[origin])
         if lost:
-            self._leave(self._texts.lines(lost[-4 * MOST_PLACES :]) if olds.stop > self._known.settled else [])
-            self._leave(self._texts.lines(message for message in lost[:MOST_PLACES] if not news))
+            self._mark_displaced(
+                self._texts.lines(lost[-4 * MOST_COMPARISONS :]) if olds.stop > self._known.settled else []
+            )
+            self._mark_displaced(self._texts.lines(message for message in lost[:MOST_COMPARISONS] if not news))
             self._result.changed += [len(self._result.story)] if olds.start < self._known.settled and not news else []
 
-    def _newest(self, news: range) -> None:
-        """What follows the last pair: the user's new words, any turns that we did not see, and the trailer."""
+    def _read_ending(self, news: range) -> None:
+        """Reads what follows the last pair: any turns that we did not see, the user's new words, and the trailer."""
         spoken = [new for new in news if not self._request[new].is_instruction]
         last_words = max((new for new in spoken if self._request[new].role != "assistant"), default=-1)
-        signs = self._habits.asides.signs | signs_of(self._left.values())
+        signs = self._habits.asides.signs | signs_of(self._displaced.values())
         lines = [
             (new, line) for new in spoken if new <= last_words for line in self._texts.of(self._request[new]).lines
         ]
         fresh = [pair for pair in lines if not is_among(pair[1], signs)] if signs else lines
-        # Words in a wrapper that starts as it did last time are still new words.
+        # A preset's wrapper can make the user's line start as it did last time, so compare whole lines as well.
         fresh = fresh or [pair for pair in lines if pair[1].hash not in signs and self._result.advanced][:1]
-        # What the model is made to say after the user's words is trailer too, however new.
+        # An assistant message after the user's words is a prefill, and so trailer, even if it is new.
         end = max((new for new, _ in fresh if self._request[new].role != "assistant"), default=last_words)
         fresh = [pair for pair in fresh if pair[0] <= end]
         story: dict[int, set[int]] = {new: set() for new in news}
@@ -158,27 +222,29 @@ class Sieve:
         for new in news:
             self._add(new, story[new], NEW, is_settled=False)
 
-    def _edited(self, lines: Sequence[Line], replaced: Sequence[Message]) -> set[int]:
-        """An edit is believed at once. What changes again on the very next turn is a macro, and no story."""
+    def _edited_lines(self, lines: Sequence[Line], replaced: Sequence[Message]) -> set[int]:
+        """The lines that are the user's edit of `replaced`. If that changed on the last turn too, it is a macro."""
         if any(message.fingerprint in self._habits.rewritten for message in replaced):
             return set()
         signs = self._habits.asides.signs
-        return {line.hash for line in lines if line.hash not in self._left and not is_among(line, signs)}
+        return {line.hash for line in lines if line.hash not in self._displaced and not is_among(line, signs)}
 
-    def _stayed(self, lines: Sequence[Line], place: int) -> set[int]:
+    def _lines_that_stayed(self, lines: Sequence[Line], place: int) -> set[int]:
+        """The lines that stood in the same place last time, although the chat has gone on. That makes them story."""
         asides = self._habits.asides
-        stood = (line for line in lines if self._result.advanced and _placed(line, place) in asides.places)
+        stood = (line for line in lines if self._result.advanced and _place_hash(line, place) in asides.places)
         return {line.hash for line in stood if line.hash not in asides.moved}
 
     def _add(
         self, new: int, story: set[int], origin: int, held: Message | None = None, is_settled: bool = True
     ) -> None:
+        """Files a message as story, as a note, or as both glued. `story` are the hashes of its story lines."""
         result, message, texts = self._result, self._request[new], self._texts
         position, lines = len(result.story), texts.of(message).lines
         # A tool call is never parted from its results, so neither is ever a note.
         if any(other.role == "tool" for other in self._request[new : new + 2]):
             story = texts.of(message).hashes
-        self._aside += [(line, position) for line in lines if line.hash not in story]
+        self._aside_lines += [(line, position) for line in lines if line.hash not in story]
         own = story & texts.of(message).hashes
         same = held and own != texts.of(message).hashes and own == texts.of(held).hashes
         kept = held if same else texts.only(message, own)
@@ -193,29 +259,30 @@ class Sieve:
         result.story.append(kept)
         result.origins.append(origin)
 
-    def _leave(self, lines: Iterable[Line]) -> None:
-        self._left |= {line.hash: line for line in lines}
+    def _mark_displaced(self, lines: Iterable[Line]) -> None:
+        self._displaced |= {line.hash: line for line in lines}
 
     def _hashes(self, message: Message | None) -> set[int]:
         return self._texts.of(message).hashes if message else set()
 
     def _asides(self) -> Asides:
-        before, left = self._habits.asides, self._left
-        counts = Counter(line.hash for line, _ in self._aside)
-        places = [_placed(line, place) for line, place in self._aside]
+        """What the next request needs to know about this one's notes and trailer."""
+        before, left = self._habits.asides, self._displaced
+        counts = Counter(line.hash for line, _ in self._aside_lines)
+        places = [_place_hash(line, place) for line, place in self._aside_lines]
         # A whole message that stays put while the chat goes on had only been paired wrongly, and is story after all.
         whole = self._texts.hashes(chain(*self._result.notes.values()) if self._result.advanced else ())
         moved = {
             line.hash
-            for (line, _), place in zip(self._aside, places, strict=True)
+            for (line, _), place in zip(self._aside_lines, places, strict=True)
             if (line.hash in before.moved and not (line.hash in whole and place in before.places))
             or line.hash in left
             or (line.hash in before.signs and place not in before.places)
         }
         # A line that stands in several places, as a user's stock phrase does, has not moved.
         once = frozenset(hash for hash in moved if counts[hash] == 1)
-        return Asides(frozenset(signs_of(line for line, _ in self._aside)), frozenset(places), once)
+        return Asides(frozenset(signs_of(line for line, _ in self._aside_lines)), frozenset(places), once)
 
 
-def _placed(line: Line, place: int) -> int:
+def _place_hash(line: Line, place: int) -> int:
     return crc32(place.to_bytes(4), line.hash)

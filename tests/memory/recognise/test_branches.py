@@ -1,7 +1,7 @@
 import pytest
 
 from storysofar.memory.message import Message
-from storysofar.memory.recognise.branches import Rewind, may_be_aside, proofs_needed, rewind_of
+from storysofar.memory.recognise.branches import Rewind, may_be_side_call, proofs_needed, rewind_of
 from tests.memory.recognise.client import CARD, Client, user
 
 
@@ -22,11 +22,12 @@ def test_a_redone_turn_is_dropped_a_few_are_kept_in_case_and_much_of_a_chat_make
 
 
 @pytest.mark.parametrize(
-    ("sent", "is_aside"), [(slice(-1, None), True), (slice(10, None), True), (slice(2, None), False), (slice(2), False)]
+    ("sent", "is_side_call"),
+    [(slice(-1, None), True), (slice(10, None), True), (slice(2, None), False), (slice(2), False)],
 )
-def test_only_the_end_of_a_chat_may_be_a_side_request_but_a_rewind_or_a_first_cut_is_none(sent, is_aside):
+def test_only_the_end_of_a_chat_may_be_a_side_request_but_a_rewind_or_a_first_cut_is_none(sent, is_side_call):
     client = Client(10)
-    assert may_be_aside(client.dialog, client.read(CARD, *client.history[sent], user("Next"))) == is_aside
+    assert may_be_side_call(client.dialog, client.read(CARD, *client.history[sent], user("Next"))) == is_side_call
 
 
 @pytest.mark.parametrize(("messages", "is_proof"), [(2, False), (4, True)])
@@ -38,4 +39,4 @@ def test_under_another_head_one_exchange_may_be_a_canned_answer_but_two_prove_th
 
 def test_a_request_that_holds_a_single_message_of_the_chat_may_be_a_side_request():
     client = Client(10)
-    assert may_be_aside(client.dialog, client.read(CARD, client.history[0], user("Give this a title")))
+    assert may_be_side_call(client.dialog, client.read(CARD, client.history[0], user("Give this a title")))
