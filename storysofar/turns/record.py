@@ -12,6 +12,7 @@ from storysofar.chats.owning import AnotherOwner
 from storysofar.chats.policy import fold_status
 from storysofar.chats.queueing import queue_fold
 from storysofar.memory.dialog import Backoff, Dialog, Kind, LastRequest
+from storysofar.memory.fold.obstacles import Obstacle, is_one_long_message
 from storysofar.memory.fold.policy import SMALLEST_GAP, Cause
 from storysofar.memory.message import Message
 from storysofar.memory.owner import Owner
@@ -24,6 +25,7 @@ from storysofar.store import dialogs, jobs
 from storysofar.store.database import Connection
 from storysofar.store.ledger import Entry, add_entry
 from storysofar.store.marks import share_marks, write_marks
+from storysofar.store.obstacles import post_obstacle
 from storysofar.turns.accounting import chat_entry
 from storysofar.turns.advance import advanced, marks_of
 from storysofar.turns.exchange import Exchange
@@ -120,6 +122,8 @@ def write_turn(
     elif not turn and outcome.reply:
         owner = Owner.of(outcome.exchange.caller.tenant, outcome.exchange.fields)
         share_marks(connection, reply_marks(owner.salt(), outcome.reply[0]))
+        if is_one_long_message(outcome.exchange.prompt, chats.settings.budget_tokens):
+            post_obstacle(connection, owner.tenant, Obstacle.ONE_MESSAGE, None)
     if entry:
         entry = replace(entry, dialog=recorded.dialog.pk) if recorded.dialog else replace(entry, line=None)
         add_entry(connection, entry)
