@@ -22,6 +22,7 @@ from storysofar.store.versions import add_version, read_version
 
 TIDY_EVERY = 32
 MOST_BRANCHES = 8
+MOST_KEYS_TO_SEARCH = 32
 
 _OPTIONS = ("profile", "steady_prefix", "budget_tokens", "remember_hidden", "memory")
 
@@ -188,7 +189,10 @@ def _write_messages(connection: Connection, before: Dialog, after: Dialog) -> Di
     others = {m.key: m for m in (*last.head, *last.sent) if m.key not in stored and m.key not in new}
     passing = last.passing
     if last is not before.last:
-        passing = frozenset(key for key in others if key not in seen and key not in after.transcript.keys)
+        unseen, keys = others.keys() - seen, after.transcript.keys
+        # Searching the packed keys is quicker for a few, but would be quadratic for a whole history.
+        story = set(unpack(keys)) if len(unseen) > MOST_KEYS_TO_SEARCH else keys
+        passing = frozenset(key for key in unseen if key not in story)
     new |= {key: message for key, message in others.items() if key not in passing}
     transcripts.write_messages(connection, after.family, [m for key, m in new.items() if key not in stored])
     return after if passing == last.passing else replace(after, last=replace(last, passing=passing))
