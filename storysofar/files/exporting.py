@@ -1,5 +1,7 @@
 """Writes a stored chat as a file from which an import makes the same chat."""
 
+from operator import attrgetter
+from storysofar.memory.synced import plain_fields
 from storysofar.errors import NotFound
 from storysofar.files.chat_file import (
     OPTIONS,
@@ -10,7 +12,7 @@ from storysofar.files.chat_file import (
     HiddenMessage,
     write_chat,
 )
-from storysofar.memory.dialog import Dialog
+from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.message import unpack
 from storysofar.memory.recap import Placement, place
 from storysofar.memory.transcript import UNDATED, Transcript
@@ -47,9 +49,10 @@ def export_chat(database: Database, dialog: Dialog) -> bytes:
         end_user=dialog.owner.user,
         **{name: getattr(dialog, name) for name in OPTIONS},
     )
+    fields_of = plain_fields if dialog.kind is Kind.SYNCED else attrgetter("fields")
     chat = ChatFile(
         title=listed.title,
-        messages=[message.fields for message in (*head, *transcript.messages)],
+        messages=[fields_of(message) for message in (*head, *transcript.messages)],
         recaps=[_exported(transcript, placement, len(head)) for placement in dialog.plan().placements],
         times=[UNDATED] * len(head) + [transcript.micros(at) for at in range(len(transcript))],
         hidden=[

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
-from storysofar.memory.message import HIDDEN, INSTRUCTION_ROLES, TOLD_FIELDS, Message, digest
+from storysofar.memory.message import HIDDEN, INSTRUCTION_ROLES, TOLD_FIELDS, Json, Message, digest
 from storysofar.memory.plan.prompt import Plan
 from storysofar.memory.transcript import UNDATED, Transcript
 
@@ -84,6 +84,11 @@ def is_hidden(message: Message) -> bool:
     return message.json.startswith(HIDDEN)
 
 
+def plain_fields(message: Message) -> Json:
+    """Without what only this client has told us of it."""
+    return {name: value for name, value in message.fields.items() if name not in TOLD_FIELDS}
+
+
 def own_tokens(messages: Iterable[Message]) -> int:
     return sum([message.sent_tokens for message in messages if not is_hidden(message)])
 
@@ -143,7 +148,7 @@ def words_of(message: Message) -> Words:
 
 def _message(told: ToldMessage, old: Message | None) -> Message:
     if old:
-        fields = {name: value for name, value in old.fields.items() if name not in TOLD_FIELDS}
+        fields = plain_fields(old)
     elif told.role in INSTRUCTION_ROLES:  # All that a client tells is story, so a narrator's lines are folded too.
         fields = {"role": "assistant", "name": told.name or "Narrator", "content": told.content}
     else:

@@ -62,6 +62,11 @@ def add_entry(connection: Connection, entry: Entry) -> None:
         add_timing(connection, Timing.ADDED, entry.added_ms / 1000)
 
 
+def add_synced_tokens(connection: Connection, tenant: str, saved: int) -> None:
+    totals = dict.fromkeys(_SUMMED, 0) | {"day": today(), "tenant": tenant, "synced_tokens": saved}
+    change(connection, upsert(connection, days, add=_SUMMED), [totals])
+
+
 def spent_today(connection: Connection, currency: str) -> dict[str, float]:
     """By tenant."""
     query = select(days.c.tenant, days.c[currency.lower()]).filter_by(day=today())

@@ -304,6 +304,7 @@ days = Table(
     *(_required(name, BigInteger) for name in ("usd_calls", "cny_calls", "cached_calls")),  # priced; from the cache
     *(_required(name, Double) for name in ("usd", "cny", "direct_usd", "direct_cny")),
     _required("estimated_calls", BigInteger, server_default="0"),
+    _required("synced_tokens", BigInteger, server_default="0"),  # saved in calls that we never saw
 )
 
 provider_faults = Table(

@@ -37,6 +37,12 @@ def sum_days(connection: Connection) -> dict[str, float]:
     return {name: float(value or 0) for name, value in connection.execute(sums).mappings().one().items()}
 
 
+def sum_synced_tokens(connection: Connection, tenant: str, since: int) -> int:
+    days = models.days.c
+    query = select(func.sum(days.synced_tokens)).where(days.tenant == tenant, days.day >= day_of(since))
+    return int(connection.scalar(query) or 0)
+
+
 def last_requests(connection: Connection, dialog: int, limit: int) -> Sequence[Found]:
     """Newest first."""
     query = select(calls).where(calls.c.dialog == dialog, calls.c.kind.in_(TURNS)).order_by(calls.c.id.desc())

@@ -1,5 +1,6 @@
 """One call of a synced chat: store the story, queue the fold that is due, and say what the prompt should be."""
 
+from storysofar.store.ledger import add_synced_tokens
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -179,6 +180,8 @@ def _saved(connection: Connection, told: Told, current: Dialog, planned: Dialog)
     after = replace(current, **{name: getattr(planned, name) for name in story}) if current.story_stamp else planned
     saved = dialogs.save_dialog(connection, current, replace(after, memory=told.memory or after.memory))
     before, synced = current.last.synced or Synced(), planned.last.synced or Synced()
+    if synced.saved_in_all != before.saved_in_all and not synced.is_proxied:
+        add_synced_tokens(connection, saved.tenant, synced.saved)
     if synced.labels != before.labels:
         if told.title:
             dialogs.change_dialog(connection, saved.pk, title=dialogs.storable(told.title)[:LONGEST_TITLE])

@@ -1,5 +1,7 @@
 """The front page: money, the cache, and anything that needs attention."""
 
+from storysofar.store.ledger import start_of_last
+from storysofar.store.spending import sum_synced_tokens
 from flask import request
 from werkzeug import Response
 
@@ -29,6 +31,7 @@ def show() -> str:
         days=days,
         periods=PERIODS,
         spending=spending(service().database, tenant(), days, currency()),
+        synced_tokens=service().database.query(sum_synced_tokens, tenant(), start_of_last(days)),
         unfolded=latest_unfolded(service().chats, tenant()),
         failing=failing_chats(service().database, tenant()),
         chats=recent_chats(service().database, tenant(), 5),
