@@ -196,7 +196,8 @@ def test_a_wrong_guess_at_merging_costs_new_recaps_and_loses_nothing(app, merged
     (guessed,), (sent,) = (read_chats(json.dumps(lines).encode(), "a.json", each) for each in (merged, not merged))
     bring(app, guessed.messages)
     request = [CARD, *sent.messages, said("user", "And then?")]
-    app.proxy(request)
-    assert all(line["mes"] in app.sent for line in lines)
+    for words in ("Go on.", "And after that?"):  # Folds wait for a turn that leaves the story as it was.
+        request += [app.proxy(request).json["choices"][0]["message"], said("user", words)]
+        assert all(line["mes"] in app.sent for line in lines)
     app.settle()
     assert int(app.proxy(request).headers["X-Storysofar-Folded"]) > 40
