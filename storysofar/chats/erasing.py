@@ -19,7 +19,7 @@ from storysofar.memory.plan.prompt import Pin
 from storysofar.settings import Settings
 from storysofar.store import notices
 from storysofar.store.database import Connection, Database
-from storysofar.store.erase import erase_rows, forget_last_prompt, lone_first_turns, was_seen_since
+from storysofar.store.erase import erase_rows, forget_last_prompt, lone_first_turns, share_locks, was_seen_since
 from storysofar.store.pins import hold_dialogs
 from storysofar.store.postings import merge_postings
 from storysofar.store.timeouts import LONG_SECONDS, or_none
@@ -52,9 +52,11 @@ def erase_all(chats: Chats, dialogs: Iterable[tuple[int, int]], unless_seen_sinc
 
 def erase_unstored(chats: Chats, tenant: str, *, dialog_id: str | None = None, user: str | None = None) -> None:
     """Reaches what no row names yet: first turns that are under way, and cached replies that belong to no chat."""
-    # A named chat's first turn is stored under this lock.
-    with chats.database.write(family_of(tenant, dialog_id) if dialog_id else None) as connection:
-        for name in _names(Owner.named(tenant, user), dialog_id):
+    owner = Owner.named(tenant, user)
+    # A first turn is stored under its named chat's lock, and shares its user's. So it is found, or it finds the notice.
+    lock = family_of(tenant, dialog_id) if dialog_id else next(iter(_user_locks(owner)), None)
+    with chats.database.write(lock) as connection:
+        for name in _names(owner, dialog_id):
             notices.post_notice(connection, name, repr(time.time()), chats.settings.chat_seconds + KEPT_SECONDS)
         notices.post_erased(connection, no_chat(tenant), _cached_seconds(chats.settings))
     chats.replies.forget(no_chat(tenant))
@@ -62,6 +64,7 @@ def erase_unstored(chats: Chats, tenant: str, *, dialog_id: str | None = None, u
 
 def was_erased_unstored(connection: Connection, dialog: Dialog, since: float) -> bool:
     """Whether the chat's id, or its end user, was erased during the turn that would first store it as theirs."""
+    share_locks(connection, _user_locks(dialog.owner))
     erased_at = (notices.read_notice(connection, name) for name in _names(dialog.owner, dialog.id))
     return any(at and float(at) > since for at in erased_at)
 
@@ -141,6 +144,11 @@ def _names(owner: Owner, dialog_id: str | None) -> list[str]:
     """Hashed, for an id may itself be personal."""
     named = [("dialog", dialog_id), *(("user", user) for user in owner.users)]
     return [f"gone {kind} {family_of(owner.tenant, name)}" for kind, name in named if name]
+
+
+def _user_locks(owner: Owner) -> list[int]:
+    """No dialog id holds NUL, so none of these is a chat's lock."""
+    return sorted(family_of(owner.tenant, f"\0{user}") for user in owner.users)
 
 
 def _cached_seconds(settings: Settings) -> float:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sqlalchemy import Connection, delete, func, or_, select, update
+from sqlalchemy import BigInteger, Connection, delete, func, literal, or_, select, update
 
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.message import HASH_SIZE
@@ -38,6 +38,12 @@ def lone_first_turns(connection: Connection, dialog: Dialog, opening: bytes) -> 
     query = query.where(dialogs.c.family != dialog.family, dialogs.c.length <= len(opening) // HASH_SIZE + 1)
     starts_so = func.substr(pages.c.hashes, 1, len(opening), type_=pages.c.hashes.type) == opening
     return list(connection.scalars(query.join(pages).where(pages.c.number == 0, starts_so)))
+
+
+def share_locks(connection: Connection, locks: list[int]) -> None:
+    """Until this transaction ends, a write under one of these locks waits. SQLite has only one writer anyway."""
+    for lock in locks if connection.dialect.name == "postgresql" else ():
+        connection.execute(select(func.pg_advisory_xact_lock_shared(literal(lock, BigInteger))))
 
 
 def was_seen_since(connection: Connection, pk: int, moment: float) -> bool:
