@@ -219,7 +219,7 @@ def test_a_new_user_gets_to_a_second_provider_a_corrected_memory_and_a_sequel_wi
         page.get_by_label("A short name").fill("second")
         enter(page.locator("#add-provider"), second)
         page.get_by_label("Budget, in tokens").fill("800")
-        press(page.locator("#memory"), "Save")
+        press(page, "Save")
         expect(page.get_by_text("It holds from the next message on.")).to_be_visible()
 
         app = ChatApp(page.locator("#address-second").input_value())
@@ -372,3 +372,11 @@ def test_every_step_leads_on_from_a_wrong_address_a_loose_search_and_a_spent_cap
         page.keyboard.press("Enter")
         page.locator(".row").click()
         expect(page.locator("#reader .said mark", has_text=match).first).to_be_visible()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("locale", ["en-US", "zh-CN"])
+def test_every_page_about_the_server_fits_a_phone(product, visit, locale):
+    page = visit(folded(product(supervised=True)), locale=locale, **PHONE)
+    for path in ("/", "/spending", "/chats", "/import", "/settings", "/prices", "/setup", "/extension", "/connect"):
+        assert page.goto(path).ok and page.evaluate("document.documentElement.scrollWidth") == 360, path

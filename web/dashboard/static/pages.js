@@ -16,10 +16,12 @@ function isEdited(field) {
 }
 
 // The fields that are worth keeping, each under a name that also finds it in a later copy of this page.
+// A field for a secret has autocomplete off, and is never kept.
 function draftFields() {
-  const fields = document.querySelectorAll("form[method=post] :is(textarea, select, input)[name]");
+  const fields = document.querySelectorAll("form[method=post] :is(textarea, select, input)[name]:not([autocomplete=off])");
   const kept = [...fields].filter((field) => !["hidden", "password", "file", "checkbox"].includes(field.type));
-  const about = (form) => form.querySelector("[type=hidden]:is([name=pin], [name=name], [name=card])")?.value;
+  // Its hidden fields say which pin, provider or model a form is about.
+  const about = (form) => [...form.querySelectorAll("[type=hidden]:not([name=csrf_token], [name^=shown_])")].map((field) => field.value);
   const name = (field) => [field.form.getAttribute("action"), about(field.form), field.name, field.type === "radio" && field.value];
   return kept.map((field) => [JSON.stringify(name(field)), field]);
 }
