@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, exists, select
 
+from storysofar.memory.dialog import Kind
 from storysofar.memory.fold.policy import AUTOMATIC, Cause
 from storysofar.store.jobs import Status
 from storysofar.store.ledger import DAY, TURNS
@@ -35,11 +36,14 @@ class Failing(NamedTuple):
 
 
 def last_arrival(connection: Connection, tenant: str) -> Arrival | None:
-    """The newest chat request that was answered."""
+    """The newest chat request that was answered. A synced chat calls no provider, so the ledger lacks its turns."""
     joined = calls.outerjoin(dialogs, dialogs.c.pk == calls.c.dialog)
     query = select(calls.c.at, dialogs.c.id, dialogs.c.title).select_from(joined)
     query = query.where(calls.c.tenant == tenant, calls.c.kind.in_(TURNS)).order_by(calls.c.at.desc())
     row = connection.execute(query.limit(1)).first()
+    synced = select(dialogs.c.seen_at, dialogs.c.id, dialogs.c.title).filter_by(tenant=tenant, kind=Kind.SYNCED)
+    synced = synced.where(dialogs.c.seen_at > (row.at if row else 0)).order_by(dialogs.c.seen_at.desc())
+    row = connection.execute(synced.limit(1)).first() or row
     return Arrival(*row) if row else None
 
 

@@ -59,6 +59,13 @@ def test_set_up_shows_a_request_that_we_refused_to_its_own_key_only(product):
     assert "no provider named nobody" in owner.read("/setup") and "state waiting" in guest.read("/setup")
 
 
+def test_a_synced_chat_counts_as_a_request_that_arrived(product):
+    app = product()
+    app.dialog("POST", "inn", "/sync", {"messages": [said("user", "Hi")]})
+    page = Visitor(app).read("/setup/arrival")
+    assert "state ok" in page and at("", "inn") in page
+
+
 def test_an_empty_balance_is_shown_until_a_reply_and_no_longer(product, provider):
     app, complete = product(api_key=None, supervised=True), provider.complete
     visitor = Visitor(app)
