@@ -8,7 +8,7 @@ def reach_after(*turns):
     habits = Habits()
     for number, depths in enumerate(turns):
         length = 40 + 2 * number
-        habits = Habits(number + 1, changes=habits.log_with([length - depth for depth in depths], length))
+        habits = Habits(number + 1, changes=habits.changes_with([length - depth for depth in depths], length))
     return habits.reach
 
 
