@@ -11,7 +11,7 @@ from storysofar.store.database import Connection
 
 
 def queue_fold(connection: Connection, dialog: Dialog, cause: Cause) -> jobs.Job | None:
-    """Queues a fold for after the chat's back-off, or for now if the spans that failed have been set aside."""
+    """Queues a fold for after the chat's back-off, or for now if the spans that failed are being skipped."""
     backoff = dialog.backoff
     due_at = time.time() if backoff.skipped else max(time.time(), backoff.retry_at)
     return jobs.queue(connection, dialog.pk, cause, due_at)

@@ -1,7 +1,7 @@
 """Writes a stored chat as a file from which an import makes the same chat."""
 
 from operator import attrgetter
-from storysofar.memory.synced import plain_fields
+
 from storysofar.errors import NotFound
 from storysofar.files.chat_file import (
     OPTIONS,
@@ -15,6 +15,7 @@ from storysofar.files.chat_file import (
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.message import unpack
 from storysofar.memory.recap import Placement, place
+from storysofar.memory.synced import plain_fields
 from storysofar.memory.transcript import UNDATED, Transcript
 from storysofar.store import library
 from storysofar.store.database import Connection, Database

@@ -62,7 +62,7 @@ def record_trouble(chats: Chats, run: Attempt, error: Exception, seconds: float)
         attempts, due_at = job.attempts, _postponed(error, now)
         most = MOST_ATTEMPTS if job.cause in AUTOMATIC and not isinstance(error, Junk) else FEW_ATTEMPTS
         if isinstance(error, Wasteful):
-            # With no span set aside the whole chat waits, so that not every turn queues a job.
+            # With no span to skip the whole chat waits, so that not every turn queues a job.
             change_dialog(connection, job.dialog, retry_at=now + CAP_WAIT, skipped=b"")
             most = 0
         elif due_at is None and (dialog := chats.cache.locked(connection, job.dialog)):

@@ -53,7 +53,7 @@ class Message(Struct, frozen=True, gc=False):
         return cls.of({"role": role, "content": content})
 
     @classmethod
-    def aside(cls, content: str, tokens: int, role: str = "user") -> Self:
+    def ours(cls, content: str, tokens: int, role: str = "user") -> Self:
         """Text of our own, already counted. Providers move system messages, so it is never one of those."""
         json = _tight_json({"role": role, "content": content})
         key = digest(json)
@@ -83,7 +83,7 @@ class Message(Struct, frozen=True, gc=False):
         return self.role in INSTRUCTION_ROLES
 
     @property
-    def is_aside(self) -> bool:
+    def is_ours(self) -> bool:
         return self.key == self.fingerprint
 
     @property
@@ -91,6 +91,9 @@ class Message(Struct, frozen=True, gc=False):
         """Its size after a synced client's scripts."""
         unsent = self.fields["unsent"] if self.json.startswith(UNSENT) else 0
         return max(0, self.tokens - unsent) if isinstance(unsent, int) else self.tokens
+
+    # The old names, until their last callers have moved.
+    aside, is_aside = ours, is_ours
 
     @property
     def line(self) -> str:

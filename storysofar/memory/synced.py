@@ -178,7 +178,7 @@ def as_changes(
     candidates = iter(sorted({*range(opening), *plan.verbatim(), plan.newest_words} - {-1}))
     gaps, inserts, done = [], [], 0
     for message in prompt:
-        if message.is_aside:
+        if message.is_ours:
             inserts.append(Insert(done, kinds.get(message.key, "background"), message.text))
             continue
         at = next(at for at in candidates if story[at] is message)

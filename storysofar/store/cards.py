@@ -17,7 +17,7 @@ from storysofar.memory.owner import Owner
 from storysofar.store.models import OPTIONS_CHANGED, UNNAMED, dialogs, pages, pins
 from storysofar.store.owners import owner_columns
 from storysofar.store.state import read_state
-from storysofar.store.transcripts import PASSING, read_aside, read_messages
+from storysofar.store.transcripts import PASSING, read_held_messages, read_messages
 
 BATCH = 50
 NO_CARD = ""
@@ -88,7 +88,7 @@ def read_opening(connection: Connection, pk: int) -> Opening | None:
     asides = asides_in(state.last, unpack(row.sent))
     found = dict(read_messages(connection, row.family, {*head, *story, *asides}))
     if not found.keys() >= {*head, *asides}:
-        found |= {message.key: message for message in read_aside(connection, pk, PASSING).messages}
+        found |= {message.key: message for message in read_held_messages(connection, pk, PASSING).messages}
     before, opening, around = ([found[key] for key in keys if key in found] for keys in (head, story, asides))
     head_hash = hash_of(card_lines(before, around, state.habits.asides.moved))
     return Opening(row.kind, row.parent, before, opening, head_hash)

@@ -92,9 +92,9 @@ def _with_story(connection: Connection, dialog: Dialog, row: Row[Any]) -> Dialog
     state, asleep = read_state(row.state), Transcript()
     at_hand = {m.key: m for m in (*dialog.transcript.messages, *dialog.last.head, *dialog.last.sent)}
     if not state.last.passing <= at_hand.keys():
-        at_hand |= {m.key: m for m in transcripts.read_aside(connection, row.pk, PASSING).messages}
+        at_hand |= {m.key: m for m in transcripts.read_held_messages(connection, row.pk, PASSING).messages}
     if state.habits.window.end > state.habits.window.start and not state.habits.window.proven:
-        held = transcripts.read_aside(connection, row.pk, ASLEEP)
+        held = transcripts.read_held_messages(connection, row.pk, ASLEEP)
         asleep = replace(Transcript.of(held.messages), times=held.times)
     at_hand |= transcripts.read_messages(connection, row.family, {*order, *head, *sent} - at_hand.keys())
     return replace(
@@ -119,7 +119,7 @@ def _with_story(connection: Connection, dialog: Dialog, row: Row[Any]) -> Dialog
 
 
 def _read_hidden(connection: Connection, pk: int) -> Hidden:
-    held = transcripts.read_aside(connection, pk, HIDDEN)
+    held = transcripts.read_held_messages(connection, pk, HIDDEN)
     return Hidden(replace(Transcript.of(held.messages), times=held.times), held.places)
 
 
@@ -133,7 +133,7 @@ def insert_dialog(connection: Connection, dialog: Dialog, idle_at: float | None 
     connection.execute(insert(dialogs), row)
     list_end_user(connection, dialog)
     transcripts.write_order(connection, dialog.pk, Transcript(), dialog.transcript)
-    _write_aside(connection, replace(dialog, asleep=Transcript(), hidden=Hidden(), last=LastRequest()), dialog)
+    _write_held_messages(connection, replace(dialog, asleep=Transcript(), hidden=Hidden(), last=LastRequest()), dialog)
     if dialog.recaps:
         add_version(connection, dialog, dialog.recaps, Cause.BRANCH)
     for pin in dialog.pins:
@@ -150,7 +150,7 @@ def save_dialog(connection: Connection, before: Dialog, after: Dialog, idle_at: 
         return insert_dialog(connection, after, idle_at)
     after = replace(after, story_stamp=before.story_stamp + 1)
     transcripts.write_order(connection, after.pk, before.transcript, after.transcript)
-    _write_aside(connection, before, after)
+    _write_held_messages(connection, before, after)
     row = _story_columns(after, idle_at)
     if after.id != before.id:  # a synced client has taken it over
         row["id"] = after.id
@@ -198,16 +198,16 @@ def _write_messages(connection: Connection, before: Dialog, after: Dialog) -> Di
     return after if passing == last.passing else replace(after, last=replace(last, passing=passing))
 
 
-def _write_aside(connection: Connection, before: Dialog, after: Dialog) -> None:
+def _write_held_messages(connection: Connection, before: Dialog, after: Dialog) -> None:
     last, asleep = after.last, after.asleep
     if last.passing != before.last.passing:
         passing = {message.key: message for message in (*last.head, *last.sent) if message.key in last.passing}
-        transcripts.write_aside(connection, after.pk, PASSING, Held(list(passing.values())))
+        transcripts.write_held_messages(connection, after.pk, PASSING, Held(list(passing.values())))
     if asleep.keys != before.asleep.keys:
-        transcripts.write_aside(connection, after.pk, ASLEEP, Held(list(asleep.messages), asleep.times))
+        transcripts.write_held_messages(connection, after.pk, ASLEEP, Held(list(asleep.messages), asleep.times))
     if (hidden := after.hidden).tag != before.hidden.tag:
         held = Held(list(hidden.transcript.messages), hidden.transcript.times, hidden.places)
-        transcripts.write_aside(connection, after.pk, HIDDEN, held)
+        transcripts.write_held_messages(connection, after.pk, HIDDEN, held)
 
 
 def change_dialog(connection: Connection, pk: int, **columns: object) -> None:

@@ -72,12 +72,12 @@ def write_messages(connection: Connection, family: int, new: Iterable[Message]) 
     change(connection, upsert(connection, messages), rows)
 
 
-def read_aside(connection: Connection, dialog: int, kind: str) -> Held:
+def read_held_messages(connection: Connection, dialog: int, kind: str) -> Held:
     data = connection.scalar(select(held_messages.c.data).filter_by(dialog=dialog, kind=kind))
     return read_held(data) if data else Held([])
 
 
-def write_aside(connection: Connection, dialog: int, kind: str, held: Held) -> None:
+def write_held_messages(connection: Connection, dialog: int, kind: str, held: Held) -> None:
     row = {"dialog": dialog, "kind": kind, "data": write_held(held)}
     change(connection, upsert(connection, held_messages, ("data",)), [row])
 

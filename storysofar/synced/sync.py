@@ -1,6 +1,5 @@
 """One call of a synced chat: store the story, queue the fold that is due, and say what the prompt should be."""
 
-from storysofar.store.ledger import add_synced_tokens
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +28,7 @@ from storysofar.memory.transcript import Transcript
 from storysofar.store import dialogs
 from storysofar.store.cards import client_card, file_as_told
 from storysofar.store.database import Connection
+from storysofar.store.ledger import add_synced_tokens
 from storysofar.stories.story import LONGEST_TITLE
 from storysofar.synced import takeover
 from storysofar.turns.identify import Identity

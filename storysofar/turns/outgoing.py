@@ -19,7 +19,7 @@ from storysofar.wire.thinking import is_signed, with_sound_thinking, without_thi
 def fit_for_provider(turn: Turn, quirks: Quirks) -> Turn:
     """Mends what our changes to the client's prompt would break."""
     dialog = turn.identity.dialog
-    if is_changed := bool(turn.left_out) or any(message.is_aside for message in turn.prompt):
+    if is_changed := bool(turn.left_out) or any(message.is_ours for message in turn.prompt):
         turn = _in_valid_order(_with_tools_loaded(turn), quirks)
     # A chat that we meet for the first time, and leave as it is, holds no thinking that we have unsettled.
     if quirks.binds_thinking and (is_changed or dialog.last.sent):

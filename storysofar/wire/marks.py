@@ -39,7 +39,7 @@ class Marks:
         return dict(unmarked(fields))
 
     def on_prompt(self, prompt: Sequence[Message]) -> list[Message]:
-        marked = [_by_recap(message) if message.is_aside else message for message in prompt]
+        marked = [_by_recap(message) if message.is_ours else message for message in prompt]
         if self.lives:
             # An imported message may still hold a mark.
             marked = [rewritten(m, unmarked(m.fields)) if has_marks(m.json) else m for m in marked]
@@ -62,7 +62,7 @@ def chat_marks(name: str | None, lives: Sequence[int], prompt: Sequence[Message]
     """
     if not name:
         return Marks()
-    recaps = max((at + 1 for at in range(head, settled) if prompt[at].is_aside), default=0)
+    recaps = max((at + 1 for at in range(head, settled) if prompt[at].is_ours), default=0)
     asked = max((at + 1 for at in range(settled) if prompt[at].role == "user"), default=0)
     in_tool_loop = next((m.role for m in reversed(prompt) if not m.is_instruction), None) == "tool"
     ends = dict.fromkeys(_repeated(name, settled), lives[0] if in_tool_loop else lives[-1])
@@ -89,7 +89,7 @@ def does_as_well(ours: Marks, prompt: Sequence[Message], fields: Json, marked: M
         return at_end and "prompt_cache_options" not in fields  # OpenAI marks the end by itself
     own = marked.get(prompt[last].json) or (orjson.dumps(marks_in(fields)) if at_end else b"")
     lasts = ours.lives[last] < HOUR or b'"ttl":"1h"' in own
-    return has_marks(own) and lasts and not any(message.is_aside for message in prompt)
+    return has_marks(own) and lasts and not any(message.is_ours for message in prompt)
 
 
 def has_marks(json: bytes) -> bool:
@@ -126,10 +126,10 @@ def _takes_mark(name: str, message: Message) -> bool:
     return bool(parts) and bool(str(parts[-1].get("text", "attachment")).strip())
 
 
-def _by_recap(aside: Message) -> Message:
+def _by_recap(ours: Message) -> Message:
     """With each recap in a part of its own, those before a new one are still read from the cache."""
-    parts = [{"type": "text", "text": text} for text in _BETWEEN_RECAPS.split(aside.text)]
-    return rewritten(aside, aside.fields | {"content": parts})
+    parts = [{"type": "text", "text": text} for text in _BETWEEN_RECAPS.split(ours.text)]
+    return rewritten(ours, ours.fields | {"content": parts})
 
 
 def unmarked(value: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from storysofar.memory.message import Message
 from storysofar.wire.native import native_of
 
-_BRIDGE = Message.aside("OK.", 2, role="assistant")
+_BRIDGE = Message.ours("OK.", 2, role="assistant")
 
 
 def placed(prompt: Sequence[Message], no_user_after: Collection[str]) -> list[Message]:

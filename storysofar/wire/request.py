@@ -82,7 +82,7 @@ class Request:
 
 def _held(dialog: Dialog, count: int) -> dict[bytes, Message]:
     """A request that follows a rewind may hold older messages than its last `count`."""
-    sent = [message for message in dialog.last.sent if not message.is_aside]
+    sent = [message for message in dialog.last.sent if not message.is_ours]
     return {m.json: m for m in (*sent, *dialog.last.head, *dialog.transcript.messages[-2 * count :])}
 
 

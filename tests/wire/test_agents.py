@@ -61,7 +61,7 @@ def test_any_order_is_made_valid_for_claude_and_a_longer_prompt_extends_a_shorte
     prompt = []
     for name in " ".join(["user", *kinds]).split():
         body = json.dumps({"messages": [turns.get(name, said(name, "Words."))]}).encode()
-        prompt += [Message.aside("Ours.", 2)] if name == "ours" else Request.read(MESSAGES, body).messages.read()
+        prompt += [Message.ours("Ours.", 2)] if name == "ours" else Request.read(MESSAGES, body).messages.read()
     fitted, shorter = placed(prompt, ["system"]), placed(prompt[:-1], ["system"])
     anthropic_rules.as_chat(json.loads(MESSAGES.write_request({"model": NEW_CLAUDE, "max_tokens": 9}, fitted)))
     assert [message for message in fitted if message.text != "OK."] == prompt and fitted[: len(shorter)] == shorter

@@ -1,7 +1,5 @@
 """The front page: money, the cache, and anything that needs attention."""
 
-from storysofar.store.ledger import start_of_last
-from storysofar.store.spending import sum_synced_tokens
 from flask import request
 from werkzeug import Response
 
@@ -10,6 +8,8 @@ from storysofar.reports.listing import recent_chats
 from storysofar.reports.obstacles import latest_unfolded
 from storysofar.reports.report import report, total
 from storysofar.reports.trends import PERIODS, spending
+from storysofar.store.ledger import start_of_last
+from storysofar.store.spending import sum_synced_tokens
 from web.context import service, tenant
 from web.dashboard import setup
 from web.dashboard.blueprint import Pages

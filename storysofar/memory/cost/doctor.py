@@ -100,7 +100,7 @@ def _cause(last: Sequence[Message], sent: Sequence[Message], known: Circumstance
         return Miss(note)
     if known.window_moved:
         return Miss.WINDOW
-    ours = last[0].is_aside or sent[0].is_aside
+    ours = last[0].is_ours or sent[0].is_ours
     if not ours and {last[0].key.hex(), sent[0].key.hex()} & known.asides.keys():
         # Long rules would miss the cache with or without a note before them.
         rules = total_tokens(message for message in last if known.asides.get(message.key.hex()) == Miss.RULES)

@@ -92,7 +92,7 @@ class FoldStatus:
         return None
 
     def skipped_tokens(self) -> int:
-        """Those of the messages that were set aside and are still unfolded."""
+        """Those of the messages that were skipped and are still unfolded."""
         verbatim = (self.plan.transcript.messages[at] for at in self.plan.verbatim()) if self.skipped else ()
         return sum(message.tokens for message in verbatim if message.fingerprint in self.skipped)
 

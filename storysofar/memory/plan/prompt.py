@@ -205,4 +205,4 @@ def background(blocks: Sequence[Pin | Recap]) -> list[Message]:
         return []
     language, has_facts = language_of(blocks[0].text), any(isinstance(b, Recap) and b.shown for b in blocks)
     text = "\n".join([_BACKGROUND[language] + _LATER_HOLDS[language] * has_facts, *(block.block for block in blocks)])
-    return [Message.aside(text, INTRO_TOKENS + sum(block.tokens for block in blocks))]
+    return [Message.ours(text, INTRO_TOKENS + sum(block.tokens for block in blocks))]

@@ -45,7 +45,7 @@ def raised(story: Transcript, layout: Layout, seen: Collection[int], before: fro
     shorter = Layout(
         {**layout.notes, end: kept[len(glued) :]}, {**layout.glued, end - 1: kept[0]} if glued else layout.glued
     )
-    return Raised(shorter, [Message.aside(text, count_tokens(text))], frozenset(line.hash for line in lines))
+    return Raised(shorter, [Message.ours(text, count_tokens(text))], frozenset(line.hash for line in lines))
 
 
 def _movable(trailer: list[Message], words: set[int], seen: Collection[int]) -> list[_Line]:

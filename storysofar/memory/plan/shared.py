@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import Pin, background
 
-_WITHHELD = Message.aside("[Text from other chats in this memory. It is stored only with them.]", 0).json
+_WITHHELD = Message.ours("[Text from other chats in this memory. It is stored only with them.]", 0).json
 
 
 def shared_pins(others: Sequence[Pin], own: Sequence[Pin]) -> list[Message]:

@@ -40,7 +40,7 @@ def steadied(head: Sequence[Message], drifting: Drifting) -> tuple[list[Message]
         if content := _steady_content(message.fields["content"], drifting):
             kept.append(message.with_fields({**message.fields, "content": content}))
     note = "\n".join(moved)
-    return kept, [Message.aside(note, count_tokens(note))] if moved else []
+    return kept, [Message.ours(note, count_tokens(note))] if moved else []
 
 
 def _steady_content(content: str | list[Json], drifting: Drifting) -> str | list[Json]:
