@@ -72,7 +72,7 @@ def rows(product, table):
 def let_pass(product, seconds):
     """Moves the store's times back, which is the same as the clock moving on."""
     jobs, dialogs, notices = models.jobs.c, models.dialogs.c, models.notices.c
-    earlier = {"retry_at": dialogs.retry_at - seconds, "seen_at": dialogs.seen_at - seconds}
+    earlier = {name: dialogs[name] - seconds for name in ("retry_at", "seen_at", "created_at")}
     with product.service.database.write() as connection:
         connection.execute(
             update(models.jobs).values(due_at=jobs.due_at - seconds, created_at=jobs.created_at - seconds)
