@@ -43,7 +43,7 @@ class Writer:
             [pin for pin in dialog.pins if pin.source is None and pin.origin is None],
             dialog.habits.opening,
             dialog.habits.restless_opening,
-            Layout(notes_for_the_writer(dialog.recall, dialog.plan())),
+            Layout(notes_for_the_writer(dialog.recall, dialog.plan(), mask if settings.mask else str)),
         )
 
     def write(self, request: RecapRequest) -> Recap:

@@ -100,7 +100,7 @@ def last_prompt(dialog: Dialog, number: int) -> Page[Shown]:
         if at < last.head_length:
             return "head"
         named = last.notes.get(message.key.hex()) or last.asides.get(message.key.hex())
-        return named or ("recaps" if message.is_aside else "story")
+        return named or ("recaps" if message.is_ours else "story")
 
     page = page_of(range(len(last.sent)), number, PAGE_SIZE)
     return page.mapped(lambda at: replace(show(at, last.sent[at]), part=part(at)))
@@ -110,13 +110,14 @@ def is_last_prompt_outdated(dialog: Dialog, version_sent: int | None) -> bool:
     """Does it lack one of the chat's pins, or hold the recaps of another version?"""
     if dialog.in_control_group:
         return False
-    ours = "\n".join(message.text for message in dialog.last.sent if message.is_aside)
+    ours = "\n".join(message.text for message in dialog.last.sent if message.is_ours)
     return version_sent not in (None, dialog.version) or any(pin.block not in ours for pin in dialog.pins)
 
 
 def recalled(dialog: Dialog) -> list[str]:
-    """The notes of old messages that the last prompt brought back."""
-    return [message.text for message in dialog.last.sent if dialog.last.notes.get(message.key.hex()) == Miss.RECALL]
+    """The notes of facts and passages that the last prompt had."""
+    ours = (message for message in dialog.last.sent if message.is_ours)
+    return [m.text for m in ours if dialog.last.notes.get(m.key.hex()) == Miss.RECALL or "<recalled>" in m.text]
 
 
 def last_prompt_json(dialog: Dialog) -> bytes:

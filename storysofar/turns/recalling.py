@@ -1,7 +1,7 @@
 """What a turn recalls from its chat's folded past and from the other chats of its memory: facts, and passages."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -49,6 +49,7 @@ def recall(chats: Chats, dialog: Dialog, plan: Plan, shared: Shared, spare: int 
     asking = Asking(plan.transcript, plan.newest_words, time.time())
     hidden = shared.memory.hidden_from(dialog.family, plan.transcript.keys)
     search = FactSearch(chats.indexes.facts(dialog, plan), shared.facts, hidden, [pin.text for pin in dialog.pins])
+    masked = mask if settings.mask else str
     standing, most = state.standing(plan), settings.recall_tokens
     if spare is not None:
         standing = standing if sum(note.tokens for note in standing) <= spare else []
@@ -58,13 +59,13 @@ def recall(chats: Chats, dialog: Dialog, plan: Plan, shared: Shared, spare: int 
     if not asking.is_in_a_run and all(note.position < asking.position for note in standing):
         found = search.for_turn(asking, room_for_facts(most), {id for note in standing for id in note.ids})
         standing = with_new_notes(standing, asking, found, budget_of(settings, dialog))
-    notes, facts = list(_fact_notes(standing, search)), _facts_at(asking.position, standing, search)
+    notes, facts = list(_fact_notes(standing, search, masked)), _facts_at(asking.position, standing, search)
     most -= sum(note.message.tokens for note in notes if note.position == asking.position)
     if not shared.memory.chats:
         # Recalling most of what little a young chat has folded would undo the fold.
         most = min(most, (plan.transcript.tokens() - plan.tokens) // 3)
     sources = [Source(chats.indexes.folded(dialog, plan)), *shared.memory.sources(hidden)]
-    passages = PassageSearch(asking, plan.recallable, sources, most)
+    passages = PassageSearch(asking, plan.recallable, sources, most, any(recap.shown for recap in plan.recaps))
     decision = passages.decide(state.purse)
     recalled = Recalled(RecallState(tuple(standing), decision.purse), notes, facts)
     if not decision.quotes:
@@ -72,9 +73,9 @@ def recall(chats: Chats, dialog: Dialog, plan: Plan, shared: Shared, spare: int 
     return _with_passages(chats, dialog, recalled, passages, decision.quotes, decision.tokens)
 
 
-def _fact_notes(standing: Sequence[FactNote], search: FactSearch) -> Iterator[Note]:
+def _fact_notes(standing: Sequence[FactNote], search: FactSearch, masked: Callable[[str], str]) -> Iterator[Note]:
     for note, facts in resolved(standing, search.find):
-        yield Note(note.position, "facts", note_of(facts, note.is_foreign), note.stays, note.is_foreign)
+        yield Note(note.position, "facts", note_of(facts, note.is_foreign, masked), note.stays, note.is_foreign)
 
 
 def _facts_at(position: int, standing: Sequence[FactNote], search: FactSearch) -> list[Fact]:
@@ -95,5 +96,5 @@ def _with_passages(
         return recalled
     is_dated = search.query.days or profile_of(settings, dialog) != "roleplay"
     text = written(quotes, messages, dialog.pk, asking.now if is_dated else None, mask if settings.mask else str)
-    note = Note(asking.position, "passages", Message.aside(text, tokens), stays=False, is_foreign=bool(foreign))
+    note = Note(asking.position, "passages", Message.ours(text, tokens), stays=False, is_foreign=bool(foreign))
     return replace(recalled, notes=[*recalled.notes, note], passages=quotes)

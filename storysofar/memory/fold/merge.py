@@ -8,12 +8,12 @@ from storysofar.memory.plan.prompt import Plan
 from storysofar.memory.recap import MOST_INSERTED, Placement, Recap, framed_tokens
 from storysofar.memory.tokens import count_tokens
 
-# Shares of the budget. Recaps are merged when they pass MERGE_AT, or their events alone pass EVENTS_MERGE_AT.
-MERGE_AT, EVENTS_MERGE_AT = 0.45, 0.27
-# A quiet chat merges sooner, as its cache is about to go cold.
-IDLE_MERGE_AT, IDLE_EVENTS_MERGE_AT = 0.42, 0.18
-# After a merge, facts fill the recaps up to this share.
-FILLED_SHARE = 0.38
+# Shares of the budget. After a merge, facts fill the recaps up to the first, and they may then grow by the second.
+FILLED_SHARE, GROWTH_SHARE = 0.28, 0.12
+# A story's main facts do not shrink with the budget, so a small one is filled to this share, up to these tokens.
+SMALL_FILLED_SHARE, SMALL_FILLED_TOKENS = 0.38, 2000
+# Recaps are also merged when their events alone pass this. That is sooner in a quiet chat, whose cache will go cold.
+MERGE_AT, MERGE_WHEN_IDLE_AT = 0.27, 0.18
 # Events are retold only once they take this share, and one call reads no more than the next.
 VOLUMES_SHARE = 0.1
 GROUP_SHARE = 0.5
@@ -21,8 +21,8 @@ GROUP_SHARE = 0.5
 
 def volumes_due(plan: Plan, budget: int, idle: bool = False) -> list[list[Recap]]:
     """Groups of neighbours to merge. Older volumes are left alone while they are small: each retelling loses detail."""
-    most, most_events = (IDLE_MERGE_AT, IDLE_EVENTS_MERGE_AT) if idle else (MERGE_AT, EVENTS_MERGE_AT)
-    if plan.recap_tokens <= budget * most and _event_tokens(plan.recaps) <= budget * most_events:
+    most, most_events = _filled(budget) + budget * GROWTH_SHARE, budget * (MERGE_WHEN_IDLE_AT if idle else MERGE_AT)
+    if plan.recap_tokens <= most and _event_tokens(plan.recaps) <= most_events:
         return []
     spare_volumes = _event_tokens([recap for recap in plan.recaps if recap.parts]) <= budget * VOLUMES_SHARE
     chapters_first = [p for p in plan.placements[:-1] if not (spare_volumes and p.recap.parts)]
@@ -43,13 +43,17 @@ def with_facts_fitted(plan: Plan, budget: int, new_id: Callable[[], str]) -> Pla
     newest_first = [fact for volume in volumes for fact in volume.all_facts()][::-1]
     fixed = plan.recap_tokens - sum(volume.tokens for volume in volumes) + _event_tokens(volumes)
     wanted = sorted(newest_first, key=lambda fact: (not fact.must_be_shown, not fact.lasting))
-    chosen = _first_that_fit(wanted, volumes, budget * FILLED_SHARE - fixed)
+    chosen = _first_that_fit(wanted, volumes, _filled(budget) - fixed)
 
     def fitted(recap: Recap) -> Recap:
         carried = frozenset(fact.id for fact in recap.all_facts() if recap.parts and fact.id in chosen)
         return recap if carried == recap.carried else recap.changed(id=new_id(), carried=carried)
 
     return replace(plan, placements=tuple(replace(each, recap=fitted(each.recap)) for each in plan.placements))
+
+
+def _filled(budget: int) -> float:
+    return max(budget * FILLED_SHARE, min(budget * SMALL_FILLED_SHARE, SMALL_FILLED_TOKENS))
 
 
 def _first_that_fit(facts: Sequence[Fact], volumes: Sequence[Recap], room: float) -> set[str]:

@@ -179,7 +179,7 @@ def read_answer(content: str, finish_reason: str | None) -> Answer:
     before, closed, after = content.rpartition("</recap>")
     _, opened, inside = before.rpartition("<recap>")
     if not (opened and closed):
-        raise Junk("the answer had no <recap> tags")
+        raise Junk(f"the answer had no <recap> tags. {NO_FORM_REMEDY}")
     # Some models close the recap first, and list the facts after it.
     blocks = _FACTS.findall(inside) or _FACTS.findall(after)
     events = _FACTS.sub("", inside).strip()

@@ -16,8 +16,11 @@ from storysofar.memory.transcript import Transcript
 
 # In matches, of which a term that only one passage has makes 1: from where a turn gets passages, and its full room.
 MATCHES = {Intent.REMINDER: (0.0, 0.3), Intent.QUESTION: (0.3, 1.0)}
-# A remark must point this clearly at one passage, and then gets only a little around it.
-CLEAR_MATCH, REMARK_TOKENS = 1.5, 300
+# Any other turn gets a little, if it points clearly at one passage. The least match after a short turn, and a long one.
+CLEAR_MATCHES = {Intent.YES_OR_NO: (0.3, 1.3), Intent.REMARK: (1.5, 2.3)}
+POINTED_TOKENS = 300
+# Facts answer most questions, so where there are any, only a reminder gets more passages than this.
+BESIDE_FACTS_TOKENS = 600
 # A doubtful match is not worth missing the cache on a turn of this many tokens. A shorter turn takes more chances.
 LONG_TURN = 300
 # In bytes, the text just before a turn. A remark that repeats its words is going on with the scene, not looking back.
@@ -60,6 +63,7 @@ class PassageSearch:
     folded: Sequence[range]
     sources: Sequence[Source]
     most: int  # tokens
+    has_facts: bool = False  # the chat's recaps list some
 
     def decide(self, purse: Purse) -> Decision:
         """`purse` is as the last request left it."""
@@ -84,12 +88,16 @@ class PassageSearch:
         transcript = self.asking.transcript
         upset = transcript.tokens(max(0, self.asking.position - 1))
         allowance = purse.allowance(self.most, 2 * transcript.tokens() // len(transcript), upset)
-        if self.query.intent is Intent.REMARK:
-            room = min(allowance, REMARK_TOKENS) if self._departure() >= CLEAR_MATCH else 0
+        intent, caution = self.query.intent, min(1, upset / LONG_TURN)
+        if intent in CLEAR_MATCHES:
+            low, high = CLEAR_MATCHES[intent]
+            is_clear = self.query.days or self._departure() >= low + caution * (high - low)
+            room = min(allowance, POINTED_TOKENS) if is_clear else 0
         else:
-            least, full = MATCHES[self.query.intent]
-            least *= min(1, upset / LONG_TURN)
+            least, full = MATCHES[intent]
+            least *= caution
             room = int(allowance * min(1, (self._ranking.best - least) / (full - least)))
+            room = min(room, BESIDE_FACTS_TOKENS) if self.has_facts and intent is Intent.QUESTION else room
         if room < min(self.most, 2 * FRAME_TOKENS):
             return Decision(purse)
         decision = self._chosen(min(room, self.most), purse)
@@ -104,8 +112,8 @@ class PassageSearch:
 
     def _departure(self) -> float:
         """How far one old passage stands out for the words that a remark brings into the scene."""
-        scene, position = b"", self.asking.position
-        while position and len(scene) < SCENE:
+        scene, position, unfolded = b"", self.asking.position, self.folded[-1].stop if self.folded else 0
+        while position > unfolded and len(scene) < SCENE:
             position -= 1
             scene = self.asking.transcript.messages[position].text[-SCENE:].encode() + b"\n" + scene
         languages = languages_of(source.index for source in self.sources)

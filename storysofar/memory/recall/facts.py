@@ -23,7 +23,7 @@ from storysofar.memory.tokens import count_tokens
 # A chapter lists its facts in the story's order, so a term also counts a little for the neighbours of its fact.
 NEIGHBOUR_SHARES = np.array([0.1, 0.2, 1.0, 0.2, 0.1])
 # In matches, of which a term that only one fact has makes 1.
-LEAST_MATCH = 0.3
+LEAST_MATCH = 0.5
 FACT_TOKENS = 250
 # A remark of fewer search terms than this, such as "Good night!", gets that much less room.
 FULL_REMARK_TERMS = 6

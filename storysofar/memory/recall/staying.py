@@ -72,11 +72,12 @@ def with_new_notes(standing: Sequence[FactNote], asking: Asking, found: Sequence
     return notes
 
 
-def notes_for_the_writer(state: RecallState, plan: Plan) -> dict[int, list[Message]]:
+def notes_for_the_writer(state: RecallState, plan: Plan, masked: Callable[[str], str]) -> dict[int, list[Message]]:
     """By position, the chat's own notes as its prompts had them, so that a summary call is read from the cache."""
     own = [note for note in state.standing(plan) if note.stays and not note.is_foreign]
     facts = hidden_facts(plan.recaps) if own else {}
-    return {note.position: [note_of(found, False)] for note, found in resolved(own, lambda id, _: facts.get(id))}
+    notes = resolved(own, lambda id, _: facts.get(id))
+    return {note.position: [note_of(found, False, masked)] for note, found in notes}
 
 
 def resolved(
@@ -88,7 +89,7 @@ def resolved(
             yield note, facts
 
 
-def note_of(facts: Sequence[Fact], is_foreign: bool) -> Message:
-    lines = listed(facts)
+def note_of(facts: Sequence[Fact], is_foreign: bool, masked: Callable[[str], str] = str) -> Message:
+    lines = masked(listed(facts))
     text = f"{_INTRO[language_of(lines), is_foreign]}\n{framed('recalled', lines)}"
-    return Message.aside(text, count_tokens(text))
+    return Message.ours(text, count_tokens(text))

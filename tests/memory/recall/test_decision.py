@@ -57,9 +57,15 @@ def test_a_long_remark_that_matches_a_little_everywhere_recalls_nothing():
 
 def test_the_more_plainly_a_turn_asks_the_less_it_has_to_match():
     folded = chat(*(f"A gull, number {n}." if n % 8 == 0 else f"We walk on, mile {n}." for n in range(240)))
-    turns = ["I see a gull.", "Was there a gull?", "Do you remember the gull"]
+    turns = ["I see a gull.", "Where was the gull?", "Do you remember the gull"]
     remark, question, reminder = (decided(folded, chat("Go on.", LONG_REPLY, turn), most=1500).tokens for turn in turns)
     assert 0 == remark < question < reminder
+
+
+def test_a_move_that_is_put_as_a_question_recalls_nothing_unless_it_points_at_a_passage():
+    folded = around(KEY, "Hm.")
+    assert note(folded, chat("Go on.", LONG_REPLY, "Can I climb a tree?")) == ""
+    assert KEY in note(folded, chat("Go on.", LONG_REPLY, "Is the brass key still buried?"))
 
 
 def test_a_message_that_also_stands_unfolded_is_not_recalled():
@@ -172,4 +178,4 @@ def test_a_note_that_is_full_of_gaps_keeps_to_its_allowance():
 
 def test_a_question_about_what_comes_up_all_the_time_recalls_nothing():
     folded = chat(*(f"{'A gull' if n % 3 == 0 else 'We walk on'}, mile {n}." for n in range(240)))
-    assert note(folded, chat("Go on.", LONG_REPLY, "Was there a gull?"), most=1500) == ""
+    assert note(folded, chat("Go on.", LONG_REPLY, "Where was the gull?"), most=1500) == ""
