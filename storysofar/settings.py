@@ -184,9 +184,9 @@ class Settings(BaseSettings):
     idle_seconds: Count = 1800
     """Fold a chat that has been quiet this long, while the provider's cache is still warm. 0 is off."""
     recall_tokens: Count = 1500
-    """The most that one turn recalls, on top of the budget. 0 is off."""
-    recap_tokens: int = Field(800, ge=50)
-    """The longest recap to ask for."""
+    """The most that one turn recalls, in facts and passages together. 0 is off."""
+    recap_tokens: int = Field(1200, ge=50)
+    """The longest recap to ask for, with its facts but without their cues."""
     context_tokens: int | None = Field(None, ge=1024)
     """The model's context size. Without it, the size is learnt from the provider's overflow error."""
     profile: str | None = None
