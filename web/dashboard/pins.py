@@ -60,8 +60,8 @@ def continue_in_new_chat(id: str) -> Response:
 
 @blueprint.post("/take-up/<path:id>")
 def take_up(id: str) -> Response:
-    sequel = dialog_named(request.form["to"])
-    characters.take_up(service().chats, dialog_named(id), sequel)
+    dialog, sequel = dialog_named(id), dialog_named(request.form["to"])
+    characters.take_up(service().chats, dialog, sequel)
     return done(_("The story is carried over to this chat."), "chats.story", sequel.id)
 
 
