@@ -40,7 +40,8 @@ def _last_fruit(connection: Connection, dialog: Dialog) -> float:
     sent = "\n".join(message.text for message in dialog.last.sent) if holding else ""
     for created_at, cause, added in newest_additions(connection, dialog.pk):
         new = [recap for recap in holding if recap.id in added]
-        is_used = dialog.kind is Kind.SYNCED or created_at >= dialog.seen_at  # or will be, as it holds
-        if cause not in AUTOMATIC or any(is_used or recap.block in sent for recap in new):
+        is_used = any(created_at >= dialog.seen_at or recap.block in sent for recap in new)
+        # A synced chat loses a recap only by its user's own change.
+        if cause not in AUTOMATIC or is_used or dialog.kind is Kind.SYNCED:
             return created_at
     return 0

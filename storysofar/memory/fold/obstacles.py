@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
-from storysofar.memory.dialog import Dialog
+from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import TAIL
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.plan.prompt import plan
@@ -33,6 +33,8 @@ def hold_after(dialog: Dialog, match: Match) -> Hold:
 
 
 def obstacle_of(dialog: Dialog, budget: int) -> Obstacle | None:
+    if dialog.kind is Kind.SYNCED:
+        return None
     habits = dialog.habits
     # Each turn adds two messages. If few of them stay, there is nothing that a recap could be tied to.
     is_stunted = habits.turns >= TURNS_TO_JUDGE and len(dialog.transcript) + len(dialog.asleep) < habits.turns / 2

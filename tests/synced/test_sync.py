@@ -1,0 +1,226 @@
+import random
+
+import pytest
+
+from storysofar.memory.tokens import count_tokens
+from tests.dashboard.visitor import Player, Visitor
+from tests.product import prose, said, text_in
+from tests.synced.teller import RECAP, Teller
+
+SMALL = {"budget_tokens": 800, "recall_tokens": 0, "idle_seconds": 0}
+
+
+def size(prompt):
+    return sum(map(count_tokens, prompt))
+
+
+def act(teller, action, at):
+    messages = teller.messages
+    if action == "edit":
+        messages[at] = teller.write(messages[at]["role"])
+    elif action == "delete":
+        del messages[at : at + 2]
+    elif action == "hide":
+        messages[at : at + 5] = [message | {"hidden": True} for message in messages[at : at + 5]]
+    elif action == "unhide":
+        messages[at:] = [message | {"hidden": False} for message in messages[at:]]
+    elif action == "rename":
+        messages[:] = [message | {"name": f"{message['name']}a"} for message in messages]
+    elif action == "remember":
+        teller.app.dialog("PATCH", teller.id, json={"remember_hidden": not teller.answer["remember_hidden"]})
+    elif action == "swipe":
+        messages[-1] = teller.write("assistant")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_every_change_holds_in_the_very_next_plan(on_each_store, seed):
+    chance, teller = random.Random(seed), Teller(on_each_store()).play(8)
+    for _ in range(25):
+        action = chance.choice(["edit", "delete", "hide", "unhide", "rename", "remember", "swipe"])
+        act(teller, action, chance.randrange(len(teller.messages)))
+        teller.say()
+        teller.audit()
+    assert teller.answer["omit"]
+    assert not teller.app.provider.chat_calls
+
+
+def test_the_prompt_stays_within_the_budget_and_only_grows_between_folds(product):
+    teller, last, folds = Teller(product(**SMALL)), [], 0
+    for _ in range(30):
+        prompt = teller.say()
+        assert size(prompt) <= 900
+        if RECAP.findall("".join(prompt)) == RECAP.findall("".join(last)):
+            assert prompt[: len(last)] == last
+        else:
+            folds += 1
+        last = prompt
+    assert folds >= 3
+    tokens = teller.answer["tokens"]
+    assert tokens["saved"] == tokens["story"] - tokens["sent"] > 2000
+    assert tokens["sent"] == pytest.approx(size(last), rel=0.15)
+
+
+def test_a_rename_or_a_scripts_cut_costs_no_recap(product):
+    teller = Teller(product(**SMALL)).play(12)
+    before = RECAP.findall("".join(teller.sync()))
+    teller.messages = [message | {"name": "Wren", "sent_length": 30} for message in teller.messages]
+    assert RECAP.findall("".join(teller.sync())) == before != []
+
+
+def test_changes_are_refused_once_the_chat_has_moved_on(product):
+    teller = Teller(product(**SMALL)).play(2)
+    stale = teller.answer["cursor"]
+    teller.say()
+    for changes in ({"since": stale, "keep": 2}, {"since": teller.answer["cursor"], "keep": 99}):
+        assert teller.post(messages=[], **changes).json["error"]["code"] == "out_of_sync"
+    assert len(teller.app.dialog("GET", "tale", "/messages")["messages"]) == 6
+
+
+def test_a_branch_starts_with_the_recaps_and_pins_from_before_it_parted(product):
+    teller = Teller(product(**SMALL)).play(3)
+    teller.app.dialog("POST", "tale", "/pins", {"text": "The lamp is green."})
+    teller.play(20)
+    teller.app.dialog("POST", "tale", "/pins", {"text": "Maren has drowned."})
+    calls, branch = len(teller.app.provider.summary_calls), teller.branch("other", 30, parent="tale")
+    prompt = "".join(branch.sync())
+    branch.audit()
+    assert RECAP.search(prompt) and "The lamp is green." in prompt and "drowned" not in prompt
+    assert len(teller.app.provider.summary_calls) == calls
+
+
+def test_another_owners_chat_is_no_parent_and_cannot_be_synced(product):
+    teller = Teller(product(**SMALL), user="ann").play(12)
+    assert not RECAP.search("".join(teller.branch("bobs", 24, parent="tale", user="bob").sync()))
+    assert teller.post(messages=[], user="bob").json["error"]["code"] == "another_users_dialog"
+
+
+def test_a_kept_dialog_is_never_replaced(product):
+    app = product(**SMALL)
+    app.chat("Keep this.", "tale")
+    assert Teller(app).post(messages=[]).json["error"]["code"] == "dialog_is_kept"
+
+
+def proxied(app, turns):
+    player = Player(app)
+    id = None
+    for turn in range(turns):
+        id = player.say(f"Turn{turn}")
+        app.settle()
+    story = [message for message in player.messages if message["role"] != "system"]
+    return id, [{"role": each["role"], "content": each["content"], "name": each["role"]} for each in story]
+
+
+def test_a_proxied_chat_is_taken_over_with_its_corrections_and_pins(product):
+    app = product(**SMALL)
+    id, story = proxied(app, 14)
+    app.dialog("PUT", id, f"/recaps/{app.dialog('GET', id, '/recaps')['recaps'][0]['id']}", {"text": "Corrected."})
+    app.dialog("POST", id, "/pins", {"text": "The lamp is green."})
+    teller = Teller(app)
+    teller.messages = [*story, said("user", "And then?")]
+    prompt = "".join(teller.sync())
+    assert "Corrected." in prompt and "The lamp is green." in prompt
+    assert [dialog["id"] for dialog in app.ok("GET", "/dialogs")["dialogs"]] == ["tale"]
+
+
+def test_an_earlier_part_of_a_proxied_chat_is_its_branch_and_a_shared_opening_is_nothing(product):
+    app = product(**SMALL)
+    id, story = proxied(app, 20)
+    app.dialog("POST", id, "/pins", {"text": "The lamp is green."})
+    teller, stranger = Teller(app), Teller(app, id="stranger")
+    teller.messages, stranger.messages = story[:28], [*story[:2], said("assistant", prose("Other"))]
+    assert "<story_so_far>" in "".join(teller.sync())
+    stranger.sync()
+    assert stranger.answer["insert"] == []
+    assert {dialog["id"] for dialog in app.ok("GET", "/dialogs")["dialogs"]} == {id, "tale", "stranger"}
+
+
+def test_an_old_chat_says_its_cost_once_and_pays_nothing_before_a_turn(product):
+    teller = Teller(product(**SMALL))
+    teller.messages += [teller.write(role) for _ in range(40) for role in ("user", "assistant")]
+    teller.sync(preview=True)
+    assert teller.answer["backlog"]["tokens"] > 4000 and teller.answer["backlog"]["cost"] > 0
+    assert teller.app.settle() == [] and not teller.app.provider.summary_calls
+    teller.say()
+    assert teller.answer["backlog"] is None and teller.answer["folding"]
+    assert size(teller.say()) < 1000
+    teller.audit()
+
+
+def test_what_does_not_fit_the_room_goes_from_the_start_and_the_pins_stay(product):
+    teller = Teller(product(recall_tokens=0), room=1000)
+    teller.app.dialog("POST", "tale", "/pins", {"text": "The lamp is green."})
+    teller.messages += [teller.write(role) for _ in range(40) for role in ("assistant", "user")]
+    prompt = teller.sync()
+    assert 700 < size(prompt) <= 1000
+    assert "The lamp is green." in prompt[0] and prompt[-1] == teller.messages[-1]["content"]
+
+
+def test_the_budget_counts_what_is_sent_and_recall_reads_what_was_cut(product):
+    teller = Teller(product(budget_tokens=4000, idle_seconds=0))
+    for turn in range(20):
+        reply = teller.write("assistant", 400)
+        reply["content"] += " The vault's combination is 4172, said the locksmith." * (turn == 3)
+        teller.messages += [teller.write("user", 10), reply | {"sent_length": 80}]
+    prompt = teller.say("What was the combination of the vault?")
+    assert teller.answer["omit"] == [] and not teller.app.provider.summary_calls
+    assert "4172" in prompt[-2] and "4172" in teller.answer["recalled"][-1]["text"]
+
+
+def test_a_saving_that_we_cannot_price_is_shown_in_tokens_and_not_as_a_loss(product):
+    teller = Teller(product(**SMALL)).play(20)
+    visitor, saved = Visitor(teller.app), f"{teller.answer['tokens']['saved_in_all']:,}"
+    assert saved in visitor.read("/") and "Extra cost" not in visitor.read("/")
+    assert saved in visitor.read("/story/cost/tale")
+    total = teller.app.ok("GET", "/report")["total"]
+    assert total["cost"] > 0 and total["saved"] == 0
+
+
+def test_a_fold_that_fails_is_told_to_the_client(product):
+    teller = Teller(product(**SMALL))
+    teller.app.provider.summarise = lambda body: "I would rather not."
+    teller.messages += [teller.write(role) for _ in range(8) for role in ("assistant", "user")]
+    teller.sync()
+    assert teller.app.settle()
+    teller.sync()
+    assert teller.answer["problem"]["code"] == "fold_failed" and not teller.answer["folding"]
+
+
+def through_the_proxy(teller, turns, path, **fields):
+    for _ in range(turns):
+        teller.messages.append(teller.write("user", 20))
+        teller.sync()
+        body = {"messages": teller.prompt(), **fields}
+        assert teller.app.call("POST", path, body).status_code == 200
+        teller.messages.append(teller.write("assistant"))
+        teller.app.settle()
+    return body
+
+
+def test_a_synced_chats_proxied_calls_are_billed_to_it_and_not_folded_again(product):
+    teller = Teller(product(**SMALL))
+    body = through_the_proxy(teller, 25, "/synced/tale/v1/chat/completions", model="deepseek-v4-pro")
+    app, provider = teller.app, teller.app.provider
+    assert provider.chat_calls[-1]["messages"] == body["messages"]
+    assert {call["model"] for call in provider.summary_calls} == {"deepseek-v4-pro"}
+    assert all("<chat_log>" in text_in(call) or "<story_so_far>" in text_in(call) for call in provider.summary_calls)
+    app.call("POST", "/synced/-/v1/chat/completions", {"messages": [said("system", "Name it."), said("user", "Hm.")]})
+    assert [dialog["id"] for dialog in app.ok("GET", "/dialogs")["dialogs"]] == ["tale"]
+    [row] = [row for row in app.ok("GET", "/report?by=chat")["rows"] if row["label"] == "tale"]
+    assert row["calls"] == 25 + len(provider.summary_calls)
+    assert row["direct_tokens"] > 1.5 * (row["hit"] + row["miss"])
+
+
+def test_a_synced_chat_on_claude_gets_cache_marks(product, provider):
+    claude = {"claude": {"kind": "anthropic", "base": provider.url, "key": provider.key}}
+    teller = Teller(product(recall_tokens=0, providers=claude))
+    teller.messages = []
+    through_the_proxy(
+        teller,
+        12,
+        "/synced/tale/p/claude/v1/messages",
+        model="claude-sonnet-4-6",
+        max_tokens=100,
+        system=prose("Rules", 2000),
+    )
+    total = teller.app.ok("GET", "/report")["total"]
+    assert total["hit"] > 3 * total["miss"]
