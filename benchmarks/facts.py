@@ -8,7 +8,7 @@ benchmarks/README.md describes the data and the method.
 import argparse
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -33,6 +33,8 @@ NEAR = 300
 SUMMARY_SHARE = 0.4
 # The provider's cache expires after this many turns, as if the user had left for the day.
 SITTING = 50
+# The position of the user's first words, which every summary call is shown.
+OPENING = 2
 
 
 def story_of(name: str, chat: Chat) -> list[Json]:
@@ -64,28 +66,29 @@ class RecordedWriter:
     """Answers a request for a chapter with the rows that a model wrote for those messages."""
 
     def __init__(self, story: Sequence[Json], rows: Sequence[Json]) -> None:
-        uses = Counter(message["content"] for message in story)
-        self._story = {
-            at: m["content"] for at, m in enumerate(story) if uses[m["content"]] == 1 < len(m["content"]) / 9
-        }
-        self._rows, self._done = rows, 0
+        whole = "\n".join(message["content"] for message in story)
+        # Only a message whose words stand nowhere else shows that it is in view.
+        self._story = {at: m["content"] for at, m in enumerate(story) if whole.count(m["content"]) == 1}
+        self._rows, self._ends = rows, list[int]()
 
     def __call__(self, body: Json) -> str:
         text = "\n".join(map(text_of, body["messages"]))
         if "<facts>" not in text_of(body["messages"][-1]):
             return self._merged(text)
-        in_view = [at for at, words in self._story.items() if at > self._done and words in text]
-        start, self._done = self._done, max(in_view, default=self._done)
-        rows = [row for row in self._rows if start < row["at"] <= self._done]
+        log = re.sub(r"(?s)<(story_so_far|recalled)>\n.*?</\1>", "", text.rpartition("\n---\n")[0])
+        in_view = [at for at, words in self._story.items() if at > OPENING and len(words) > 9 and words in log]
+        start, end = max((at for at in self._ends if at < in_view[0]), default=0), in_view[-1]
+        self._ends.append(end)
+        rows = [row for row in self._rows if start < row["at"] <= end]
         # A span may be too short to have an event of its own.
-        events = " ".join(row["event"] for row in rows if "event" in row) or self._story[self._done][:60]
+        events = " ".join(row["event"] for row in rows if "event" in row) or self._story[end][:60]
         facts = [f"- {'! ' * row['lasting']}{line_of(row)} | {row['cues']}" for row in rows if "fact" in row]
         return "\n".join(["<recap>", events, "<facts>", *facts, "</facts>", "</recap>"])
 
     def _merged(self, text: str) -> str:
-        """It keeps every third event."""
-        events = [row["event"] for row in self._rows if "event" in row and row["event"] in text]
-        return f"<recap>{' '.join(events[::3])}</recap>"
+        """It keeps every third sentence."""
+        events = " ".join(re.findall(r"(?s)<story_so_far>\n(.*?)\n</story_so_far>", text))
+        return f"<recap>{' '.join(re.split(r'(?<=[.。]) ', events)[::3])}</recap>"
 
 
 def line_of(row: Json) -> str:
@@ -165,6 +168,7 @@ def measure(name: str, story: list[Json], rows: list[Json], results: defaultdict
             results["times cheaper than direct", name].append(
                 player.direct.bill.cents()[1] / player.ours.bill.cents()[1]
             )
+            results["failed folds", name].append(product.failed_folds)
             plain = [player.send([*story, {"role": "user", "content": "..."}]) for _ in range(2)][-1]
             for probe in probes:
                 prompt = player.send([*story, {"role": "user", "content": probe["probe"]}])

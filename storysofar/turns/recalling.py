@@ -44,7 +44,8 @@ class Recalled:
 def recall(chats: Chats, dialog: Dialog, plan: Plan, shared: Shared, spare: int | None) -> Recalled:
     """`spare` is what the prompt leaves of the model's context, if that is known."""
     settings, state = chats.settings, dialog.recall
-    if not (settings.recall_tokens and plan.newest_words >= 0 and (plan.recallable or shared.memory.chats)):
+    has_a_past = plan.recallable or shared.memory.chats or shared.members
+    if not (settings.recall_tokens and plan.newest_words >= 0 and has_a_past):
         return Recalled(RecallState(purse=state.purse))
     asking = Asking(plan.transcript, plan.newest_words, time.time())
     hidden = shared.memory.hidden_from(dialog.family, plan.transcript.keys)

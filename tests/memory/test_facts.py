@@ -133,6 +133,12 @@ def test_a_pinned_or_corrected_fact_is_shown_through_every_merge_and_a_removed_o
     assert [fact.text in text for fact in facts] == [True, True, False, False]
 
 
+def test_long_events_do_not_crowd_the_facts_out():
+    chapters = [chapter(number, random.Random(0)) for number in range(6)]
+    volumes = [Recap.volume(f"v{at}", prose("Then", 130), chapters[at : at + 2]) for at in (0, 2, 4)]
+    assert volumes_due(plan(STORY, volumes, tail=0), BUDGET)
+
+
 def test_events_are_not_retold_while_it_is_the_facts_that_take_the_room():
     chapters = [chapter(number, random.Random(0)) for number in range(9)]
     assert not needs_retelling(plan(STORY, chapters, tail=0), BUDGET)

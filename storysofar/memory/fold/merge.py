@@ -14,6 +14,8 @@ FILLED_SHARE, GROWTH_SHARE = 0.28, 0.12
 SMALL_FILLED_SHARE, SMALL_FILLED_TOKENS = 0.38, 2000
 # Recaps are also merged when their events alone pass this. That is sooner in a quiet chat, whose cache will go cold.
 MERGE_AT, MERGE_WHEN_IDLE_AT = 0.27, 0.18
+# Where volumes have facts to show, events give way to them sooner.
+EVENTS_BESIDE_FACTS = 0.16
 # Events are retold only once they take this share, and one call reads no more than the next.
 VOLUMES_SHARE = 0.1
 GROUP_SHARE = 0.5
@@ -22,6 +24,8 @@ GROUP_SHARE = 0.5
 def volumes_due(plan: Plan, budget: int, idle: bool = False) -> list[list[Recap]]:
     """Groups of neighbours to merge. Older volumes are left alone while they are small: each retelling loses detail."""
     most, most_events = _filled(budget) + budget * GROWTH_SHARE, budget * (MERGE_WHEN_IDLE_AT if idle else MERGE_AT)
+    if any(recap.parts and any(recap.all_facts()) for recap in plan.recaps):
+        most_events = min(most_events, budget * EVENTS_BESIDE_FACTS)
     if plan.recap_tokens <= most and _event_tokens(plan.recaps) <= most_events:
         return []
     spare_volumes = _event_tokens([recap for recap in plan.recaps if recap.parts]) <= budget * VOLUMES_SHARE
