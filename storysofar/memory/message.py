@@ -92,9 +92,6 @@ class Message(Struct, frozen=True, gc=False):
         unsent = self.fields["unsent"] if self.json.startswith(UNSENT) else 0
         return max(0, self.tokens - unsent) if isinstance(unsent, int) else self.tokens
 
-    # The old names, until their last callers have moved.
-    aside, is_aside = ours, is_ours
-
     @property
     def line(self) -> str:
         """The message as plain text, with its speaker and its tool calls."""

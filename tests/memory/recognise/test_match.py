@@ -63,8 +63,8 @@ def test_the_opening_is_the_first_words_and_one_greeting():
     assert [opening_length([*greetings[:count], first, *exchanges(2)]) for count in range(3)] == [1, 2, 0]
 
 
-@pytest.mark.parametrize(("differing", "is_same"), [(1, True), (5, False)])
-def test_a_file_with_an_edit_is_the_stored_chat_and_one_that_shares_only_half_is_not(differing, is_same):
+@pytest.mark.parametrize(("differing", "is_same"), [(0, True), (1, False), (5, False)])
+def test_a_file_that_differs_in_any_message_is_another_chat(differing, is_same):
     story = Transcript.of(messages := exchanges(10))
     dialog = replace(Client().dialog, transcript=story, habits=imported_habits(story))
     file = Transcript.of([*messages[:4], *exchanges(differing, "Other"), *messages[4 + 2 * differing :]])
