@@ -7,7 +7,7 @@ from storysofar.memory.tokens import encoding
 from storysofar.service import Service
 from storysofar.settings import Settings
 from web.addresses import Anything
-from web.api import catalogue, chat, dialogs, memory, messages, money, proxy, status, sync
+from web.api import catalogue, chat, dialogs, facts, memory, messages, money, proxy, status, sync
 from web.context import MOST_BODY_BYTES
 from web.dashboard import install_dashboard
 from web.errors import as_refusal, error_response
@@ -24,7 +24,7 @@ def create_app(settings: Settings) -> Flask:
     install_guards(app, Gate(settings, service.database))
     install_limits(app, service)
     app.url_map.converters["anything"] = Anything
-    for interface in (proxy, chat, catalogue, dialogs, messages, memory, money, status, sync):
+    for interface in (proxy, chat, catalogue, dialogs, facts, messages, memory, money, status, sync):
         app.register_blueprint(interface.api)
     app.wsgi_app = sync.with_synced_prefix(app.wsgi_app)  # type: ignore[assignment]
     install_dashboard(app)

@@ -178,6 +178,61 @@ class Text(Body):
     text: Words
 
 
+class FactsQuery(Query):
+    q: str = Field("", max_length=500)
+    """Only facts with all these words in their subject, text or cues."""
+
+
+class FactMessages(Body):
+    """The messages that a fact was written from, by their ids in `GET /dialog/{id}/messages`."""
+
+    first: str
+    last: str
+    after: str | None
+    """The message before them. List the messages after it to read them."""
+
+
+class FactState(Body):
+    id: str
+    subject: str
+    text: str
+    lasting: bool
+    """It is expected to matter for the whole story, so a merge keeps it in the prompt before others."""
+    in_prompt: bool
+    """The recaps show it on every turn. Any other fact is recalled by a turn that alludes to it."""
+    pinned: bool
+    original: str | None
+    """What the model wrote, if you have corrected it."""
+    removed: bool
+    recap_id: str | None
+    """The chapter that lists it. Null if the fact is outdated."""
+    messages: FactMessages | None
+
+
+class Facts(Body):
+    version: int
+    facts: list[FactState]
+    """By subject, and oldest first within one."""
+    removed: list[FactState]
+    """Those that you removed. `{"removed": false}` brings one back."""
+    outdated: list[FactState]
+    """Your changes to facts whose messages have changed since. They are not used until you send them again."""
+
+
+class FactChange(Body, extra="forbid"):
+    text: Words | None = None
+    subject: str | None = None
+    lasting: bool | None = None
+    pinned: bool | None = None
+    removed: bool | None = None
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not self.model_dump(exclude_none=True):
+            raise ValueError(f"set one of {', '.join(type(self).model_fields)}")
+        return self
+
+
 class PinState(Body):
     id: str
     text: str

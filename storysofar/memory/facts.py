@@ -26,6 +26,7 @@ class Fact(Struct, frozen=True, omit_defaults=True):
     original: str = ""  # the writer's line, once the user has corrected it
     pinned: bool = False
     removed: bool = False  # it is kept only so that a rewrite does not bring it back
+    lasting_by_user: bool = False  # it was the user who set `lasting`
 
     @property
     def line(self) -> str:
@@ -35,6 +36,11 @@ class Fact(Struct, frozen=True, omit_defaults=True):
     def must_be_shown(self) -> bool:
         """What the user pinned or corrected stays in the prompt, however little room there is."""
         return (self.pinned or bool(self.original)) and not self.removed
+
+    @property
+    def is_marked(self) -> bool:
+        """The user has corrected, pinned or removed it, and no model's writing may undo that."""
+        return self.must_be_shown or self.removed or self.lasting_by_user
 
 
 def fact_id(recap_id: str, line: str) -> str:

@@ -75,21 +75,17 @@ def newest_additions(connection: Connection, dialog: int) -> list[tuple[float, s
     return [(row.created_at, row.cause, {*row.recaps} - {*old}) for row, old in zip(rows, earlier, strict=False)]
 
 
-def read_edits(connection: Connection, dialog: Dialog) -> list[Recap]:
-    """The recaps that the user wrote and has not since replaced or taken back, oldest first."""
+def read_user_changes(connection: Connection, dialog: Dialog) -> list[tuple[list[Recap], list[Recap]]]:
+    """For each version that the user asked for, oldest first: the recaps before and after, with all their parts."""
     query = select(versions.c.cause, versions.c.recaps).filter_by(dialog=dialog.pk).order_by(versions.c.number)
     listed: list[tuple[str, list[str]]] = [("", []), *((cause, ids) for cause, ids in connection.execute(query))]
     changes = [(before, after) for (_, before), (cause, after) in pairwise(listed) if cause in _BY_THE_USER]
     found = _read_recaps(connection, dialog.family, {id for before, after in changes for id in (*before, *after)})
 
-    def edits_in(ids: list[str]) -> dict[str, Recap]:
-        return {part.id: part for id in ids for part in found[id].with_parts() if part.edited}
+    def opened(ids: list[str]) -> list[Recap]:
+        return [part for id in ids for part in found[id].with_parts()]
 
-    edits: dict[str, Recap] = {}
-    for before, after in changes:
-        replaced = edits_in(before)
-        edits = {id: edit for id, edit in edits.items() if id not in replaced} | edits_in(after)
-    return list(edits.values())
+    return [(opened(before), opened(after)) for before, after in changes]
 
 
 def delete_unused_recaps(connection: Connection, family: int) -> None:

@@ -1,14 +1,18 @@
 """Reads a chat's versions."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from difflib import unified_diff
+from typing import TypeVar
 
 from storysofar.errors import NotFound
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recap import Recap
-from storysofar.store.database import Database
-from storysofar.store.versions import Version, read_edits, read_versions
+from storysofar.store.database import Connection, Database
+from storysofar.store.versions import Version, read_user_changes, read_versions
+
+Work = TypeVar("Work")
 
 
 def list_versions(
@@ -53,4 +57,17 @@ def outdated_edits(database: Database, dialog: Dialog) -> list[Recap]:
     # Not by id: a volume gets a new one whenever a merge changes which facts it carries.
     in_use = {(part.span, part.text) for recap in dialog.plan().recaps for part in recap.with_parts()}
     with database.snapshot() as connection:
-        return [edit for edit in read_edits(connection, dialog) if (edit.span, edit.text) not in in_use]
+        edits = users_work(connection, dialog, lambda recap: [(recap.id, recap)] if recap.edited else [])
+    return [edit for edit in edits.values() if (edit.span, edit.text) not in in_use]
+
+
+def users_work(
+    connection: Connection, dialog: Dialog, work_in: Callable[[Recap], Iterable[tuple[str, Work]]]
+) -> dict[str, Work]:
+    """What the user has put into recaps and not taken back since, by the ids that `work_in` gives. Oldest first."""
+    work: dict[str, Work] = {}
+    for before, after in read_user_changes(connection, dialog):
+        replaced = {id for recap in before for id, _ in work_in(recap)}
+        work = {id: each for id, each in work.items() if id not in replaced}
+        work.update(each for recap in after for each in work_in(recap))
+    return work

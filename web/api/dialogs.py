@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from flask import Response
+from flask import Response, request
 
 from storysofar.errors import Forbidden
 from storysofar.files.exporting import export_chat
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
+from storysofar.store.dialogs import storable
 from storysofar.stories import catalogue, history, story
 from web import schemas
 from web.addresses import reachable_id
@@ -32,6 +33,12 @@ def dialog_if_any(id: str) -> Dialog | None:
 def dialog_or_new(id: str) -> Dialog:
     dialog = story.dialog_or_new(service().chats, tenant(), reachable_id(id))
     return within_reach(replace(dialog, kind=Kind.SYNCED) if client() and not dialog.story_stamp else dialog)
+
+
+def dialog_at_this_address() -> str | None:
+    """An id such as `inbox/messages/7` has always been allowed, so a dialog of that name comes first."""
+    id = request.path.removeprefix("/dialog/")
+    return id if service().chats.cache.by_id(tenant(), storable(id)) else None
 
 
 def within_reach(dialog: Dialog) -> Dialog:

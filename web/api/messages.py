@@ -1,14 +1,11 @@
 """A dialog's messages."""
 
-from flask import request
-
 from storysofar.memory.history import position_of
 from storysofar.memory.message import Message
-from storysofar.store.dialogs import storable
 from storysofar.stories import messages
 from web import chat_schemas as schemas
 from web.api import dialogs
-from web.context import checked, json_body, service, tenant
+from web.context import checked, json_body, service
 from web.openapi import Api
 from web.schemas import Body, Done, Options
 
@@ -46,7 +43,7 @@ def edit(id: str, message_id: int) -> Body:
 
     The old words are erased, with the recaps that the model wrote from them.
     """
-    if whole := _dialog_at_this_address():
+    if whole := dialogs.dialog_at_this_address():
         return dialogs.set_options(whole, checked(Options, json_body()))
     content = checked(schemas.MessageEdit, json_body()).model_dump()["content"]
     transcript = messages.edit_message(service().chats, dialogs.dialog_named(id), message_id, content).transcript
@@ -59,13 +56,7 @@ def remove(id: str, message_id: int) -> Done:
 
     It is erased, with the results of its tool calls and the recaps that the model wrote from it.
     """
-    if whole := _dialog_at_this_address():
+    if whole := dialogs.dialog_at_this_address():
         return dialogs.erase(whole)
     messages.remove_message(service().chats, dialogs.dialog_named(id), message_id)
     return Done(message="The message is removed.")
-
-
-def _dialog_at_this_address() -> str | None:
-    """An id such as `inbox/messages/7` has always been allowed, so a dialog of that name comes first."""
-    id = request.path.removeprefix("/dialog/")
-    return id if service().chats.cache.by_id(tenant(), storable(id)) else None

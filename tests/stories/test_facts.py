@@ -1,0 +1,97 @@
+"""Facts can be listed and mended, and what the user did to them holds."""
+
+import re
+
+import pytest
+
+from storysofar.demo.completions import simulated_recap
+from tests.product import prose, text_in
+
+LENT, OWES = "lent Ines a silver compass", "owes the miller twelve crowns"
+OPENING = "I lend you my silver compass. I owe the miller twelve crowns."
+
+
+def write(body):
+    """Lists the opening's facts if it is in view, and three facts for each turn."""
+    if "<facts>" not in body["messages"][-1]["content"]:
+        return simulated_recap(body)
+    story = re.sub(r"(?s)<(story_so_far|recalled)>.*?</\1>", "", text_in(body))
+    facts = [f"- Ilya: {LENT} | heirloom, keepsake", f"- ! Ilya: {OWES} | debt"] * ("silver compass." in story)
+    facts += [f"- Ines: {prose(f'mile{n}{k}', 6)} | road" for n in re.findall(r"turn (\d+)", story) for k in "abc"]
+    return "\n".join([f"<recap>They rowed past {len(story)} reeds.<facts>", *facts, "</facts></recap>"])
+
+
+class Chat:
+    def __init__(self, server):
+        self.server, self.turns = server, 0
+        server.chat("Hello.")
+        server.chat(OPENING)
+
+    def play(self, turns):
+        for _ in range(turns):
+            self.turns += 1
+            self.server.chat(prose(f"turn {self.turns}", 200))
+            assert self.server.settle() == []
+        return self
+
+    def do(self, method, action, json=None):
+        answer = self.server.dialog(method, "test", action, json)
+        assert self.server.settle() == []
+        return answer
+
+    def facts(self, q="", among="facts"):
+        return self.do("GET", f"/facts?q={q}")[among]
+
+    def change(self, q, among="facts", **fields):
+        [fact] = self.facts(q, among)
+        return self.do("PATCH", f"/facts/{fact['id']}", fields)
+
+    def remove(self, q, among="facts"):
+        [fact] = self.facts(q, among)
+        self.do("DELETE", f"/facts/{fact['id']}")
+
+    @property
+    def summary(self):
+        return self.do("GET", "/summary")["cached_summary"] or ""
+
+
+@pytest.fixture
+def chat(product, provider):
+    """Its first chapter is in a volume that has no room for the compass."""
+    provider.reply, provider.summarise = lambda body: "Aye.", write
+    chat = Chat(product(budget_tokens=1000)).play(14)
+    assert OWES in chat.summary and LENT not in chat.summary
+    return chat
+
+
+def test_facts_are_listed_by_subject_with_their_messages_and_found_by_any_form_of_a_word(chat):
+    lent, owes, *rest = chat.facts()
+    assert [(f["text"], f["lasting"], f["in_prompt"]) for f in (lent, owes)] == [
+        (LENT, False, False),
+        (OWES, True, True),
+    ]
+    assert {fact["subject"] for fact in rest} == {"Ines"}
+    assert [chat.facts(q) for q in ("HEIRLOOMS", "lend ilya", "comp", "compass miller")] == [[lent]] * 3 + [[]]
+    messages = {message["id"]: message["content"] for message in chat.do("GET", "/messages")["messages"]}
+    first, last = lent["messages"]["first"], lent["messages"]["last"]
+    assert OPENING in [text for id, text in messages.items() if first <= id <= last]
+
+
+def test_a_fact_is_corrected_pinned_removed_and_brought_back(chat):
+    assert chat.change("compass", pinned=True)["in_prompt"] and LENT in chat.summary
+    assert not chat.change("compass", pinned=False)["in_prompt"]
+    fact = chat.change("compass", text="lent Ines\na brass compass", subject="Ilyas")
+    assert fact["original"] == f"Ilya: {LENT}" and "- Ilyas: lent Ines a brass compass" in chat.summary
+    chat.remove("miller")
+    chat.server.chat("About that debt to the miller, those crowns.")
+    assert OWES not in chat.server.sent and chat.facts("miller") == []
+    chat.change("miller", "removed", removed=False)
+    assert [fact["text"] for fact in chat.facts("miller")] == [OWES]
+
+
+def test_a_bad_change_is_refused(chat):
+    before = chat.facts()
+    for body in ({}, {"text": " "}, {"text": "x" * 2001}, {"pinned": "yes"}, {"cues": "a"}):
+        assert chat.server.call("PATCH", f"/dialog/test/facts/{before[0]['id']}", body).status_code == 400
+    assert chat.server.call("DELETE", "/dialog/test/facts/none").status_code == 404
+    assert chat.facts() == before
