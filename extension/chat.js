@@ -4,6 +4,8 @@ import { changeChatLabel, characterAt, chatLabel, currentPlace, ensureId, isSame
 import { call, connection, Failure } from "./server.js";
 import { sharedStart, storyOf } from "./story.js";
 import { isGenerating, tavern } from "./tavern.js";
+import { toast } from "./widgets.js";
+import { words } from "./words.js";
 
 const REFRESH_DELAY_MS = 400;
 const FOLD_POLL_MS = 3000;
@@ -53,8 +55,9 @@ export class SyncedChat {
       try {
         const plan = await this.#upload(story, preview);
         this.plan = plan;
-        this.backlog = plan.backlog ?? (plan.folding ? this.backlog : null);
         this.failure = undefined;
+        if (plan.backlog) toast("info", words.backlog(plan.backlog));
+        this.backlog = plan.backlog ?? (plan.folding || !plan.omit.length ? this.backlog : null);
         if (plan.folding) refreshSoon(FOLD_POLL_MS);
         return plan;
       } catch (error) {

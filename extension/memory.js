@@ -177,7 +177,7 @@ export class MemoryTabs {
   /** @param {SyncedChat} chat @returns {Promise<Child[]>} */
   async recalled(chat) {
     const rows = chat.recalled.map((each) =>
-      row([badge(each.kind.startsWith("fact") ? words.fact : words.passage), text(each.text)]),
+      row([badge(words[each.kind]), text(each.text)]),
     );
     return rows.length ? rows : [hint(words.noRecall)];
   }

@@ -43,7 +43,6 @@ export async function fold(items, limit, abort, type = "normal") {
       building = { plan, items, limit };
       leaving = { id: chat.id, type };
       if (!preview) chat.recalled = plan.recalled;
-      if (plan.backlog) toast("info", words.backlog(plan.backlog));
       warnOnce(plan.problem && explain(plan.problem));
     }
   } catch (error) {

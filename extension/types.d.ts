@@ -151,7 +151,7 @@ interface Plan {
   omit: [number, number][];
   insert: { before: number; kind: "background" | "hidden" | "facts" | "recall"; text: string }[];
   cursor: string;
-  recalled: { kind: string; text: string }[];
+  recalled: { kind: "fact" | "passage"; text: string }[];
   tokens: { story: number; sent: number; saved: number; saved_in_all: number };
   backlog: { tokens: number; cost: number | null; currency: string } | null;
   folding: boolean;

@@ -78,6 +78,7 @@ const english = {
   save: "Save",
   delete: "Delete",
   cancel: "Cancel",
+  otherFailure: "",
   failures: {
     down: "storysofar cannot be reached. Check that it is running, and that the address is right.",
     slow: "storysofar did not answer in time.",
@@ -88,6 +89,13 @@ const english = {
     nothing_to_fold: "There is nothing to fold yet. The newest messages always stay as they are.",
     fold_first: "Most of this chat is not folded yet. Press Fold now first.",
     no_story: "This chat has no story yet.",
+    bad_text: "The text cannot be empty, or longer than 50,000 characters.",
+    too_many_pins: "This chat has as many pins as it can hold. Remove one first.",
+    no_key: "No recap can be written until you enter a provider's key on the dashboard.",
+    key_refused: "The provider that writes the recaps refuses its key. Enter a new one on the dashboard.",
+    no_balance: "The provider that writes the recaps has an empty balance. Top it up, and folding goes on.",
+    unreachable: "The provider that writes the recaps cannot be reached. Folding goes on when it can.",
+    capped: "Your spending limit is reached, so no recap is written. You can raise it on the dashboard.",
   },
 };
 
@@ -154,6 +162,7 @@ const chinese = {
   save: "保存",
   delete: "删除",
   cancel: "取消",
+  otherFailure: "出了问题，详情见面板：",
   failures: {
     down: "连不上 storysofar。请确认它正在运行，且地址正确。",
     slow: "storysofar 没有及时响应。",
@@ -164,6 +173,13 @@ const chinese = {
     nothing_to_fold: "还没有可折叠的内容。最新的几条消息总是保持原样。",
     fold_first: "这个聊天的大部分还没有折叠，请先点“立即折叠”。",
     no_story: "这个聊天还没有内容。",
+    bad_text: "内容不能为空，也不能超过 50,000 个字符。",
+    too_many_pins: "这个聊天的置顶已达上限，请先取消一条。",
+    no_key: "还没有填写服务商的密钥，无法写提要。请到面板里填写。",
+    key_refused: "写提要的服务商拒绝了密钥。请到面板里换一个。",
+    no_balance: "写提要的服务商余额不足。充值后会继续折叠。",
+    unreachable: "连不上写提要的服务商。恢复后会继续折叠。",
+    capped: "已达到花费上限，暂停写提要。可以到面板里调高上限。",
   },
 };
 
@@ -172,5 +188,5 @@ export const words = isChinese ? chinese : english;
 /** Our own words for a failure or a problem where we have them, and otherwise the server's. @param {unknown} error */
 export function explain(error) {
   const { code = "", message } = /** @type {{code?: string, message: string}} */ (error);
-  return /** @type {Record<string, string>} */ (words.failures)[code] ?? message;
+  return /** @type {Record<string, string>} */ (words.failures)[code] ?? words.otherFailure + message;
 }
