@@ -281,7 +281,7 @@ class Done(Body):
 
 class HealthState(Body):
     status: str
-    """`ok`, `paused` or `store_down`."""
+    """`ok`, `paused`, `worker_stuck` or `store_down`."""
     jobs_pending: int
     """Jobs that are due now or running."""
     detail: str | None = None

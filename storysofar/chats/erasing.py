@@ -26,8 +26,9 @@ from storysofar.store.timeouts import LONG_SECONDS, or_none
 
 # An erasure is acted on again for this long, for a request may have been about to cache what it had read.
 ECHO_SECONDS = 10
-# No turn is stored while SQLite's file is written anew. For a larger one, the worker does it once an hour.
-REWRITE_AT_ONCE_BYTES = 128 * 2**20
+# No turn is stored while SQLite's file is written anew, which takes about 40 ms for each MB.
+# For a larger file the worker does it once an hour, however many edits there were.
+REWRITE_AT_ONCE_BYTES = 4 * 2**20
 OWED_SECONDS = 365 * 24 * 3600
 
 _REWRITE = "rewrite"

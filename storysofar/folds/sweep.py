@@ -1,5 +1,6 @@
 """The worker's round, once a second: finds due jobs, and does the housekeeping."""
 
+import logging
 import threading
 import time
 from functools import partial
@@ -29,20 +30,41 @@ CHORE_SECONDS = 5
 EXPIRY_SECONDS = 3600
 PULSE_SECONDS = 30
 
+_chores_began: dict[Chats, float] = {}  # only while they run
+
+log = logging.getLogger(__name__)
+
 
 def sweep(chats: Chats) -> list[str]:
     """Returns the ids of the jobs that should run now."""
     _queue_idle_folds(chats)
     with chats.database.read() as connection:
         due = [] if chats.why_unwritable() else jobs.due_ids(connection)
-        chores_are_due = not notices.read_notice(connection, "chores")
-    if chores_are_due:
-        with chats.database.write(flush=False) as connection:
-            notices.post_notice(connection, "chores", "done", CHORE_SECONDS)
-            notices.post_notice(connection, notices.PULSE, "alive", PULSE_SECONDS)
-        # A slow webhook or a large erasure must not hold up the folds.
-        threading.Thread(target=do_chores, args=(chats,), name="chores", daemon=True).start()
+        chores_are_due = not notices.read_notice(connection, notices.CHORES)
+    if chores_are_due or chats in _chores_began:
+        _keep_chores_going(chats)
     return due
+
+
+def _keep_chores_going(chats: Chats) -> None:
+    """One round runs at a time. While it does, its notice is renewed, so that no other worker starts one."""
+    began = _chores_began.get(chats)
+    with chats.database.write(flush=False) as connection:
+        is_ours = began is not None or notices.post_once(connection, notices.CHORES, CHORE_SECONDS)
+        if is_ours:
+            notices.post_notice(connection, notices.CHORES, repr(began or time.time()), CHORE_SECONDS)
+            notices.post_notice(connection, notices.PULSE, "alive", PULSE_SECONDS)
+
+    def run() -> None:
+        try:
+            do_chores(chats)
+        finally:
+            del _chores_began[chats]
+
+    if is_ours and began is None:
+        _chores_began[chats] = time.time()
+        # A slow webhook or a large erasure must not hold up the folds.
+        threading.Thread(target=run, name="chores", daemon=True).start()
 
 
 def _queue_idle_folds(chats: Chats) -> None:
@@ -61,7 +83,7 @@ def _is_warm(providers: Providers, dialog: Dialog) -> bool:
 
 
 def do_chores(chats: Chats) -> None:
-    """One chore that the store fails leaves the others to be done."""
+    """A chore that fails leaves the others to be done."""
     for chore in (
         partial(_tidy, chats.database),
         partial(raise_alerts, chats),
@@ -69,7 +91,10 @@ def do_chores(chats: Chats) -> None:
         partial(name_chats, chats.database),
         partial(index_quiet_chats, chats.database),
     ):
-        or_none(chore, LONG_SECONDS)
+        try:
+            or_none(chore, LONG_SECONDS)
+        except Exception:
+            log.exception("The worker's chore %s failed.", chore.func.__name__)
 
 
 def _tidy(database: Database) -> None:

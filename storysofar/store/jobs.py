@@ -103,6 +103,14 @@ def count_pending(connection: Connection) -> int:
     return connection.scalar(_PENDING, {"now": time.time()}) or 0
 
 
+def is_neglected(connection: Connection, seconds: float) -> bool:
+    """Whether a job has been due for this long, while no worker holds any."""
+    now = time.time()
+    overdue = select(jobs.c.id).where(jobs.c.due_at < now - seconds).exists()
+    held = select(jobs.c.id).where(jobs.c.due_at > now, jobs.c.status == Status.RUNNING).exists()
+    return bool(connection.scalar(select(overdue & ~held)))
+
+
 def delete_old_jobs(connection: Connection) -> None:
     connection.execute(delete(jobs).where(jobs.c.due_at.is_(None), jobs.c.created_at < time.time() - KEPT_SECONDS))
 

@@ -8,6 +8,7 @@ from storysofar.store.database import upsert
 from storysofar.store.models import notices
 
 PULSE = "worker"  # a worker is alive
+CHORES = "chores began"  # when the housekeeping that is running, or has just run, began
 ERASED = "erased"  # a chat that every process must drop from its caches
 
 # Machines' clocks differ a little. A notice from further ahead than this came from a clock that was wrong.

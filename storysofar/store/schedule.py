@@ -51,5 +51,6 @@ def pull_back_chats(connection: Connection) -> None:
     # Each statement moves a stamp, so no process goes on from its copy.
     seen = {"seen_at": now, "idle_at": case((columns.idle_at > 0, now)), "story_stamp": columns.story_stamp + 1}
     connection.execute(update(dialogs).where(columns.seen_at > now + SKEW_SECONDS).values(seen))
+    connection.execute(update(dialogs).where(columns.created_at > now + SKEW_SECONDS).values(created_at=now))
     waiting = update(dialogs).where(columns.retry_at > now + LONGEST_WAIT)
     connection.execute(waiting.values(retry_at=now, **OPTIONS_CHANGED))
