@@ -1,7 +1,7 @@
 FROM python:3.11-slim AS build
 RUN python -m venv /opt/storysofar
 COPY . /source
-RUN /opt/storysofar/bin/pip install --no-cache-dir /source
+RUN /opt/storysofar/bin/pip install --no-cache-dir "/source[postgres]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home storysofar && install -d -m 700 -o storysofar /data

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
+from importlib.util import find_spec
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import URL, Engine, Executable, Table, create_engine, event, make_url, select
@@ -198,6 +199,8 @@ def database_url(settings: Settings) -> URL:
     except (ArgumentError, ValueError):
         raise SettingsError("DATABASE_URL: not a URL such as postgresql://user:password@host/name") from None
     if url.get_backend_name() in ("postgres", "postgresql"):
+        if find_spec("psycopg") is None:
+            raise SettingsError('DATABASE_URL: PostgreSQL needs its driver. Run `pip install "psycopg[binary]"`')
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise SettingsError("DATABASE_URL: use PostgreSQL, or a SQLite file")

@@ -8,7 +8,7 @@ from itertools import chain, zip_longest
 from operator import add
 from zlib import crc32
 
-from Stemmer import Stemmer  # type: ignore[import-not-found]
+from snowballstemmer import stemmer
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _CJK_RUN = re.compile(f"[{_CJK}]+")
@@ -78,8 +78,8 @@ def terms_of(text: str, language: str = "english") -> list[str]:
     text, stops = _plain(text), _STOPS[language]
     words = [word for word in _WORD.findall(text) if word not in stops]
     words = [_BASE_FORMS.get(word, word) for word in words] if language == "english" else words
-    # A stemmer may not be shared between threads, and a new one without a cache costs next to nothing.
-    terms: list[str] = Stemmer(language, 0).stemWords(words)
+    # A stemmer may not be shared between threads, and a new one costs next to nothing.
+    terms: list[str] = stemmer(language).stemWords(words)
     for run in _CJK_RUN.findall(text):
         terms += [character for character in run if character not in _STOPS["english"]]
         terms += map(add, run, run[1:])
