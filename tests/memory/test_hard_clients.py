@@ -1,5 +1,7 @@
 """Rare plays that random clients seldom reach. `Roleplayer` holds each of their prompts to the promises."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.memory.test_promises import Memory, play
@@ -64,6 +66,24 @@ def test_every_promise_holds_so_that(name):
     client, seed, weights = PLAYS[name]
     memory, _ = play(client, seed, 40, weights)
     assert memory.dialog.habits.window.proven
+
+
+def plays_that_once_failed():
+    """Each line has a seed, how its play ends today, and its client's quirks. The first two are in the quick suite."""
+    lines = (Path(__file__).parents[1] / "data" / "hard_plays.txt").read_text("utf-8").splitlines()
+    for number, (seed, outcome, *words) in enumerate(map(str.split, lines)):
+        named = (word.partition("=") for word in words)
+        client = Quirks(**{name: int(value) if value.isdigit() else value or True for name, _, value in named})
+        marks = [pytest.mark.slow] * (number > 1)
+        if outcome == "misread":
+            marks.append(pytest.mark.xfail(reason="a limit in docs/recognition.md", raises=AssertionError, strict=True))
+        # An "early" play's first cuts look like the user's own, so its window may lose what went before the proof.
+        yield pytest.param(client, int(seed), 24 * (outcome == "early"), marks=marks, id=seed)
+
+
+@pytest.mark.parametrize(("client", "seed", "before_proof"), list(plays_that_once_failed()))
+def test_a_random_play_that_once_broke_a_promise(client, seed, before_proof):
+    play(client, seed, 50, MIXED, before_proof)
 
 
 def test_story_that_was_once_taken_for_a_note_becomes_story_again():
