@@ -1,5 +1,7 @@
 """Which requests are taken for chats, and how much of them for story."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.product import prose, said
@@ -49,3 +51,15 @@ def test_an_agent_keeps_its_chat_however_many_steps_it_takes_without_us(product,
 def test_a_request_in_googles_own_protocol_is_told_what_to_choose(product):
     response = product().call("POST", "/v1beta/models/gemini-2.5-pro:streamGenerateContent?alt=sse", {"contents": []})
     assert (response.status_code, "Custom source" in response.status) == (404, True)
+
+
+def test_a_reading_that_drops_a_line_of_the_request_is_neither_sent_nor_stored(product, provider, monkeypatch):
+    app, chat = product(remember_hidden=True), [CARD]
+    for turn in range(6):
+        chat.append(said("user", prose(f"Ask {turn}")))
+        response = app.proxy(chat)
+        chat.append(response.json["choices"][0]["message"])
+    monkeypatch.setattr("storysofar.memory.recognise.match.restored", lambda story, *_, **__: replace(story, head=[]))
+    app.proxy(request := [CARD, *chat[3:], said("user", "Go on.")])
+    assert provider.chat_calls[-1]["messages"] == request
+    assert len(app.dialog("GET", response.headers["X-Storysofar-Dialog"], "/messages")["messages"]) == 12
