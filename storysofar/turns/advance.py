@@ -8,7 +8,7 @@ from storysofar.chats.owning import proxied_for
 from storysofar.chats.policy import budget_of
 from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
-from storysofar.memory.fold.obstacles import hold_after, obstacle_of
+from storysofar.memory.fold.obstacles import Obstacle, hold_after, is_one_long_message, obstacle_of
 from storysofar.memory.message import Message
 from storysofar.memory.recognise.branches import Rewind, may_be_side_call, rewind_of
 from storysofar.memory.recognise.marks import further_probes, reply_marks, template_mark, words_mark
@@ -52,8 +52,11 @@ def advanced(
     habits = replace(match.habits, hold=hold_after(current, match))
     story = replace(current, transcript=match.transcript.extended(reply), asleep=match.asleep, habits=habits)
     after = replace(story, kind=seen.kind, dormant=False, last=last, seen_at=started)
-    if obstacle := obstacle_of(after, budget_of(chats.settings, after)):
+    budget = budget_of(chats.settings, after)
+    if obstacle := obstacle_of(after, budget):
         post_obstacle(connection, after.tenant, obstacle, after.pk)
+    elif not current.story_stamp and is_one_long_message(identity.request, budget):
+        post_obstacle(connection, after.tenant, Obstacle.ONE_MESSAGE, None)
     return after
 
 

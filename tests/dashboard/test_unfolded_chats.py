@@ -52,11 +52,12 @@ def test_an_edit_that_spoils_a_new_recap_delays_the_next_by_one_turn_and_raises_
     assert client.folded
 
 
-def test_a_chat_in_one_message_is_named_on_the_front_page_until_that_is_dismissed(app):
+@pytest.mark.parametrize("prefill", [[], [said("assistant", "Here goes:")]])
+def test_a_chat_in_one_message_is_named_on_the_front_page_until_that_is_dismissed(app, prefill):
     visitor = Visitor(app)
     app.proxy([said("user", prose("A short question"))])
     assert "as one message" not in visitor.read("/")
-    app.proxy([said("user", prose("The whole chat", 1000))])
+    app.proxy([said("user", prose("The whole chat", 1000)), *prefill])
     assert "as one message" in visitor.read("/")
     assert "as one message" not in visitor.post("/dismiss", notice="one_message").text
 

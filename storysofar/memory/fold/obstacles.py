@@ -43,8 +43,9 @@ def obstacle_of(dialog: Dialog, budget: int) -> Obstacle | None:
 
 
 def is_one_long_message(request: Sequence[Message], budget: int) -> bool:
+    """Is all of the request's story in one message? A prefill may follow it."""
     spoken = [message for message in request if not message.is_instruction]
-    return len(spoken) == 1 and spoken[0].tokens > budget
+    return bool(spoken) and spoken[0].tokens > budget and all(message.role == "assistant" for message in spoken[1:])
 
 
 def _end_of_spoilt(dialog: Dialog, match: Match) -> int:
