@@ -39,9 +39,12 @@ export function askForPin(chat, draft) {
   });
 }
 
+/** @param {Fact} fact */
+const pathOf = (fact) => `/facts/${encodeURIComponent(fact.id)}`;
+
 /** @param {SyncedChat} chat @param {Fact} fact */
 function factRow(chat, fact) {
-  const path = `/facts/${encodeURIComponent(fact.id)}`;
+  const path = pathOf(fact);
   const correct = () => {
     const subject = element("input", { className: "text_pole", value: fact.subject });
     const input = textArea(fact.text, words.fact);
@@ -71,10 +74,27 @@ function factRow(chat, fact) {
     ],
     iconButton("pencil", words.correctFact, correct),
     pin,
-    iconButton("trash-can", words.deleteFact, () =>
-      ask(words.deleteFact, words.delete, [text(`${fact.subject}: ${fact.text}`)], () => change(chat, "DELETE", path)),
-    ),
+    iconButton("trash-can", words.deleteFact, () => change(chat, "DELETE", path)),
   );
+}
+
+/**
+ * A fact that the player deleted, or whose correction no longer holds because its messages have changed.
+ * @param {SyncedChat} chat @param {Fact} fact @param {boolean} isOutdated
+ */
+function unusedFactRow(chat, fact, isOutdated) {
+  const heading = box(
+    "ssf-heading",
+    element("b", {}, fact.subject),
+    badge(isOutdated ? words.outdated : words.deleted),
+  );
+  const made = row(
+    [heading, text(fact.text)],
+    iconButton("rotate-left", words.useAgain, () => change(chat, "PATCH", pathOf(fact), { removed: false })),
+    isOutdated && iconButton("xmark", words.dismiss, () => change(chat, "DELETE", pathOf(fact))),
+  );
+  made.classList.toggle("ssf-deleted", !isOutdated);
+  return made;
 }
 
 /** @param {SyncedChat} chat @param {Pin} pin */
@@ -150,16 +170,19 @@ export class MemoryTabs {
   /** @param {SyncedChat} chat @returns {Promise<Child[]>} */
   async facts(chat) {
     const q = this.#search.value.trim();
-    /** @type {{facts: Fact[]}} */
-    const { facts } = await chat.call("GET", `/facts?${new URLSearchParams({ q })}`);
+    /** @type {Record<"facts" | "removed" | "outdated", Fact[]>} */
+    const { facts, removed, outdated } = await chat.call("GET", `/facts?${new URLSearchParams({ q })}`);
     const showMore = () => {
       this.#factLimit += FACTS_PER_PAGE;
       return this.#load();
     };
     return [
+      outdated.length > 0 && hint(words.outdatedHint),
+      ...outdated.map((fact) => unusedFactRow(chat, fact, true)),
       ...facts.slice(0, this.#factLimit).map((fact) => factRow(chat, fact)),
       facts.length > this.#factLimit && button("angles-down", words.showMore, showMore),
       !facts.length && hint(q ? words.noMatch : words.noFacts),
+      ...removed.map((fact) => unusedFactRow(chat, fact, false)),
     ];
   }
 
@@ -176,9 +199,7 @@ export class MemoryTabs {
 
   /** @param {SyncedChat} chat @returns {Promise<Child[]>} */
   async recalled(chat) {
-    const rows = chat.recalled.map((each) =>
-      row([badge(words[each.kind]), text(each.text)]),
-    );
+    const rows = chat.recalled.map((each) => row([badge(words[each.kind]), text(each.text)]));
     return rows.length ? rows : [hint(words.noRecall)];
   }
 }

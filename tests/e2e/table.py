@@ -74,7 +74,7 @@ class Table:
     def play_until_folded(self, times=1):
         """Until the recaps in the prompt have changed that often."""
         before = self.recaps if self.model.prompts else []
-        for _ in range(60):
+        for _ in range(30):
             self.say()
             self.audit()
             times -= self.recaps != before

@@ -105,6 +105,11 @@ def test_from_installing_to_a_corrected_fact(uninstalled, provider, tmp_path):
         expect(drawer).to_contain_text("brass sextant")
     assert "lent Tobias her brass sextant" in table.say() and "lent Tobias her silver" not in table.sent
 
+    with table.in_drawer() as drawer:
+        drawer.locator(".ssf-row", has_text="Old Pell").get_by_role("button", name="Delete").click()
+        expect(drawer.locator(".ssf-deleted")).to_contain_text("Old Pell")
+    assert "Old Pell:" not in table.say()
+
 
 @pytest.mark.parametrize(
     ("source", "presets"),
@@ -289,6 +294,7 @@ def test_a_reply_never_lands_in_a_chat_that_was_opened_during_the_wait(table, ta
     wait_until(lambda: held or tavern.page.wait_for_timeout(50))
     tavern.run("await st.openCharacterChat('Another')")
     held[0].continue_()
+    tavern.page.unroute("**/sync")
     tavern.run("await turn")
     assert table.model.prompts == [] and len(tavern.texts) == 1
 
