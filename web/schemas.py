@@ -233,6 +233,17 @@ class FactChange(Body, extra="forbid"):
         return self
 
 
+class Renaming(Body):
+    old: Words
+    """Whole words, in the same upper and lower case."""
+    new: Words
+
+
+class Renamed(Body):
+    changed: int
+    """How many facts had the name."""
+
+
 class PinState(Body):
     id: str
     text: str

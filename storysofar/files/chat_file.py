@@ -16,6 +16,20 @@ Name = Annotated[str, Meta(pattern=r"^[^\x00]+$")]
 Micros = Annotated[int, Meta(ge=0, lt=2**53)]  # since 1970; 0 if unknown
 
 
+class ExportedFact(Struct, frozen=True, omit_defaults=True):
+    """A `Fact` without its id."""
+
+    subject: str
+    text: str
+    lasting: bool = False
+    cues: str = ""
+    original: str = ""
+    pinned: bool = False
+    removed: bool = False
+    lasting_by_user: bool = False
+    renamed: bool = False
+
+
 class ExportedRecap(Struct, frozen=True):
     """Covers `messages[start:end]`. A volume has the recaps that it was written from as `parts`."""
 
@@ -26,6 +40,8 @@ class ExportedRecap(Struct, frozen=True):
     parts: list["ExportedRecap"] = []
     without: list[int] = []  # messages put in among its own after it was written
     witnessed: list[Position] = []  # other messages that its writer saw
+    facts: list[ExportedFact] = []  # a chapter's
+    carried: list[Position] = []  # which of its chapters' facts a volume shows, counted through them all
 
 
 class ExportedPin(Struct, frozen=True):

@@ -2,11 +2,14 @@
 
 from operator import attrgetter
 
+import msgspec
+
 from storysofar.errors import NotFound
 from storysofar.files.chat_file import (
     OPTIONS,
     ChatFile,
     ExportedDialog,
+    ExportedFact,
     ExportedPin,
     ExportedRecap,
     HiddenMessage,
@@ -80,4 +83,8 @@ def _exported(transcript: Transcript, placement: Placement, offset: int) -> Expo
     without = [offset + at for at in sorted(between) if not transcript.messages[at].is_instruction]
     seen = [] if parts else map(transcript.find, unpack(recap.witnessed))
     witnessed = [offset + at for at in seen if at is not None]
-    return ExportedRecap(recap.text, offset + start, offset + end, recap.edited, parts, without, witnessed)
+    facts = msgspec.convert(recap.facts, list[ExportedFact], from_attributes=True)
+    carried = [number for number, fact in enumerate(recap.all_facts()) if fact.id in recap.carried]
+    return ExportedRecap(
+        recap.text, offset + start, offset + end, recap.edited, parts, without, witnessed, facts, carried
+    )

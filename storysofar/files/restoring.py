@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import msgspec
+
 from storysofar.chats.ids import check_memory
 from storysofar.chats.owning import owned_by
 from storysofar.errors import BadInput
-from storysofar.files.chat_file import OPTIONS, ExportedDialog, ExportedRecap
+from storysofar.files.chat_file import OPTIONS, ExportedDialog, ExportedFact, ExportedRecap
 from storysofar.memory.dialog import Dialog
+from storysofar.memory.facts import Fact, fact_id
 from storysofar.memory.message import Message
 from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Pin
@@ -49,14 +52,23 @@ def recap_of(recap: ExportedRecap, messages: Sequence[Message]) -> Recap:
     id, text = new_recap_id(), clean_text(recap.text, "A recap")
     if recap.parts:
         made = Recap.volume(id, text, [recap_of(part, messages) for part in recap.parts])
+        carried = set(recap.carried)
+        made = made.changed(carried=frozenset(f.id for number, f in enumerate(made.all_facts()) if number in carried))
     else:
         covered = [messages[at] for at in sorted(set(range(recap.start, recap.end)) - set(recap.without))]
         span = b"".join(message.fingerprint for message in covered if not message.is_instruction)
         witnessed = b"".join(messages[at].fingerprint for at in recap.witnessed if at < len(messages))
-        made = Recap.chapter(id, text, span, witnessed)
+        facts = [_fact_of(fact, fact_id(id, str(number))) for number, fact in enumerate(recap.facts)]
+        made = Recap.chapter(id, text, span, witnessed, facts)
     if not made.span:
         raise BadInput(f"The recap from {recap.start} to {recap.end} covers only system messages.", "bad_file")
     return replace(made, edited=recap.edited)
+
+
+def _fact_of(fact: ExportedFact, id: str) -> Fact:
+    fields = msgspec.structs.asdict(fact)
+    fields |= {name: " ".join(storable(value).split()) for name, value in fields.items() if isinstance(value, str)}
+    return Fact(id, **fields)
 
 
 def restored(database: Database, dialog: Dialog, exported: ExportedDialog) -> Dialog:

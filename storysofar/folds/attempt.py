@@ -13,12 +13,16 @@ from storysofar.chats.policy import fold_status
 from storysofar.folds.waste import check_waste
 from storysofar.folds.writing import Writer
 from storysofar.memory.dialog import Dialog, Kind
+from storysofar.memory.fold.marked_facts import with_marks_of
 from storysofar.memory.fold.merge import needs_retelling, volumes_due
 from storysofar.memory.fold.policy import AUTOMATIC, Cause, FoldStatus
 from storysofar.memory.fold.revise import (
     laid_open,
     only_edits,
+    only_users_work,
+    spans_to_recompute,
     with_chapters,
+    with_chapters_renewed,
     with_edits_of_parts,
     with_replaced,
     with_volumes,
@@ -29,7 +33,7 @@ from storysofar.memory.recap import Placement, Recap
 from storysofar.memory.transcript import Transcript
 from storysofar.store import jobs
 from storysofar.store.removals import lost_messages, untouched
-from storysofar.store.versions import add_version, new_recap_id
+from storysofar.store.versions import add_version, new_recap_id, read_replaced
 
 SIDE_BY_SIDE = 8
 # A long chat is published in steps of this many chapters, so that a crash loses little that was paid for.
@@ -66,12 +70,14 @@ class Attempt:
         step = len(spans) if self.job.cause is Cause.FULL else STEP
         failures: list[Exception] = []
         for start in range(0, len(spans), max(1, step)):
-            base = self._base(self.dialog, status.plan.transcript)
-            chapters = self._chapters(base, spans[start : start + step], failures)
+            transcript = status.plan.transcript
+            chapters = self._chapters(self._base(self.dialog, transcript), spans[start : start + step], failures)
             outage = any(not isinstance(failure, Junk) for failure in failures)
             last = start + step >= len(spans) and not outage
-            volumes = self._volumes(with_chapters(base, chapters), status) if chapters and last else []
-            self._publish(partial(self._joined, base.transcript, chapters, volumes, status.policy.budget))
+            volumes = (
+                self._volumes(self._with_new(self.dialog, transcript, chapters), status) if chapters and last else []
+            )
+            self._publish(partial(self._joined, transcript, chapters, volumes, status.policy.budget))
             if outage or not chapters:
                 break
         if failures:
@@ -100,14 +106,25 @@ class Attempt:
         if cause in AUTOMATIC:
             due = status.due() or (Cause.IDLE if cause is Cause.IDLE and status.worth_idle_fold() else None)
             return status.spans(due) if due else []
+        if self._starts_over:
+            return spans_to_recompute(status, self.dialog.recaps)
         return status.spans(cause, int(argument) if argument else None)
+
+    @property
+    def _starts_over(self) -> bool:
+        """A full recompute, until it has published something."""
+        return self.job.cause is Cause.FULL and not self.version and self.job.version is None
 
     def _base(self, dialog: Dialog, transcript: Transcript) -> Plan:
         """The recaps that the new ones join. A full recompute keeps only what the user wrote."""
-        recaps: Sequence[Recap] = dialog.recaps
-        if self.job.cause is Cause.FULL and not self.version and self.job.version is None:
-            recaps = only_edits(recaps)
-        return plan(transcript, recaps, tail=0)
+        return plan(transcript, only_edits(dialog.recaps) if self._starts_over else dialog.recaps, tail=0)
+
+    def _with_new(self, dialog: Dialog, transcript: Transcript, chapters: list[Placement]) -> Plan:
+        """A chapter in which the user changed a fact stays until another has been written from the same messages."""
+        if not self._starts_over:
+            return with_chapters(self._base(dialog, transcript), chapters)
+        kept = plan(transcript, only_users_work(dialog.recaps), tail=0)
+        return with_chapters(with_chapters_renewed(kept, chapters), chapters)
 
     def _rewrite(self) -> None:
         transcript, id, writer = self.dialog.transcript, str(self.job.argument), self._writer
@@ -119,10 +136,11 @@ class Attempt:
         else:
             others = plan(transcript, [recap for recap in opened.recaps if recap.id != id], tail=0)
             request = writer.prompts().chapter(others, range(old.start, old.end))
-        new = with_edits_of_parts(writer.write(request).changed(carried=old.recap.carried))
+        new = with_marks_of(old.recap, with_edits_of_parts(writer.write(request).changed(carried=old.recap.carried)))
+        earlier = self.chats.database.query(read_replaced, self.dialog)
 
         def rewritten(current: Dialog) -> Sequence[Recap] | None:
-            recaps = with_replaced(current.recaps, old.recap, new, new_recap_id)
+            recaps = with_replaced(current.recaps, old.recap, new, new_recap_id, earlier)
             return None if recaps == list(current.recaps) else recaps
 
         self._publish(rewritten)
@@ -173,7 +191,7 @@ class Attempt:
         self, transcript: Transcript, chapters: list[Placement], volumes: list[Recap], budget: int, current: Dialog
     ) -> Sequence[Recap] | None:
         """The recaps of `current` with the new ones among them. None if there is no room left for any."""
-        planned = with_chapters(self._base(current, transcript), chapters)
+        planned = self._with_new(current, transcript, chapters)
         if not {chapter.recap.id for chapter in chapters} & {recap.id for recap in planned.recaps}:
             return None
         return with_volumes(planned, volumes, budget, new_recap_id).recaps

@@ -27,6 +27,7 @@ class Fact(Struct, frozen=True, omit_defaults=True):
     pinned: bool = False
     removed: bool = False  # it is kept only so that a rewrite does not bring it back
     lasting_by_user: bool = False  # it was the user who set `lasting`
+    renamed: bool = False  # its only correction was made to many facts at once, which the prompt may not all hold
 
     @property
     def line(self) -> str:
@@ -35,12 +36,12 @@ class Fact(Struct, frozen=True, omit_defaults=True):
     @property
     def must_be_shown(self) -> bool:
         """What the user pinned or corrected stays in the prompt, however little room there is."""
-        return (self.pinned or bool(self.original)) and not self.removed
+        return (self.pinned or (bool(self.original) and not self.renamed)) and not self.removed
 
     @property
     def is_marked(self) -> bool:
         """The user has corrected, pinned or removed it, and no model's writing may undo that."""
-        return self.must_be_shown or self.removed or self.lasting_by_user
+        return bool(self.original) or self.pinned or self.removed or self.lasting_by_user
 
 
 def fact_id(recap_id: str, line: str) -> str:
@@ -67,9 +68,14 @@ def read_facts(block: str, recap_id: str) -> list[Fact]:
     return list(facts.values())
 
 
-def listed(facts: Iterable[Fact]) -> str:
-    """As a prompt shows them: one line for each subject, with its facts in the order given, and no cues."""
+def by_subject(facts: Iterable[Fact]) -> list[list[Fact]]:
+    """In the order given. A fact without a subject stands alone."""
     groups: dict[str, list[Fact]] = {}
     for fact in facts:
         groups.setdefault(fact.subject.casefold() or fact.id, []).append(fact)
-    return "\n".join("; ".join([f"- {first.line}", *(fact.text for fact in rest)]) for first, *rest in groups.values())
+    return list(groups.values())
+
+
+def listed(facts: Iterable[Fact]) -> str:
+    """As a prompt shows them: one line for each subject, with its facts in the order given, and no cues."""
+    return "\n".join("; ".join([f"- {first.line}", *(f.text for f in rest)]) for first, *rest in by_subject(facts))

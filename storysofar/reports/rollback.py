@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from storysofar.memory.dialog import Dialog
+from storysofar.memory.facts import Fact
+from storysofar.memory.fold.marked_facts import marked
 from storysofar.memory.fold.revise import only_edits
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recap import Recap
@@ -19,6 +21,10 @@ class Effect:
 
 def effect_of(dialog: Dialog, recaps: Sequence[Recap], budget: int) -> Effect:
     now, then = dialog.plan(), plan(dialog.transcript, recaps, tail=0)
-    kept = {edit.text for edit in only_edits(then.recaps)}
-    dropped = sum(edit.text not in kept for edit in only_edits(now.recaps))
+    dropped = len(_edits(now.recaps) - _edits(then.recaps))
     return Effect(now.tokens, then.tokens, then.tokens > max(budget, now.tokens), dropped)
+
+
+def _edits(recaps: Sequence[Recap]) -> set[str | Fact]:
+    facts = (fact for top in recaps for recap in top.with_parts() for fact in marked(recap))
+    return {*(edit.text for edit in only_edits(recaps)), *facts}

@@ -19,7 +19,7 @@ from storysofar.store.models import OPTIONS_CHANGED, dialogs, recaps, versions
 
 LOOK_BACK = 64
 
-_BY_THE_USER = {Cause.EDIT, Cause.REWRITE, Cause.ROLLBACK, Cause.CLEAR, Cause.BRANCH}
+_BY_THE_USER = {Cause.EDIT, Cause.REWRITE, Cause.ROLLBACK, Cause.CLEAR, Cause.BRANCH, Cause.IMPORT}
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,18 @@ def add_version(
     connection: Connection, dialog: Dialog, standing: Sequence[Recap], cause: Cause, task_id: str | None = None
 ) -> int:
     """`dialog` must have been read in this transaction. Returns the new version's number."""
-    if rows := [_row(dialog.family, recap) for top in standing for recap in top.with_parts()]:
-        connection.execute(upsert(connection, recaps), rows)
+    store_recaps(connection, dialog.family, standing)
     number = dialog.version + 1
     ids = [recap.id for recap in standing]
     row = {"dialog": dialog.pk, "number": number, "created_at": time.time(), "cause": cause, "task_id": task_id}
     connection.execute(insert(versions), {**row, "recaps": ids})
     connection.execute(update(dialogs).filter_by(pk=dialog.pk).values(version=number, **OPTIONS_CHANGED))
     return number
+
+
+def store_recaps(connection: Connection, family: int, standing: Sequence[Recap]) -> None:
+    if rows := [_row(family, recap) for top in standing for recap in top.with_parts()]:
+        connection.execute(upsert(connection, recaps), rows)
 
 
 def read_versions(connection: Connection, dialog: int, family: int, numbers: range | None = None) -> list[Version]:
@@ -86,6 +90,11 @@ def read_user_changes(connection: Connection, dialog: Dialog) -> list[tuple[list
         return [part for id in ids for part in found[id].with_parts()]
 
     return [(opened(before), opened(after)) for before, after in changes]
+
+
+def read_replaced(connection: Connection, dialog: Dialog) -> list[Recap]:
+    """The volumes as they were before each of the user's changes, oldest first."""
+    return [recap for before, _ in read_user_changes(connection, dialog) for recap in before if recap.parts]
 
 
 def delete_unused_recaps(connection: Connection, family: int) -> None:

@@ -10,7 +10,7 @@ from storysofar.chats.chats import Chats
 from storysofar.errors import BadInput, Conflict, NotFound
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.facts import Fact
-from storysofar.memory.fold.marked_facts import among, marked, reworded, with_facts
+from storysofar.memory.fold.marked_facts import among, marked, renamed, reworded, with_facts
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.message import unpack
 from storysofar.memory.recall.terms import language_in, terms_of
@@ -90,6 +90,16 @@ def remove_fact(chats: Chats, dialog: Dialog, id: str) -> None:
             _replace(connection, current, {id: replace(entry.fact, removed=True)})
         else:
             _adopt(connection, current, Fact(id, "", "", removed=True), _find_outdated(connection, current, id)[1])
+
+
+def rename(chats: Chats, dialog: Dialog, old: str, new: str) -> int:
+    """Replaces whole words in every fact, in one version. Returns how many facts had them."""
+    old, new = (_one_line(name, "A name", 1, LONGEST_SUBJECT) for name in (old, new))
+    with changing(chats, dialog) as (connection, current):
+        facts = (fact for recap in current.plan().recaps for fact in recap.all_facts())
+        changed = {fact.id: other for fact in facts if (other := renamed(fact, old, new)) != fact}
+        _replace(connection, current, changed)
+    return len(changed)
 
 
 def find_fact(dialog: Dialog, id: str) -> Entry:

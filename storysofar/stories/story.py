@@ -14,14 +14,13 @@ from storysofar.chats.profiles import load_profile
 from storysofar.errors import BadInput, Conflict, NotFound
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
-from storysofar.memory.fold.revise import corrected, only_edits, with_replaced
-from storysofar.memory.plan.prompt import plan
+from storysofar.memory.fold.revise import corrected, spans_to_recompute, with_replaced
 from storysofar.memory.recap import Recap
 from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.database import Connection, Database
 from storysofar.store.dialogs import change_dialog, insert_dialog, stamp_by_id, storable
-from storysofar.store.versions import add_version, new_recap_id, read_version
+from storysofar.store.versions import add_version, new_recap_id, read_replaced, read_version
 
 LONGEST_TEXT = 50_000
 LONGEST_TITLE = 200
@@ -71,9 +70,7 @@ def request_fold(chats: Chats, dialog: Dialog, cause: Cause, recap_id: str | Non
 def spans_to_fold(settings: Settings, dialog: Dialog, cause: Cause) -> list[range]:
     """What a fold that is asked for now would read."""
     status = fold_status(settings, dialog, retry=True)
-    if cause is Cause.FULL:
-        status = replace(status, plan=plan(dialog.transcript, only_edits(dialog.recaps), tail=0))
-    return status.spans(cause)
+    return spans_to_recompute(status, dialog.recaps) if cause is Cause.FULL else status.spans(cause)
 
 
 def get_job(database: Database, tenant: str, id: str) -> jobs.Job:
@@ -87,7 +84,8 @@ def edit_recap(chats: Chats, dialog: Dialog, recap_id: str, text: str) -> int:
     text = clean_text(text, "A recap")
     with changing(chats, dialog) as (connection, current):
         old = _standing(current, recap_id)
-        recaps = with_replaced(current.recaps, old, corrected(old, new_recap_id(), text), new_recap_id)
+        new = corrected(old, new_recap_id(), text)
+        recaps = with_replaced(current.recaps, old, new, new_recap_id, read_replaced(connection, current))
         return add_version(connection, current, recaps, Cause.EDIT)
 
 

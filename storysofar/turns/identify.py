@@ -13,6 +13,7 @@ from storysofar.chats.owning import AnotherOwner, proxied_for
 from storysofar.chats.policy import budget_of, remembers_hidden
 from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog, Kind
+from storysofar.memory.fold.revise import only_users_work
 from storysofar.memory.message import INSTRUCTION_ROLES, Message, digest
 from storysofar.memory.owner import Owner
 from storysofar.memory.recognise.branches import Rewind, proofs_needed, rewind_of
@@ -209,7 +210,7 @@ def _branch(parent: Dialog, match: Match) -> Dialog:
 
 def _has_own_words(dialog: Dialog) -> bool:
     """Pins and corrections, which no request holds."""
-    return bool(dialog.pins) or any(part.edited for top in dialog.recaps for part in top.with_parts())
+    return bool(dialog.pins) or bool(only_users_work(dialog.recaps))
 
 
 def _twin(blank: Dialog, other: _Candidate) -> Dialog | None:

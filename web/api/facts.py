@@ -1,5 +1,8 @@
 """A dialog's facts."""
 
+from flask import Response
+
+from storysofar.files.lorebook import export_lorebook
 from storysofar.memory.dialog import Dialog
 from storysofar.stories import facts
 from web import schemas
@@ -52,6 +55,20 @@ def remove(id: str, fact_id: str) -> schemas.Done:
         return dialogs.erase(whole)
     facts.remove_fact(service().chats, dialogs.dialog_named(id), fact_id)
     return schemas.Done(message="The fact is removed.")
+
+
+@api.serves("POST", "/dialog/<path:id>/facts/rename")
+@open_to_clients
+def rename(id: str, body: schemas.Renaming) -> schemas.Renamed:
+    """Replace a name in all the facts, in one new version."""
+    return schemas.Renamed(changed=facts.rename(service().chats, dialogs.dialog_named(id), body.old, body.new))
+
+
+@api.serves("GET", "/dialog/<path:id>/lorebook", answers={200: "A JSON file for SillyTavern's World Info."})
+@open_to_clients
+def lorebook(id: str) -> Response:
+    """Export the facts as a SillyTavern lorebook."""
+    return Response(export_lorebook(dialogs.dialog_named(id)), content_type="application/json")
 
 
 def _state(dialog: Dialog, entry: facts.Entry) -> schemas.FactState:

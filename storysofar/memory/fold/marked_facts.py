@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec.structs import replace
 
 from storysofar.memory.facts import Fact
+from storysofar.memory.fold.amending import replaced
 from storysofar.memory.message import unpack
 from storysofar.memory.recall.terms import language_in, terms_of
 from storysofar.memory.recap import Recap
@@ -16,7 +17,13 @@ SAME_TERMS_SHARE = 0.6
 def reworded(fact: Fact, subject: str, text: str) -> Fact:
     """The fact in the user's words. Typing the writer's own words again takes the correction back."""
     new, original = replace(fact, subject=subject, text=text), fact.original or fact.line
-    return replace(new, original="" if new.line == original else original)
+    return fact if new == fact else replace(new, original="" if new.line == original else original, renamed=False)
+
+
+def renamed(fact: Fact, old: str, new: str) -> Fact:
+    """The fact with other words for `old`. That alone does not keep it in the prompt."""
+    changed = reworded(fact, replaced(fact.subject, old, new), replaced(fact.text, old, new))
+    return fact if changed == fact else replace(changed, renamed=fact.renamed or not fact.original)
 
 
 def with_facts(

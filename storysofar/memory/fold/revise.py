@@ -5,7 +5,10 @@ from dataclasses import replace
 from functools import reduce
 from itertools import chain
 
+from storysofar.memory.fold.amending import with_correction, with_rewrite
+from storysofar.memory.fold.marked_facts import marked, with_marks_of
 from storysofar.memory.fold.merge import with_facts_fitted
+from storysofar.memory.fold.policy import Cause, FoldStatus
 from storysofar.memory.plan.prompt import Plan, plan
 from storysofar.memory.recap import Placement, Recap
 
@@ -35,9 +38,9 @@ def with_volume(base: Plan, volume: Recap) -> Plan:
     return plan(base.transcript, [*recaps[:start], _shallow(volume), *recaps[start + size :]], tail=0)
 
 
-def _contents(recap: Recap) -> tuple[str, list[str]]:
+def _contents(recap: Recap) -> tuple[str, list[Recap]]:
     """The same for two copies of a volume that differ only in which facts they carry."""
-    return recap.text, [part.id for part in recap.with_parts() if not part.parts]
+    return recap.text, [part for part in recap.with_parts() if not part.parts]
 
 
 def _shallow(volume: Recap) -> Recap:
@@ -64,10 +67,13 @@ def corrected(recap: Recap, id: str, text: str) -> Recap:
     return recap.changed(id=id, text=text, edited=True)
 
 
-def with_replaced(recaps: Sequence[Recap], old: Recap, new: Recap, new_id: Callable[[], str]) -> list[Recap]:
+def with_replaced(
+    recaps: Sequence[Recap], old: Recap, new: Recap, new_id: Callable[[], str], earlier: Sequence[Recap] = ()
+) -> list[Recap]:
     """The same story with `new` in the place of `old`, and with every other correction still in it.
 
-    A volume that the model wrote from `old` is taken apart. One that the user corrected takes the new text in.
+    A volume that the model wrote from `old` is taken apart. One that the user corrected takes the change in.
+    `earlier` are the recaps that the user has replaced, which tell what they took out of that volume.
     """
     result: list[Recap] = []
     for recap in recaps:
@@ -76,19 +82,14 @@ def with_replaced(recaps: Sequence[Recap], old: Recap, new: Recap, new_id: Calla
         elif all(part.id != old.id for part in recap.with_parts()):
             result.append(recap)
         elif recap.edited:
-            volume = Recap.volume(recap.id, recap.text, with_replaced(recap.parts, old, new, new_id), recap.carried)
-            result.append(corrected(volume, new_id(), _amended(recap.text, old, new)))
+            parts = with_replaced(recap.parts, old, new, new_id, earlier)
+            drafts = list(dict.fromkeys(each.text for each in earlier if each.span == recap.span))
+            text = (with_correction if new.edited else with_rewrite)(recap.text, drafts, old.text, new.text)
+            volume = Recap.volume(recap.id, recap.text, parts, recap.carried)
+            result.append(corrected(volume, new_id(), text or new.text))
         else:
-            result += with_replaced(recap.parts, old, new, new_id)
+            result += with_replaced(recap.parts, old, new, new_id, earlier)
     return result
-
-
-def _amended(text: str, old: Recap, new: Recap) -> str:
-    """Where two passages differ a model believes the later, so the user's words come last."""
-    framed, passage = f"\n\n{text}\n\n", f"\n\n{old.text}\n\n"
-    # An earlier change to the same recap was taken in as a passage, and this one supersedes it.
-    rest = framed.replace(passage, "\n\n", 1).strip() or text
-    return f"{rest}\n\n{new.text}" if new.edited else f"{new.text}\n\n{rest}"
 
 
 def with_edits_of_parts(volume: Recap) -> Recap:
@@ -99,3 +100,27 @@ def with_edits_of_parts(volume: Recap) -> Recap:
 
 def only_edits(recaps: Sequence[Recap]) -> list[Recap]:
     return [edit for recap in recaps for edit in ([recap] if recap.edited else only_edits(recap.parts))]
+
+
+def only_users_work(recaps: Sequence[Recap]) -> list[Recap]:
+    """The edited recaps, and the other chapters in which the user has changed a fact."""
+    found = ([recap] if recap.edited or marked(recap) else only_users_work(recap.parts) for recap in recaps)
+    return list(chain.from_iterable(found))
+
+
+def spans_to_recompute(status: FoldStatus, recaps: Sequence[Recap]) -> list[range]:
+    """A chapter in which the user changed a fact keeps its bounds, so the fact stays tied to the same messages."""
+    kept = plan(status.plan.transcript, only_users_work(recaps), tail=0)
+    again = [range(each.start, each.end) for each in kept.placements if not each.recap.edited]
+    return sorted([*replace(status, plan=kept).spans(Cause.FULL), *again], key=lambda span: span.start)
+
+
+def with_chapters_renewed(base: Plan, chapters: Sequence[Placement]) -> Plan:
+    """Each chapter that has been written again gives way, and hands on the facts that the user changed."""
+    written = {(each.start, each.end): each.recap for each in chapters}
+
+    def renewed(old: Placement) -> Recap:
+        new = written.get((old.start, old.end))
+        return with_marks_of(old.recap, new) if new and not old.recap.edited else old.recap
+
+    return plan(base.transcript, list(map(renewed, base.placements)), tail=0)
