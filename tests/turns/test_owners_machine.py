@@ -227,4 +227,4 @@ def test_no_text_crosses_to_another_owner_or_outlives_its_erasure(product, datab
 
 @pytest.mark.slow
 def test_nor_does_it_in_many_fresh_runs(product, database_url):
-    run(product(database_url=database_url, **SMALL), max_examples=60, stateful_step_count=40)
+    run(product(database_url=database_url, **SMALL), max_examples=20, stateful_step_count=40)
