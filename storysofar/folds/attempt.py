@@ -205,7 +205,7 @@ class Attempt:
             if (recaps := revise(current)) is None:
                 return
             if current.kind is Kind.KEPT and has_lost_text(self._read, current):
-                recaps = list(untouched(recaps, lost_messages(self._read.transcript, current.transcript)))
+                recaps = list(untouched(recaps, lost_messages(self._read.transcript, current.transcript, recaps)))
                 if recaps == list(current.recaps):
                     return
             number = add_version(connection, current, recaps, self.job.cause, self.job.task_id)

@@ -1,11 +1,12 @@
 """Deletes what was made from a message that has been edited or removed."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, update
 
 from storysofar.memory.dialog import Dialog, title_of
+from storysofar.memory.echoes import echoing
 from storysofar.memory.message import HASH_SIZE, digest, unpack
 from storysofar.memory.recap import Recap
 from storysofar.memory.transcript import Transcript
@@ -25,8 +26,9 @@ def delete_traces(connection: Connection, before: Dialog, after: Dialog, message
     connection.execute(update(dialogs).filter_by(pk=after.pk, title=old).values(title=new or after.id))
     drop_outdated_entries(connection, after.pk)
     withdraw_answer(connection, after.pk, message_id)
-    gone = lost_messages(before.transcript, after.transcript)
-    for version in read_versions(connection, after.pk, after.family):
+    stored = read_versions(connection, after.pk, after.family)
+    gone = lost_messages(before.transcript, after.transcript, (recap for each in stored for recap in each.recaps))
+    for version in stored:
         left = list(untouched(version.recaps, gone))
         if (ids := [recap.id for recap in left]) != [recap.id for recap in version.recaps]:
             store_recaps(connection, after.family, [recap for recap in left if _is_touched(recap, gone)])
@@ -34,8 +36,9 @@ def delete_traces(connection: Connection, before: Dialog, after: Dialog, message
             change_dialog(connection, after.pk)
 
 
-def lost_messages(before: Transcript, after: Transcript) -> set[bytes]:
-    return set(unpack(before.fingerprints)).difference(unpack(after.fingerprints))
+def lost_messages(before: Transcript, after: Transcript, recaps: Iterable[Recap]) -> set[bytes]:
+    """The fingerprints of the messages that are gone, and one of each later chapter that repeats their words."""
+    return set(unpack(before.fingerprints)).difference(unpack(after.fingerprints)) | echoing(before, after, recaps)
 
 
 def untouched(recaps: Sequence[Recap], gone: Set[bytes]) -> Iterator[Recap]:

@@ -15,7 +15,7 @@ from storysofar.memory import history
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.message import Message
 from storysofar.memory.transcript import Transcript
-from storysofar.store.dialogs import save_dialog
+from storysofar.store.dialogs import read_dialog, save_dialog
 from storysofar.store.erase import with_families
 from storysofar.store.removals import delete_traces
 from storysofar.stories.story import changing
@@ -64,8 +64,9 @@ def _revise(chats: Chats, dialog: Dialog, id: int, change: Callable[[Transcript,
         removed = len(current.transcript) - len(transcript)
         habits = replace(current.habits, opening=max(min(at, opening), opening - removed))
         saved = save_dialog(connection, current, replace(current, transcript=transcript, habits=habits))
-        job = queue_if_due(chats.settings, connection, saved)
         delete_traces(connection, current, saved, id)
+        saved = read_dialog(connection, saved.pk, saved) or saved  # now without the recaps that held the old words
+        job = queue_if_due(chats.settings, connection, saved)
         holders = carry_again(chats.settings, connection, saved, current.transcript.time(at) or 0)
         tell_all(chats, connection, [saved.pk, *holders])
         touched = with_families(connection, [saved.pk, *holders])

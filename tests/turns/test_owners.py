@@ -221,3 +221,18 @@ def test_a_summary_model_alone_sends_no_other_providers_chat_to_the_default_one(
     providers = product(summary_model="small", providers=local).service.chats.providers
     assert providers.chosen_summariser("local") is None
     assert providers.chosen_summariser(None) == (providers.default, "small")
+
+
+def test_a_later_recap_goes_with_a_removed_message_only_if_it_repeats_its_words(product):
+    app = product()
+    app.provider.reply = lambda body: prose(f"Reply{len(app.provider.chat_calls)}")
+    app.chat("Hello.")
+    for chapter, words in enumerate(["Card zq4111.", "Still zq4111.", "Harmless."]):
+        app.provider.summarise = lambda body, words=words: retold(body, words)
+        for turn in range(4):
+            app.chat(prose("zq4111" if chapter == turn == 0 else f"Turn{chapter}{turn}"))
+        app.dialog("POST", "test", "/summary")
+        assert app.settle() == []
+    app.dialog("DELETE", "test", f"/messages/{app.dialog('GET', 'test', '/messages')['messages'][2]['id']}")
+    [left] = rows(app, models.recaps)
+    assert "Harmless." in left.text and "zq4111" not in left.text
