@@ -1,7 +1,7 @@
 import threading
 from queue import SimpleQueue
 
-from worker.sweeper import DEAF_SECONDS, GRACE_SECONDS, Sweeper
+from storysofar.folds.sweeper import DEAF_SECONDS, GRACE_SECONDS, Sweeper
 
 
 class World:
@@ -70,7 +70,7 @@ def test_it_runs_no_more_jobs_than_it_has_threads():
 
 
 def test_it_outlives_a_database_that_is_down(monkeypatch):
-    monkeypatch.setattr("worker.sweeper.SWEEP_SECONDS", 0)
+    monkeypatch.setattr("storysofar.folds.sweeper.SWEEP_SECONDS", 0)
     stop, sweeps = threading.Event(), []
 
     def find_due():
