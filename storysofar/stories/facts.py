@@ -10,6 +10,7 @@ from storysofar.chats.chats import Chats
 from storysofar.errors import BadInput, Conflict, NotFound
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.facts import Fact
+from storysofar.memory.fold.amending import renamings, replaced
 from storysofar.memory.fold.marked_facts import among, marked, renamed, reworded, with_facts
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.message import unpack
@@ -52,19 +53,14 @@ class Change:
 
 @dataclass(frozen=True)
 class Listing:
-    facts: list[Entry]  # by subject, and oldest first within one
-    removed: list[Entry]
+    standing: list[Entry]  # by subject, and oldest first within one; removed ones too
     outdated: list[Entry]
 
 
 def list_facts(database: Database, dialog: Dialog, words: str = "") -> Listing:
     entries = _matching([entry for entry in _standing(dialog).values() if entry.fact.text], words)
     entries.sort(key=lambda entry: (not entry.fact.subject, entry.fact.subject.casefold()))
-    return Listing(
-        [entry for entry in entries if not entry.fact.removed],
-        [entry for entry in entries if entry.fact.removed],
-        _matching([Entry(fact) for fact in outdated_facts(database, dialog)], words),
-    )
+    return Listing(entries, _matching([Entry(fact) for fact in outdated_facts(database, dialog)], words))
 
 
 def outdated_facts(database: Database, dialog: Dialog) -> list[Fact]:
@@ -100,6 +96,15 @@ def rename(chats: Chats, dialog: Dialog, old: str, new: str) -> int:
         changed = {fact.id: other for fact in facts if (other := renamed(fact, old, new)) != fact}
         _replace(connection, current, changed)
     return len(changed)
+
+
+def name_left_in_facts(dialog: Dialog, old_text: str, new_text: str) -> tuple[str, str] | None:
+    """A name that the user replaced in a recap and that facts still have, with its replacement.
+
+    It is only offered: they may have meant that someone else did the deed.
+    """
+    lines = "\n".join(fact.line for recap in dialog.plan().recaps for fact in recap.all_facts())
+    return next((names for names in renamings(old_text, new_text).items() if replaced(lines, *names) != lines), None)
 
 
 def find_fact(dialog: Dialog, id: str) -> Entry:

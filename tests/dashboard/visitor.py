@@ -94,6 +94,7 @@ def pages_of(app, id=CHAT):
     actions = (
         "",
         "read",
+        "facts",
         "rollback/1",
         "cost",
         "prompt",

@@ -11,7 +11,7 @@ from web.context import checked, json_body, service
 from web.guards import open_to_clients
 from web.openapi import Api
 
-api = Api("facts", __name__)
+api = Api("facts_api", __name__)
 
 
 @api.serves("GET", "/dialog/<path:id>/facts")
@@ -22,8 +22,8 @@ def list_facts(id: str, query: schemas.FactsQuery) -> schemas.Facts:
     found = facts.list_facts(service().database, dialog, query.q)
     return schemas.Facts(
         version=dialog.version,
-        facts=[_state(dialog, entry) for entry in found.facts],
-        removed=[_state(dialog, entry) for entry in found.removed],
+        facts=[_state(dialog, entry) for entry in found.standing if not entry.fact.removed],
+        removed=[_state(dialog, entry) for entry in found.standing if entry.fact.removed],
         outdated=[_state(dialog, entry) for entry in found.outdated],
     )
 

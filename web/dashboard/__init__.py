@@ -10,6 +10,7 @@ from web.dashboard import (
     chats,
     connecting,
     extension,
+    facts,
     importing,
     library,
     login,
@@ -47,7 +48,7 @@ def install_dashboard(app: Flask) -> None:
     for trouble in (404, 405, Unauthorized):
         app.register_error_handler(trouble, stray_request)
     about_the_server = connecting, login, overview, setup, extension, settings, prices, providers, reference
-    about_a_chat = chats, reader, recaps, pins, versions, options
+    about_a_chat = chats, reader, recaps, facts, pins, versions, options
     for page in (*about_the_server, library, importing, *about_a_chat):
         app.register_blueprint(page.blueprint)
 

@@ -13,6 +13,7 @@ from storysofar.reports.report import turns
 from storysofar.reports.summariser import cheaper_summariser
 from storysofar.reports.verdict import reports_hits, verdict
 from storysofar.stories.characters import awaits_sequel
+from storysofar.stories.facts import outdated_facts
 from storysofar.stories.history import outdated_edits
 from web.context import service, tenant
 from web.dashboard.blueprint import Pages
@@ -36,6 +37,7 @@ def story(id: str, **outcome: object) -> str:
         newest=reading.newest_messages(dialog, TAIL),
         tokens=trends.chat_tokens(service().database, dialog, currency()),
         outdated=reading.still_missed(outdated_edits(service().database, dialog), dialog),
+        outdated_facts=len(outdated_facts(service().database, dialog)),
         unfolded=unfolded_chat(service().chats, dialog),
         failing=failing_chats(service().database, tenant(), dialog),
         branches=listing.other_branches(service().database, dialog),

@@ -1,9 +1,6 @@
 """A chat's settings: its name, profile and steady prefix, and exporting or erasing it."""
 
-import re
-from io import BytesIO
-
-from flask import flash, request, send_file
+from flask import flash, request
 from flask_babel import gettext as _
 from werkzeug import Response
 
@@ -16,7 +13,7 @@ from storysofar.store.library import Among
 from storysofar.stories import characters, story
 from web.context import service, tenant
 from web.dashboard.blueprint import Pages
-from web.dashboard.page import dialog_named, done, go_to, render
+from web.dashboard.page import dialog_named, done, download, go_to, render
 
 MOST_HEIRS = 50
 
@@ -80,9 +77,7 @@ def switch_steady(id: str) -> Response:
 @blueprint.get("/export/<path:id>")
 def export(id: str) -> Response:
     dialog = dialog_named(id)
-    row = listing.listed(service().database, dialog)
-    name = re.sub(r"\W+", "-", f"{row.character or ''} {row.title}" if row else "")[:60].strip("-") or "chat"
-    return send_file(BytesIO(export_chat(service().database, dialog)), as_attachment=True, download_name=f"{name}.json")
+    return download(dialog, export_chat(service().database, dialog), ".json")
 
 
 @blueprint.get("/erase/<path:id>")

@@ -1,8 +1,10 @@
 """What every page needs: its frame, the chat that it is about, and the way back after a form."""
 
+import re
 import time
+from io import BytesIO
 
-from flask import current_app, flash, g, redirect, render_template, request, session, url_for
+from flask import current_app, flash, g, redirect, render_template, request, send_file, session, url_for
 from flask_babel import gettext as _
 from werkzeug import Response
 
@@ -55,6 +57,13 @@ def done_for_the_prompt(promise: str, dialog: Dialog) -> Response:
     else:
         flash(promise)
     return go_to("chats.story", dialog.id)
+
+
+def download(dialog: Dialog, content: bytes, ending: str) -> Response:
+    """A file that is named after the chat."""
+    row = listed(service().database, dialog)
+    name = re.sub(r"\W+", "-", f"{row.character or ''} {row.title}" if row else "")[:60].strip("-") or "chat"
+    return send_file(BytesIO(content), as_attachment=True, download_name=name + ending)
 
 
 def go_to(endpoint: str, id: str | None = None) -> Response:

@@ -1,6 +1,6 @@
 """Editing a recap beside its source, and asking for folds."""
 
-from flask import request
+from flask import redirect, request, url_for
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 from werkzeug import Response
@@ -10,7 +10,7 @@ from storysofar.folds.estimate import likely_cost
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.recap import Recap
 from storysofar.reports import reading
-from storysofar.stories import story
+from storysofar.stories import facts, story
 from web.context import service
 from web.dashboard.blueprint import Pages
 from web.dashboard.formats import currency
@@ -31,9 +31,12 @@ def show(id: str, recap_id: str, asking: bool = False) -> str:
 @blueprint.post("/recap/<recap_id>/<path:id>")
 def edit(id: str, recap_id: str) -> Response:
     dialog = dialog_named(id)
-    if not _was_typed_in(reading.find_recap(dialog, recap_id).recap):
+    recap = reading.find_recap(dialog, recap_id).recap
+    if not _was_typed_in(recap):
         return done(_("Nothing was changed."), "chats.story", id)
     story.edit_recap(service().chats, dialog, recap_id, request.form["text"])
+    if names := facts.name_left_in_facts(dialog, recap.text, request.form["text"]):
+        return redirect(url_for("facts.show", id=id, old=names[0], new=names[1], offer=1, _anchor="rename"), 303)
     return done_for_the_prompt(_("Saved. The next reply will use your words."), dialog)
 
 
