@@ -12,6 +12,8 @@ from storysofar.memory.fold.revise import with_volumes
 from storysofar.memory.fold.summary_call import Junk, Prompt, RecapRequest, read_answer
 from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import plan
+from storysofar.memory.recall.decision import Asking
+from storysofar.memory.recall.facts import ChatFacts, FactSearch
 from storysofar.memory.recall.terms import language_in, terms_of
 from storysofar.memory.recap import Recap
 from storysofar.memory.tokens import count_tokens
@@ -143,6 +145,17 @@ def test_events_are_not_retold_while_it_is_the_facts_that_take_the_room():
     chapters = [chapter(number, random.Random(0)) for number in range(9)]
     assert not needs_retelling(plan(STORY, chapters, tail=0), BUDGET)
     assert needs_retelling(plan(STORY, [each.changed(text=prose("Then")) for each in chapters], tail=0), BUDGET)
+
+
+@pytest.mark.parametrize(
+    ("turn", "found"),
+    [("（付钱）谢谢！（提着水瓶离开）", []), ("我想去当铺把那块玉佩赎回来。", ["小满把玉佩押在了当铺。"])],
+)
+def test_a_chinese_turn_needs_more_than_a_character_in_common_with_a_merged_sentence(turn, found):
+    events = ["两人因误会而分离。小满把玉佩押在了当铺。", "掌柜夜里遇袭。师兄至今下落不明。"]
+    volume = Recap.volume("v", "江湖多事。", [Recap.chapter(text, text, b"") for text in events])
+    asking = Asking(Transcript.of([Message.said("user", turn)]), 0, 0)
+    assert [each.fact.text for each in FactSearch(ChatFacts().after([volume])).for_turn(asking, 250, set())] == found
 
 
 @pytest.mark.parametrize(

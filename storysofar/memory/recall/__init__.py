@@ -1,1 +1,1 @@
-"""Brings folded text back word for word when a turn needs it."""
+"""Brings facts and folded text back word for word when a turn needs it."""

@@ -24,6 +24,10 @@ from storysofar.memory.tokens import count_tokens
 NEIGHBOUR_SHARES = np.array([0.1, 0.2, 1.0, 0.2, 0.1])
 # In matches, of which a term that only one fact has makes 1.
 LEAST_MATCH = 0.5
+# A sentence of events has more words to match by chance, and says less that is still true.
+LEAST_SENTENCE_MATCH = 0.8
+# Cues bring whole words, so a lone Chinese character is too little to go on.
+LONE_CHARACTER = 0.35
 FACT_TOKENS = 250
 # A remark of fewer search terms than this, such as "Good night!", gets that much less room.
 FULL_REMARK_TERMS = 6
@@ -128,10 +132,12 @@ class FactSearch:
         if not query.terms:
             return
         sources = [Source(self.others.index, self.hidden), Source(self.own.shelf.index)]
-        rows, places = Ranking(sources, query, NEIGHBOUR_SHARES).passages(LEAST_MATCH)
-        for place, key, tokens in zip(places.tolist(), rows["key"].tolist(), rows["tokens"].tolist(), strict=True):
-            own = self.own.shelf.facts.get(key)
-            yield place, Found(own or self.others.facts[key], tokens, is_foreign=not own)
+        rows, *ranks = Ranking(sources, query, NEIGHBOUR_SHARES, LONE_CHARACTER).ranked(LEAST_MATCH)
+        columns = (column.tolist() for column in (rows["key"], rows["tokens"], *ranks))
+        for key, tokens, place, score in zip(*columns, strict=True):
+            fact = (own := self.own.shelf.facts.get(key)) or self.others.facts[key]
+            if fact.subject or score >= LEAST_SENTENCE_MATCH:
+                yield place, Found(fact, tokens, is_foreign=not own)
 
     def _lasting(self) -> Iterator[tuple[int, Found]]:
         for place in self.others.lasting[:MOST_RANKED]:

@@ -53,8 +53,13 @@ class _Uses(NamedTuple):
 class Ranking:
     """The passages of some indexes, scored against one query."""
 
-    def __init__(self, sources: Sequence[Source], query: Query, shares: Scores = SHARES) -> None:
-        """`shares` is what a term counts for the passages around its own, which is in the middle."""
+    def __init__(
+        self, sources: Sequence[Source], query: Query, shares: Scores = SHARES, lone: float = DISCOUNT
+    ) -> None:
+        """`shares` is what a term counts for the passages around its own, which is in the middle.
+
+        `lone` is what a single character counts for.
+        """
         self._sources = [source for source in sources if len(source.index)]
         self._indexes = [source.index for source in self._sources]
         self._numbers = np.array([number_of(term) for term in query.terms], POSTING)
@@ -62,7 +67,7 @@ class Ranking:
         usual_length = max(1, sum(index.terms for index in self._indexes)) / size
         self._found, holders = self._uses()
         rarity = np.log((size + 1) / (holders + 0.5)) / np.log((size + 1) / 1.5)
-        rarity *= [DISCOUNT if len(term) == 1 else 1 for term in query.terms]
+        rarity *= [lone if len(term) == 1 else 1 for term in query.terms]
         self._scores = [
             _spread(index, uses, rarity[uses.terms] * _bm25(index, uses, usual_length), shares)
             for index, uses in zip(self._indexes, self._found, strict=True)
@@ -85,8 +90,11 @@ class Ranking:
         elsewhere = sum(float(own.sum()) for own in self._scores) - float(peak.sum())
         return CHANCE * elsewhere / self._size
 
-    def passages(self, least: float = 0) -> tuple[Rows, Places]:
-        """The best first, and their places, which differ by 1 for neighbours. Of equals the later wins."""
+    def passages(self) -> tuple[Rows, Places]:
+        return self.ranked()[:2]
+
+    def ranked(self, least: float = 0) -> tuple[Rows, Places, Scores]:
+        """The best first, with scores, and places that differ by 1 for neighbours. Of equals the later wins."""
         rows, places, scores, offset, least = [], [], [], 0, max(least, LEAST_SHARE * self.best)
         for index, own in zip(self._indexes, self._scores, strict=True):
             found = np.flatnonzero(own > least)
@@ -99,7 +107,7 @@ class Ranking:
         joined, place, score = np.frombuffer(b"".join(rows), ROW), np.concatenate(places), np.concatenate(scores)
         score[self._by_others(joined)] *= DISCOUNT
         order = np.lexsort((place, joined["time"], score))[::-1][:MOST_RANKED]
-        return joined.take(order), place[order]
+        return joined.take(order), place[order], score[order]
 
     def _uses(self) -> tuple[list[_Uses], Places]:
         """The uses of the rarer terms in each source, and how many passages hold each term."""
