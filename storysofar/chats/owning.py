@@ -16,8 +16,9 @@ def owned_by(dialog: Dialog, owner: Owner) -> Dialog:
     """A dialog goes to the first owner who is named for it, and never changes hands. Raises for any other."""
     if dialog.owner == owner:
         return dialog
-    # A proxied request that names nobody has an owner too, so a chat that has had one is taken.
-    is_free = not dialog.users and (dialog.kind is Kind.KEPT or dialog.last.memory is None)
+    # Nobody is an owner too on the proxy, so a chat that has had one is taken, even as an export.
+    had_a_request = dialog.last.memory is not None or dialog.last.fields is not None
+    is_free = not dialog.users and (dialog.kind is Kind.KEPT or not had_a_request)
     if not is_free or dialog.tenant != owner.tenant:
         raise AnotherOwner(dialog)
     return replace(dialog, users=owner.users)

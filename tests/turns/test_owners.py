@@ -14,6 +14,7 @@ from storysofar.store import models
 from storysofar.store.database import Database
 from storysofar.store.migrate import alembic_config, migrate
 from storysofar.store.release import require_this_release
+from tests.files.test_restoring import bring, exported
 from tests.product import prose, retold, said, text_in
 from tests.steps import rows
 
@@ -125,6 +126,17 @@ def test_two_first_turns_under_one_name_are_two_chats(product):
     app.dialog("DELETE", "main")
     history += [said("assistant", "Hello."), said("user", "And on.")]
     assert app.proxy(history, named, user="ann").headers["X-Storysofar-Dialog"] == anns
+
+
+def test_a_restored_chat_that_named_nobody_does_not_go_to_the_next_user_of_its_name(product):
+    app, named = product(), {"X-Storysofar-Dialog": "main"}
+    app.proxy([*CARD, said("user", "Hello.")], named)
+    app.dialog("POST", "main", "/pins", {"text": "SECRET"})
+    data = exported(app, "main")
+    app.dialog("DELETE", "main")
+    bring(app, data)
+    app.proxy([*CARD, said("user", "I am Bob.")], named, user="bob")
+    assert "SECRET" not in app.sent
 
 
 def test_a_user_is_listed_and_erased_by_any_of_their_names(product):

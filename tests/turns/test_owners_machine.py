@@ -166,6 +166,7 @@ class People(RuleBasedStateMachine):
 
     def proxied_turn(self, person, name, pick):
         memory = {"X-Storysofar-Memory": "m"} if pick < 9 else {}
+        name = name and f"{name}{len(memory)}"  # an export does not say which memory its client named
         chat = self.chats.setdefault((person, name, bool(memory)), Chat(person))
         marker, text = self.text(person)
         chat.messages.append(marker)
