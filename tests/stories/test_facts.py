@@ -5,7 +5,9 @@ import re
 import pytest
 
 from storysofar.demo.completions import simulated_recap
+from storysofar.store.models import recaps
 from tests.product import prose, text_in
+from tests.steps import rows
 
 LENT, OWES = "lent Ines a silver compass", "owes the miller twelve crowns"
 OPENING = "I lend you my silver compass. I owe the miller twelve crowns."
@@ -95,3 +97,58 @@ def test_a_bad_change_is_refused(chat):
         assert chat.server.call("PATCH", f"/dialog/test/facts/{before[0]['id']}", body).status_code == 400
     assert chat.server.call("DELETE", "/dialog/test/facts/none").status_code == 404
     assert chat.facts() == before
+
+
+def test_changes_hold_when_the_writer_puts_the_facts_in_other_words(chat, provider):
+    chat.change("compass", text="lent Ines a brass compass")
+    chat.remove("miller")
+    again = {
+        LENT: "has lent her silver compass to Ines",
+        OWES: "still owes twelve crowns to a miller\n- Ilya: fears geese",
+    }
+    provider.summarise = lambda body: re.sub("|".join(again), lambda found: again[found[0]], write(body))
+    chat.do("POST", f"/recaps/{chat.facts('compass')[0]['recap_id']}/rewrite")
+    assert [fact["text"] for fact in chat.facts("Ilya")] == ["lent Ines a brass compass", "fears geese"]
+    chat.do("POST", "/summary", {"mode": "full"})
+    assert [fact["text"] for fact in chat.facts("Ilya")] == ["lent Ines a brass compass", "fears geese"]
+    assert "brass compass" in chat.summary and chat.facts(among="outdated") == []
+
+
+def test_a_correction_made_during_a_full_recompute_holds(chat, provider):
+    def correct_meanwhile(body):
+        if OPENING in text_in(body):
+            found = chat.server.dialog("GET", "test", "/facts?q=compass")["facts"]
+            chat.server.dialog("PATCH", "test", f"/facts/{found[0]['id']}", {"text": "sold it"})
+        return write(body)
+
+    chat.change("compass", pinned=True)
+    provider.summarise = correct_meanwhile
+    chat.do("POST", "/summary", {"mode": "full"})
+    assert "sold it" in chat.summary and LENT not in chat.summary
+
+
+def test_a_change_whose_messages_changed_is_outdated_until_it_is_confirmed_or_dismissed(chat):
+    chat.change("compass", text="lent Ines a brass compass")
+    chat.change("miller", pinned=True)
+    [opening] = [message for message in chat.do("GET", "/messages")["messages"] if message["content"] == OPENING]
+    chat.do("PATCH", f"/messages/{opening['id']}", {"content": "Nothing to declare."})
+    assert "compass" not in chat.play(1).summary and OWES not in chat.summary
+    assert not re.search("silver|heirloom", str(rows(chat.server, recaps)))
+    assert [fact["text"] for fact in chat.facts(among="outdated")] == ["lent Ines a brass compass", OWES]
+    chat.change("compass", "outdated", removed=False)
+    chat.remove("miller", "outdated")
+    assert "brass compass" in chat.summary and OWES not in chat.summary
+    assert chat.facts(among="outdated") == chat.facts(among="removed") == []
+
+
+def test_the_lorebook_has_an_entry_for_each_subject_and_runs_no_macros(chat):
+    chat.change("miller", text="says {{{setvar::a::1}}} to <USER>", pinned=True)
+    entries = chat.do("GET", "/lorebook")["entries"]
+    pinned, ilya, _ = entries.values()
+    assert [(str(entry["uid"]), entry["position"]) for entry in entries.values()] == [(uid, 0) for uid in entries]
+    assert (ilya["key"], ilya["content"], ilya["constant"]) == (
+        ["Ilya", "heirloom", "keepsake"],
+        f"Ilya: {LENT}",
+        False,
+    )
+    assert pinned["constant"] and not re.search("{{|<USER>", pinned["content"])
