@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from playwright.sync_api import expect
 
 from storysofar.demo.completions import simulated_recap
+from tests.e2e.remote import reply
 from tests.e2e.tavern import WAIT_MS
 from tests.product import prose, text_in
 
@@ -70,6 +71,25 @@ class Table:
         self.tavern.say(f"{prose(f'Turn{self.turns}', 60)} {words}".strip())
         self.server.settle()
         return self.sent
+
+    def add_past(self, turns):
+        """Writes turns into the chat without playing them, which is much quicker."""
+        numbers = range(self.turns + 1, self.turns + turns + 1)
+        texts = [text for number in numbers for text in (prose(f"Turn{number}", 60), reply(10_000 + number))]
+        self.turns += turns
+        script = """
+            for (const [at, mes] of argument.entries()) {
+                const is_user = at % 2 === 0, send_date = new Date().toISOString();
+                st.chat.push({name: is_user ? st.name1 : st.name2, is_user, mes, send_date, extra: {}});
+            }
+            await st.saveChat();
+            await st.reloadCurrentChat();
+        """
+        self.tavern.run(script, texts)
+
+    def fold_a_past(self):
+        self.add_past(9)
+        self.play_until_folded()
 
     def play_until_folded(self, times=1):
         """Until the recaps in the prompt have changed that often."""

@@ -140,7 +140,7 @@ def test_a_group_folds_and_keeps_its_speakers_names(table, tavern):
 
 
 def test_it_follows_swipes_edits_hiding_and_deletions(table, tavern):
-    table.play_until_folded()
+    table.fold_a_past()
     before = table.model.prompts[-1]
     tavern.swipe()
     assert table.model.prompts[-1] == before
@@ -161,12 +161,12 @@ def test_it_follows_swipes_edits_hiding_and_deletions(table, tavern):
 
     with table.in_drawer() as drawer:
         drawer.get_by_label("Remember hidden messages").check()
-        wait_until(lambda: "Reply1 " in json.dumps(table.server.call("GET", f"/dialog/{table.id}/messages").json()))
-    assert "Reply1" in table.say().replace(".", " ").split() and "Turn77" not in table.sent
+        wait_until(lambda: "Reply10002 " in json.dumps(table.server.call("GET", f"/dialog/{table.id}/messages").json()))
+    assert "Reply10002" in table.say() and "Turn77" not in table.sent
 
 
 def test_a_renamed_chat_keeps_its_id_and_a_branch_or_a_copy_gets_its_own(table, tavern, provider):
-    table.play_until_folded()
+    table.fold_a_past()
     original, recaps = table.id, table.recaps
     tavern.command("/renamechat The glade")
     tavern.command("/rename-char silent=true chats=true Sera")
@@ -192,7 +192,7 @@ def test_a_renamed_chat_keeps_its_id_and_a_branch_or_a_copy_gets_its_own(table, 
 
 def test_notes_and_world_info_stand_where_they_would_without_it(table, tavern):
     """Each prompt is compared with that of a swipe with the extension off."""
-    table.play_until_folded()
+    table.fold_a_past()
     entry = {"key": [], "keysecondary": [], "constant": True, "position": 4, "depth": 2, "order": 1}
     entries = [
         entry | {"content": "Lore that is due.", "delay": len(tavern.texts)},
@@ -216,16 +216,18 @@ def test_notes_and_world_info_stand_where_they_would_without_it(table, tavern):
 @pytest.mark.parametrize("source", ["custom", "text"])
 def test_a_tight_context_trims_old_messages_before_the_recaps(table, tavern, source):
     tavern.use_source(source, table.model.url)
-    table.play_until_folded()
+    tavern.run("st.powerUserSettings.strip_examples = true")  # They would be trimmed first.
+    table.fold_a_past()
     table.say()
     recaps, whole = table.recaps, table.sent
     # A note that the last turn did not have takes the room that was planned with.
     count = tavern.run("return st.getTokenCountAsync(argument)", whole)
     tavern.set_context(count + 700)
     tavern.run("$('#max_context').val(argument).trigger('input')", count + 700)
-    tavern.command(f"/note-depth 0 | /note {prose('Note', 650)}")
+    tavern.command(f"/note-depth 0 | /note {prose('Note', 1150)}")
     tavern.swipe()
-    assert prose("Turn1") not in table.sent
+    first_unfolded = next(text for text in tavern.texts[2:] if text in whole)
+    assert prose("Turn1") not in table.sent and first_unfolded not in table.sent
     assert table.recaps[: len(recaps)] == recaps and tavern.texts[-2] in table.sent
 
 
@@ -253,7 +255,7 @@ def test_a_pinned_message_and_the_story_go_on_in_a_new_chat(table, tavern):
 
 
 def test_when_the_server_is_slow_down_or_has_revoked_it_the_turn_goes_out_whole(table, tavern):
-    table.play_until_folded()
+    table.fold_a_past()
     tavern.run("window.warnings = []; toastr.warning = text => warnings.push(text)")
 
     def goes_out_whole():
@@ -311,3 +313,26 @@ def test_through_the_proxy_too_a_chat_is_folded_once_and_side_calls_make_no_chat
     assert "Covers" in text_in(provider.chat_calls[-1]) and "Covers" not in text_in(provider.chat_calls[-2])
     assert table.dialogs == [table.id]
     assert tavern.run("return st.chatCompletionSettings.custom_url").endswith(f":{table.server.port}/v1")
+
+
+def test_a_long_chat_shows_its_cost_once_and_after_that_only_changes_travel(table, tavern):
+    sizes = []
+    tavern.page.on("request", lambda call: call.url.endswith("/sync") and sizes.append(len(call.post_data or "")))
+    tavern.run("window.notes = []; toastr.info = text => notes.push(text)")
+    table.add_past(60)
+    assert table.dialogs == []
+    table.say()
+    whole = max(sizes)
+    sizes.clear()
+    table.say()
+    table.audit()
+    assert len(table.sent) < whole / 3 and max(sizes) < whole / 30
+    assert ["will cost about" in note for note in tavern.run("return notes")] == [True]
+
+
+@pytest.mark.parametrize("prefill", [False, True])
+def test_continuing_a_reply_leaves_our_texts_where_they_were(table, tavern, prefill):
+    table.fold_a_past()
+    before = table.model.prompts[-1]
+    tavern.run("st.chatCompletionSettings.continue_prefill = argument; await st.generate('continue')", prefill)
+    assert table.model.prompts[-1][: len(before)] == before
