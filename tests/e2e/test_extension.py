@@ -222,8 +222,8 @@ def test_a_tight_context_trims_old_messages_before_the_recaps(table, tavern, sou
     recaps, whole = table.recaps, table.sent
     # A note that the last turn did not have takes the room that was planned with.
     count = tavern.run("return st.getTokenCountAsync(argument)", whole)
-    tavern.set_context(count + 700)
-    tavern.run("$('#max_context').val(argument).trigger('input')", count + 700)
+    field = "#max_context" if source == "text" else "#openai_max_context"
+    tavern.run(f"$('{field}').val(argument).trigger('input')", count + 700)
     tavern.command(f"/note-depth 0 | /note {prose('Note', 1150)}")
     tavern.swipe()
     first_unfolded = next(text for text in tavern.texts[2:] if text in whole)
