@@ -174,7 +174,7 @@ def test_a_renamed_chat_keeps_its_id_and_a_branch_or_a_copy_gets_its_own(table, 
     assert table.dialogs == [original] and table.recaps[: len(recaps)] == recaps
 
     exported = tavern.export()
-    tavern.command("/branch-create")
+    tavern.command("/branch-create {{lastMessageId}}")
     table.say()
     branch = table.id
     assert table.recaps[: len(recaps)] == recaps
