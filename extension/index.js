@@ -44,8 +44,11 @@ function foldPrompts() {
   events.makeLast(types.CHAT_COMPLETION_SETTINGS_READY, markRequest);
 }
 
-followTheChat();
-foldPrompts();
-addPinButtons();
-addDrawer();
-openChat();
+// It may be installed twice, once from git and once from a ZIP.
+if (!globalThis.storysofarFold) {
+  followTheChat();
+  foldPrompts();
+  addPinButtons();
+  addDrawer();
+  openChat();
+}

@@ -30,9 +30,19 @@ export async function defaultAddress() {
 
 /** @param {string} typed It may lack `http://`, or be the proxy's URL with its `/v1`. */
 export function parseAddress(typed) {
-  const text = typed.includes("://") ? typed.trim() : `http://${typed.trim()}`;
-  if (!/^https?:/i.test(text) || !URL.canParse(text)) throw new Failure("bad_address");
-  return new URL(text).origin;
+  const url = httpUrl(typed.includes("://") ? typed : `http://${typed.trim()}`);
+  if (!url) throw new Failure("bad_address");
+  return url.origin;
+}
+
+/** Many phones' browsers are too old for `URL.parse`. @param {string} text */
+export function httpUrl(text) {
+  try {
+    const url = new URL(text);
+    return ["http:", "https:"].includes(url.protocol) ? url : undefined;
+  } catch {
+    return undefined;
+  }
 }
 
 /**

@@ -9,7 +9,7 @@ import {
   restoreBackground,
   roomWithin,
 } from "./prompt.js";
-import { connection, Failure, isOurs } from "./server.js";
+import { connection, Failure, httpUrl, isOurs } from "./server.js";
 import { readTurn } from "./story.js";
 import { tavern } from "./tavern.js";
 import { toast } from "./widgets.js";
@@ -28,6 +28,7 @@ let hasWarned = false;
 
 /** @type {Interceptor} */
 export async function fold(items, limit, abort, type = "normal") {
+  if (items === building?.items) return; // Each installed copy's manifest calls this.
   finishPrompt();
   leaving = undefined;
   if (!currentChat()) openChat();
@@ -111,8 +112,7 @@ export function markRequest(request) {
   if (isFolded) leaving = undefined;
   if (!connection() || currentChat()?.failure?.code === "not_approved") return;
   for (const field of /** @type {const} */ (["custom_url", "reverse_proxy"])) {
-    const text = request[field] ?? "";
-    const url = URL.canParse(text) && new URL(text);
+    const url = httpUrl(request[field] ?? "");
     if (url && isOurs(url)) request[field] = `${url.origin}/synced/${id}${url.pathname.replace(/\/$/, "")}`;
   }
 }

@@ -336,3 +336,17 @@ def test_continuing_a_reply_leaves_our_texts_where_they_were(table, tavern, pref
     before = table.model.prompts[-1]
     tavern.run("st.chatCompletionSettings.continue_prefill = argument; await st.generate('continue')", prefill)
     assert table.model.prompts[-1][: len(before)] == before
+
+
+def test_the_drawer_speaks_chinese_and_fits_a_phone(sit_down):
+    with sit_down(installed=True, locale="zh-CN") as table:
+        table.page.set_viewport_size({"width": 360, "height": 740})
+        table.connect()
+        table.fold_a_past()
+        table.server.call("POST", f"/dialog/{table.id}/pins", json={"text": "很长" + "w" * 300})
+        with table.in_drawer() as drawer:
+            for tab, shown in [("提要", "条消息"), ("事实", "第一次折叠后"), ("置顶", "很长"), ("本轮召回", "召回")]:
+                drawer.get_by_role("tab", name=tab).click()
+                expect(drawer.get_by_role("tabpanel")).to_contain_text(shown)
+                edges = "[...$('#storysofar *')].map(each => each.getBoundingClientRect().right)"
+                assert max(table.page.evaluate(edges)) <= 360
