@@ -68,6 +68,7 @@ def serve_with_gunicorn(settings: Settings, host: str, port: int, processes: int
         def load(self) -> Any:
             return _load_app(settings)
 
+    gc.freeze()  # A collection writes to every object, so a web process would copy all that it shares with this one.
     Server().run()
 
 

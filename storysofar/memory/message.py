@@ -1,5 +1,6 @@
 """One chat message, and the two hashes by which it is known."""
 
+import re
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from typing import Any, Self
@@ -30,6 +31,7 @@ _LABELS = frozenset({"type", "id", "detail", "format", "media_type", "cache_cont
 # parsing. Neither changes the fingerprint, so a recap outlasts a script's cut, or being hidden and remembered.
 TOLD_FIELDS = ("unsent", "hidden")
 UNSENT, HIDDEN = b'{"unsent":', b'{"hidden":'
+_UNSENT_TOKENS = re.compile(re.escape(UNSENT) + rb"(-?\d+)[,}]")
 
 
 class Message(Struct, frozen=True, gc=False):
@@ -43,7 +45,7 @@ class Message(Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, fields: Json) -> Self:
-        json = _tight_json(fields)
+        json = tight_json(fields)
         tokens = count_tokens(text_of(fields)) + count_tokens(_tool_calls(fields))
         tokens += FRAMING_TOKENS + sum(map(_tokens_in, (*_attachments(fields), *_billed(fields))))
         return cls(json, fields["role"], tokens, digest(json), fingerprint_of(fields))
@@ -55,7 +57,7 @@ class Message(Struct, frozen=True, gc=False):
     @classmethod
     def ours(cls, content: str, tokens: int, role: str = "user") -> Self:
         """Text of our own, already counted. Providers move system messages, so it is never one of those."""
-        json = _tight_json({"role": role, "content": content})
+        json = tight_json({"role": role, "content": content})
         key = digest(json)
         return cls(json, role, tokens + FRAMING_TOKENS, key, key)
 
@@ -89,8 +91,8 @@ class Message(Struct, frozen=True, gc=False):
     @property
     def sent_tokens(self) -> int:
         """Its size after a synced client's scripts."""
-        unsent = self.fields["unsent"] if self.json.startswith(UNSENT) else 0
-        return max(0, self.tokens - unsent) if isinstance(unsent, int) else self.tokens
+        unsent = _UNSENT_TOKENS.match(self.json)
+        return max(0, self.tokens - int(unsent[1])) if unsent else self.tokens
 
     @property
     def line(self) -> str:
@@ -133,8 +135,8 @@ def other_parts(fields: Json) -> list[str]:
     return [digest(orjson.dumps(part, option=orjson.OPT_SORT_KEYS)).hex() for part in _attachments(fields)]
 
 
-def _tight_json(fields: Json) -> bytes:
-    """orjson's result keeps a buffer many times its size, and a message is kept for long."""
+def tight_json(fields: Json) -> bytes:
+    """orjson's result keeps a buffer many times its size, which adds up over a chat's messages."""
     return bytes(memoryview(orjson.dumps(fields)))
 
 

@@ -90,7 +90,10 @@ class Transcript:
 
     def find(self, fingerprints: bytes, start: int = 0) -> int | None:
         """Where this run of messages first stands, at `start` or later."""
-        offset = self.fingerprints.find(fingerprints, start * HASH_SIZE)
+        # A search for a long run is slow to set up, and the run usually stands where its first message does.
+        offset = self.fingerprints.find(fingerprints[:HASH_SIZE], start * HASH_SIZE)
+        if offset >= 0 and not self.fingerprints.startswith(fingerprints, offset):
+            offset = self.fingerprints.find(fingerprints, offset)
         while offset > 0 and offset % HASH_SIZE:
             offset = self.fingerprints.find(fingerprints, offset + 1)
         return offset // HASH_SIZE if offset >= 0 else None

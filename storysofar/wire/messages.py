@@ -14,7 +14,7 @@ import msgspec
 import orjson
 
 from storysofar.errors import BadInput, Refusal
-from storysofar.memory.message import Json, Message, text_of
+from storysofar.memory.message import Json, Message, text_of, tight_json
 from storysofar.memory.shape import check_count, check_message
 from storysofar.memory.tokens import count_tokens
 from storysofar.wire.completion import Completion
@@ -147,7 +147,7 @@ class Messages(Protocol):
             if any(block.get("type") == "compaction" for block in parts_of(turn.get("content"))):
                 return None  # the provider ignores all that stands before it
             read = _read_turn(turn, after_result)
-            ours += map(orjson.dumps, read)
+            ours += map(tight_json, read)
             after_result = read[-1]["role"] == "tool"
         return ours
 

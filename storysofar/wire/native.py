@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import orjson
 from msgspec.structs import replace
 
-from storysofar.memory.message import Json, Message
+from storysofar.memory.message import Json, Message, tight_json
 from storysofar.memory.tokens import count_tokens
 
 NATIVE = "storysofar_native"
@@ -72,7 +72,7 @@ def objects_of_type(value: object, kind: str) -> Iterator[Json]:
 
 def rewritten(message: Message, fields: Json) -> Message:
     """The message in another form, on its way out. It keeps its size and hashes."""
-    return replace(message, json=orjson.dumps(fields))
+    return replace(message, json=tight_json(fields))
 
 
 def parts_of(content: str | list[Json] | None) -> list[Json]:

@@ -7,7 +7,7 @@ from typing import Self
 import orjson
 
 from storysofar.memory.dialog import Dialog
-from storysofar.memory.message import Json, Message
+from storysofar.memory.message import Json, Message, tight_json
 from storysofar.memory.shape import check_count, check_message
 from storysofar.wire.decoding import Raw, parse_json
 from storysofar.wire.marks import has_marks, unmarked
@@ -26,7 +26,7 @@ class RawMessages:
 
     @classmethod
     def of(cls, messages: Sequence[Json]) -> Self:
-        return cls([orjson.dumps(message) for message in messages])
+        return cls([tight_json(message) for message in messages])
 
     def __len__(self) -> int:
         return len(self._raw)

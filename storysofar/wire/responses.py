@@ -11,7 +11,7 @@ from itertools import islice
 import orjson
 
 from storysofar.errors import BadInput, Refusal
-from storysofar.memory.message import Json, Message
+from storysofar.memory.message import Json, Message, tight_json
 from storysofar.memory.shape import check_message
 from storysofar.wire.completion import Completion
 from storysofar.wire.decoding import Raw, parse_json
@@ -103,7 +103,7 @@ class Responses(Protocol):
         native = {"protocol": "responses", "instructions": True}
         ours = [] if instructions is None else [{"role": "system", "content": instructions, NATIVE: native}]
         ours += [_message(run, role) for role, run in _runs(items, roles)]
-        return [orjson.dumps(message) for message in ours]
+        return [tight_json(message) for message in ours]
 
     def _add_event(self, document: Json, data: Json) -> None:
         output, at = document.setdefault("output", []), data.get("output_index", -1)
