@@ -35,8 +35,11 @@ def main(data: Path, litellm: str, only: tuple[str, ...]) -> None:
             relay=stack.enter_context(contenders.relay(base)),
             litellm=stack.enter_context(contenders.litellm(base, litellm)),
         )
-        for name in only or measures.RUN:
-            print(f"\n### {measures.ALL[name].__doc__}\n")
+        names = [name for name in measures.ALL if name in only or not only]
+        if "memory" in names:
+            field.fresh_memory.extend(measures.memory_now(field))
+        for name in names:
+            print(f"\n## {measures.ALL[name].__doc__}\n")
             for index, row in enumerate(measures.ALL[name](field)):
                 print(f"| {' | '.join(map(str, row))} |", flush=True)
                 if index == 0:

@@ -121,6 +121,12 @@ class Chat:
     def _timed(self, contender: Contender, path: str, body: bytes) -> tuple[tuple[bytes, dict[str, str]], float]:
         # A back end that calls the model itself has no reply of ours to send back, so it names its chat.
         name = self.name if self.case.interface == "/v1/context" else ""
-        with contender.connect() as connection:
-            started = time.perf_counter()
-            return ask(connection, "POST", path, body, name), time.perf_counter() - started
+        return timed(contender, "POST", path, body, name)
+
+
+def timed(
+    contender: Contender, method: str, path: str, body: bytes | None = None, dialog: str = ""
+) -> tuple[tuple[bytes, dict[str, str]], float]:
+    with contender.connect() as connection:
+        started = time.perf_counter()
+        return ask(connection, method, path, body, dialog), time.perf_counter() - started

@@ -1,15 +1,17 @@
 """Each measure yields the rows of one table, its heading first."""
 
+import dataclasses
 import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 from benchmarks.speed.chats import SHORT, Case, Chat, Text
 from benchmarks.speed.contenders import Contender, ask
 from benchmarks.speed.provider import HELD, HELD_SECONDS, PATHS
+from benchmarks.speed.synced import SyncedChat
 
 Rows = Iterator[Sequence[object]]
 
@@ -22,14 +24,15 @@ CASES = [
     Case("chat", 200, "zh", True, "preset"),
     Case("chat", 200, "zh", True, "merged preset"),
 ]
-SAMPLES = {10: 80, 200: 30, 1000: 30}
+SAMPLES = {10: 60, 200: 30, 1000: 24}
+SYNCED_SIZES, SYNCED_SAMPLES = (50, 5000), 24
 # Between a chat's turns, as between a person's, the last turn gets recorded.
 PAUSE = 0.02
 CLIENTS, LOAD_ROUNDS, LOAD_SECONDS = 8, 3, 4
 OPEN_STREAMS = 300
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Field:
     provider: Contender
     texts: dict[str, Text]
@@ -37,6 +40,7 @@ class Field:
     postgres: Contender
     relay: Contender
     litellm: Contender
+    fresh_memory: list[object] = dataclasses.field(default_factory=list)  # its row, once that is measured
 
     @property
     def all(self) -> tuple[Contender, ...]:
@@ -63,13 +67,42 @@ def interfaces(field: Field) -> Rows:
         yield f"`{interface}`", f"{size:,}", *(f"{each:.1f}" for each in times)
 
 
+def synced(field: Field) -> Rows:
+    """Synced chats, median ms"""
+    yield "Call", *(f"{size:,} messages" for size in SYNCED_SIZES), "Long against short"
+    stores, text = (field.sqlite, field.postgres), field.texts["en"]
+    chats = [SyncedChat(store, field.provider, text, size) for size in SYNCED_SIZES for store in stores]
+    for name, turn in (
+        ("A sync with `since` and `keep`", SyncedChat.sync_seconds),
+        ("The proxied call that follows it (time added)", SyncedChat.call_seconds),
+        ("A sync where `sent_length` cuts old replies", SyncedChat.cut_sync_seconds),
+    ):
+        times = _turn_about(field, [partial(turn, chat) for chat in chats], SYNCED_SAMPLES)
+        ratios = [long / short for short, long in zip(times[:2], times[2:], strict=True)]
+        yield name, _pair(times[:2]), _pair(times[2:]), _pair(ratios)
+    for name, call in (
+        (f"Listing all of about {len(chats[-1].facts()):,} facts", SyncedChat.listing_seconds),
+        ("Searching the facts", SyncedChat.search_seconds),
+        ("Correcting a fact", SyncedChat.correction_seconds),
+    ):
+        yield name, "", _pair(_turn_about(field, [partial(call, chat) for chat in chats[2:]], SYNCED_SAMPLES // 3)), ""
+
+
+def _pair(figures: Sequence[float]) -> str:
+    return ", ".join(f"{figure:.1f}" for figure in figures)
+
+
 def _medians(field: Field, contenders: Sequence[Contender], case: Case) -> list[float]:
+    turns = [field.chat(contender, case).added_seconds for contender in contenders]
+    return _turn_about(field, turns, SAMPLES[case.size], PAUSE + case.size / 100_000)
+
+
+def _turn_about(field: Field, turns: Sequence[Callable[[], float]], samples: int, pause: float = PAUSE) -> list[float]:
     """Milliseconds. The contenders take turns, so that all meet the same machine."""
-    chats = [field.chat(contender, case) for contender in contenders]
-    times: list[list[float]] = [[] for _ in chats]
-    for _, (chat, taken) in itertools.product(range(SAMPLES[case.size]), zip(chats, times, strict=True)):
-        taken.append(1000 * chat.added_seconds())
-        time.sleep(PAUSE + case.size / 100_000)
+    times: list[list[float]] = [[] for _ in turns]
+    for _, (turn, taken) in itertools.product(range(samples), zip(turns, times, strict=True)):
+        taken.append(1000 * turn())
+        time.sleep(pause)
     for contender in (field.sqlite, field.postgres):
         contender.settle()
     return list(map(median, times))
@@ -102,9 +135,14 @@ def _requests_a_second(field: Field, contender: Contender) -> float:
 
 def memory(field: Field) -> Rows:
     """Memory of all processes (PSS) with 300 streams open, MB"""
+    yield "When", "`storysofar up`", "LiteLLM", "Share"
+    yield "Freshly started", *field.fresh_memory
+    yield "After all the work above", *memory_now(field)
+
+
+def memory_now(field: Field) -> list[object]:
     ours, theirs = (_with_streams_open(field, contender) for contender in (field.sqlite, field.litellm))
-    yield "`storysofar up`", "LiteLLM", "Share"
-    yield f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.0%}"
+    return [f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.0%}"]
 
 
 def _with_streams_open(field: Field, contender: Contender) -> float:
@@ -123,6 +161,4 @@ def _with_streams_open(field: Field, contender: Contender) -> float:
     return megabytes
 
 
-ALL = {measure.__name__: measure for measure in (memory, throughput, added, interfaces)}
-# Memory is measured on fresh processes, and again once they have done all the other work.
-RUN = (*ALL, "memory")
+ALL = {measure.__name__: measure for measure in (throughput, added, interfaces, synced, memory)}

@@ -48,7 +48,7 @@ class Handler(BaseHTTPRequestHandler):
         # A reply that two chats have had proves neither, so each has a number.
         reply = f"{next(self.numbers)}: {next(self.replies['zh' if is_chinese else 'en'])}"
         if b"<recap>" in ending:
-            reply = simulated_recap({"messages": list(Request.read(protocol, body).messages or ())})
+            reply = recap_with_facts({"messages": list(Request.read(protocol, body).messages or ())})
         document = _document(protocol, reply)
         if b'"stream":true' not in (body[:200] + ending).replace(b" ", b""):
             data = orjson.dumps(document)
@@ -61,6 +61,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def _start(self, content: bytes, data: bytes) -> None:
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\n\r\n%b" % (content, data))
+
+
+def recap_with_facts(body: Json) -> str:
+    """The simulated recap, with each of its scraps listed as a fact too, so that recall has facts to search."""
+    recap = simulated_recap(body)
+    scraps = recap.removeprefix("<recap>(Simulated) ").partition("<")[0].split(" / ")
+    lines = [f"- {'!' * (at % 4 == 0)} {scrap[:6]}: {scrap} | {scrap[-8:]}" for at, scrap in enumerate(scraps)]
+    return recap.replace("<facts>", "\n".join(["<facts>", *lines]))
 
 
 def _document(protocol: Protocol, text: str) -> Json:
