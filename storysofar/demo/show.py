@@ -5,22 +5,21 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
-from textwrap import shorten
+from textwrap import fill
 
 import click
 
-from storysofar.demo import sample
 from storysofar.demo.completions import Json, tokens_of
-from storysofar.demo.innkeeper import SCRIPT, Innkeeper
+from storysofar.demo.innkeeper import ALLUSION, CARD, SEQUEL, TURNS, Innkeeper, Turn
 from storysofar.demo.provider import StandIn
 from storysofar.launch.client import Dialog, Server
 from storysofar.launch.up import Start, up
 from storysofar.settings import load_settings
 
 FIRST, SECOND, MEMORY = "demo", "demo-2", "saltmarsh"
-WINDOW_TOKENS = 4095  # SillyTavern's default
-# Small enough for a short chat to fold more than once.
-BUDGET_TOKENS = 2400
+# Both are small, so that a short story outgrows them as a long one outgrows the usual sizes.
+WINDOW_TOKENS, BUDGET_TOKENS = 2048, 1200
+WIDTH = 100
 LONGEST_FOLD_SECONDS = 30
 
 
@@ -48,6 +47,7 @@ def _isolate(folder: Path, provider: StandIn) -> None:
         STORYSOFAR_SIMULATED="1",
         STORYSOFAR_BUDGET_TOKENS=str(BUDGET_TOKENS),
         STORYSOFAR_RECALL_TOKENS="300",
+        STORYSOFAR_PROFILE="roleplay",
         no_proxy="*",
     )
 
@@ -55,37 +55,38 @@ def _isolate(folder: Path, provider: StandIn) -> None:
 def _show(innkeeper: Innkeeper, url: str, flower_url: str | None) -> None:
     server = Server(url, load_settings().access_key)
     click.echo(
-        f"\nPlaying a sample chat on a budget of {BUDGET_TOKENS:,} tokens, from a client that sends only its last "
-        f"{WINDOW_TOKENS:,}.\nThe replies, recaps and prices are simulated."
+        f"\nPlaying a short story on a budget of {BUDGET_TOKENS:,} tokens, from a client that sends only its last "
+        f"{WINDOW_TOKENS:,}.\nThe provider is simulated: it replays model-written replies and recaps, and bills "
+        "as DeepSeek would.\nThe folding and the recall are storysofar's own.\n"
     )
-    question, answer = _play(server)
+    answer = _play(server)
     folds, bill = len(server.call("GET", f"/dialog/{FIRST}/summaries")["versions"]), server.call("GET", "/report")
-    recall = _exchange(question, innkeeper.recalled(sample.NUMBER), answer)
-    answer = Dialog(server, SECOND).say(sample.SEQUEL, system=sample.SYSTEM, memory=MEMORY)["reply"]
-    sequel = _exchange(sample.SEQUEL, innkeeper.recalled(sample.CLERK), answer)
+    recall = _exchange(ALLUSION, innkeeper, answer)
+    answer = Dialog(server, SECOND).say(SEQUEL.said, system=CARD, memory=MEMORY)["reply"]
+    sequel = _exchange(SEQUEL, innkeeper, answer)
+    saving = _saving(bill["total"], bill["currency"])
     places = {
-        "The first chat": f"{url}/chats/{FIRST}",
+        "The story": f"{url}/chats/{FIRST}",
         "The tasks": flower_url and f"{flower_url}/tasks",
         "Talk on": f"storysofar chat --url {url} --dialog {SECOND}",
     }
     paragraphs = [
-        f"\nThe simulated chat had {len(SCRIPT)} turns and {folds} folds.\n{_saving(bill['total'], bill['currency'])}",
-        f"Its last turn asked for something that was in no recap, and that the client no longer sent:\n{recall}",
-        f"A second chat in the same memory then asked about the first:\n{sequel}",
+        f"\nThe simulated chat had {len(TURNS) + 1} turns and {folds} folds.\n{saving}",
+        f"Its last turn only alludes to something from the first evening, which the client no longer sent:\n{recall}",
+        f"A second chat in the same memory then alludes to the first:\n{sequel}",
         "\n".join(f"  {name:<15} {place}" for name, place in places.items() if place),
         "Still serving. Ctrl-C stops the demo and deletes its data.",
     ]
     click.echo("\n\n".join(paragraphs))
 
 
-def _play(server: Server) -> tuple[str, str]:
-    """Returns the last question and its answer."""
+def _play(server: Server) -> str:
+    """Returns the last reply."""
     window: list[Json] = []
-    headers, system = {"X-Storysofar-Dialog": FIRST, "X-Storysofar-Memory": MEMORY}, _said("system", sample.SYSTEM)
-    for line in SCRIPT:
-        if line in sample.TURNS:
-            click.echo(f"Ilya: {line}")
-        window.append(_said("user", line))
+    headers, system = {"X-Storysofar-Dialog": FIRST, "X-Storysofar-Memory": MEMORY}, _said("system", CARD)
+    for turn in (*TURNS, ALLUSION):
+        click.echo(_labelled("Ilya", turn.said))
+        window.append(_said("user", turn.said))
         while sum(map(tokens_of, [system, *window])) > WINDOW_TOKENS:
             del window[:2]
         answer = server.call("POST", "/v1/chat/completions", {"messages": [system, *window]}, headers)
@@ -94,7 +95,7 @@ def _play(server: Server) -> tuple[str, str]:
         deadline = time.monotonic() + LONGEST_FOLD_SECONDS
         while server.call("GET", "/healthz")["jobs_pending"] and time.monotonic() < deadline:
             time.sleep(0.05)
-    return window[-2]["content"], window[-1]["content"]
+    return str(window[-1]["content"])
 
 
 def _said(role: str, content: str) -> Json:
@@ -107,6 +108,10 @@ def _saving(total: Json, currency: str) -> str:
     return f"It cost {cost:.4f} {currency} with its recaps, against {direct:.4f} without storysofar: a {outcome}."
 
 
-def _exchange(question: str, passage: str | None, answer: str) -> str:
-    recalled = f"Recalled  {shorten(passage, 110)}" if passage else "Nothing was recalled."
-    return f"  Ilya      {question}\n  {recalled}\n  Wren      {answer}"
+def _exchange(turn: Turn, innkeeper: Innkeeper, answer: str) -> str:
+    lines = {"Ilya": turn.said, "Recalled": innkeeper.recalled(turn) or "nothing that helps", "Wren": answer}
+    return "\n".join(_labelled(label, text) for label, text in lines.items())
+
+
+def _labelled(label: str, text: str) -> str:
+    return fill(text, WIDTH, initial_indent=f"  {label:<10}", subsequent_indent=" " * 12)
