@@ -23,7 +23,9 @@ class Paragraph:
     @staticmethod
     def of(text: str) -> "Paragraph":
         (_, said), *notes = (line.split(": ", 1) for line in text.splitlines())
-        return Paragraph(said, *([note for label, note in notes if label == kind] for kind in ("event", "fact", "retold")))
+        return Paragraph(
+            said, *([note for label, note in notes if label == kind] for kind in ("event", "fact", "retold"))
+        )
 
 
 @dataclass(frozen=True)

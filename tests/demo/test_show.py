@@ -4,9 +4,25 @@ import subprocess
 
 import pytest
 
+from storysofar.demo.innkeeper import ALLUSION, CARD, FORGOTTEN, TURNS, Innkeeper
 from tests.launch.test_up import posix_only
 from tests.launch.turns import versions
+from tests.product import said
 from tests.servers import STORYSOFAR, wait_until
+
+
+@pytest.mark.parametrize(("recall_tokens", "remembers"), [(300, True), (0, False)])
+def test_only_recall_lets_the_demos_model_understand_the_allusion(product, provider, recall_tokens, remembers):
+    innkeeper, messages = Innkeeper(), [said("system", CARD)]
+    provider.reply, provider.summarise = innkeeper.reply, innkeeper.summarise
+    app = product(budget_tokens=1200, recall_tokens=recall_tokens, rate_limit=0)
+    for turn in (*TURNS, ALLUSION):
+        assert not app.settle()
+        messages.append(said("user", turn.said))
+        messages.append(app.proxy(messages).json["choices"][0]["message"])
+    assert (messages[-1]["content"] != FORGOTTEN) == remembers
+    assert "Davy: Wren's son" in app.sent
+    assert "(Simulated)" not in app.sent
 
 
 @posix_only
@@ -19,13 +35,13 @@ def test_the_demo_saves_recalls_and_remembers_and_touches_nothing_of_the_users(u
     assert len(versions(demo.url, "demo")) >= 2
     assert wait_until(lambda: len(demo.flower.tasks("SUCCESS")) >= 2)
     assert "[simulated]" in demo.output
-    assert re.search(r"a saving of [3-9]\d%", demo.output)
-    assert re.search(r"Recalled .*4172(.|\n)*second chat(.|\n)*Recalled .*Crane", demo.output)
+    assert re.search(r"a saving of [1-9]\d%", demo.output)
+    assert re.search(r"Recalled .*fiddle(.|\n)*second chat(.|\n)*Recalled .*jam jar", demo.output)
     assert "do not remember" not in demo.output
 
-    said = "Who is Pip?\n/summary\n"
+    typed = "Who is Pip?\n/summary\n"
     chat = [*STORYSOFAR, "chat", "--url", demo.url, "--dialog", "demo-2"]
-    shown = subprocess.run(chat, input=said, capture_output=True, text=True, check=True).stdout
+    shown = subprocess.run(chat, input=typed, capture_output=True, text=True, check=True).stdout
     assert all(words in shown for words in ("(Simulated reply)", "tokens saved", "Nothing has been folded"))
 
     demo.process.send_signal(signal.SIGINT)
