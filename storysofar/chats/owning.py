@@ -5,6 +5,7 @@ from dataclasses import replace
 from storysofar.errors import Conflict
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.owner import Owner
+from storysofar.store.cards import SHARED
 
 
 class AnotherOwner(Conflict):
@@ -46,6 +47,11 @@ def synced_for(dialog: Dialog, owner: Owner) -> Dialog:
     if dialog.kind in (Kind.KEPT, Kind.SUMMARY) and dialog.transcript:
         raise Conflict(f"The dialog {dialog.id!r} is kept by /chat. Use another id.", "dialog_is_kept")
     return owned_by(dialog, owner)
+
+
+def is_open_to_tokens(dialog: Dialog) -> bool:
+    """An end user's chat is not, nor one in a memory that a back end has named, which would lead to other chats."""
+    return not dialog.users and (dialog.memory or SHARED).startswith(SHARED)
 
 
 def owner_shown_as(dialog: Dialog, user: str | None) -> Owner:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import orjson
 
 from storysofar.memory.message import HIDDEN, INSTRUCTION_ROLES, TOLD_FIELDS, Json, Message, digest
+from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Plan
-from storysofar.memory.transcript import UNDATED, Transcript
+from storysofar.memory.transcript import UNDATED, Transcript, shared_words
 
 Runs = tuple[tuple[int, int], ...]  # of positions; each end is exclusive
 Words = tuple[bool, str]  # whether the user said them, and the words with their spacing evened out
@@ -33,6 +34,24 @@ class ToldMessage:
         """As it is, and as a group chat's prompt has it."""
         is_users, words = self.role == "user", " ".join(self.content.split())
         return (is_users, words), (is_users, f"{self.name}: {words}")
+
+
+@dataclass(frozen=True)
+class Told:
+    """What a client says in one call."""
+
+    id: str
+    owner: Owner
+    messages: Sequence[ToldMessage]
+    since: str | None = None  # the last answer's cursor, if `messages` has only what has changed since
+    keep: int = 0  # the leading messages that have not
+    parent: str | None = None
+    memory: str | None = None
+    character: tuple[str, str] | None = None  # its id and its name
+    title: str | None = None
+    room: int | None = None  # the tokens that the client's context leaves for the history
+    preview: bool = False  # no turn follows
+    by_token: bool = False  # an approved client's token was sent, and no access key
 
 
 @dataclass(frozen=True)
@@ -142,6 +161,21 @@ def _extended(transcript: Transcript, keep: int, told: Sequence[ToldMessage]) ->
     return transcript.extended(messages, keep, times)
 
 
+def moved_position(before: Transcript, after: Transcript, position: int) -> int:
+    """Where a place in the story is, once messages before it have been deleted, hidden or brought back."""
+    same = shared_words(before.times, after.times)
+    if same >= min(position, len(before)):
+        return position
+    places = {after.micros(at): at for at in range(same, len(after))}
+    earlier = (before.micros(at) for at in reversed(range(same, min(position, len(before)))))
+    return next((places[time] + 1 for time in earlier if time in places), same)
+
+
+def without_hidden(story: Transcript) -> Transcript:
+    shown = [at for at, message in enumerate(story.messages) if not is_hidden(message)]
+    return Transcript.of([story.messages[at] for at in shown], [story.micros(at) for at in shown])
+
+
 def words_of(message: Message) -> Words:
     return message.role == "user", " ".join(message.text.split())
 
@@ -175,13 +209,16 @@ def as_changes(
     `kinds` names our own messages by their keys. Any other of them is background.
     """
     story = plan.transcript.messages
-    candidates = iter(sorted({*range(opening), *plan.verbatim(), plan.newest_words} - {-1}))
+    # From the end, since a message may stand twice in the story, and what is left out is the oldest.
+    candidates = iter(sorted({*range(opening), *plan.verbatim(), plan.newest_words} - {-1}, reverse=True))
+    told = [message for message in reversed(prompt) if not message.is_ours]
+    positions = [next(at for at in candidates if story[at] is message) for message in told]
     gaps, inserts, done = [], [], 0
     for message in prompt:
         if message.is_ours:
             inserts.append(Insert(done, kinds.get(message.key, "background"), message.text))
             continue
-        at = next(at for at in candidates if story[at] is message)
+        at = positions.pop()
         # Background takes the place of what is folded. Any other text of ours belongs with the message after it.
         for index in reversed(range(len(inserts))):
             if inserts[index].before != done or inserts[index].kind in ("background", "hidden"):

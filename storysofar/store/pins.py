@@ -35,7 +35,8 @@ def add_pin(connection: Connection, dialog: int, pin: Pin) -> None:
 
 
 def change_pin(connection: Connection, dialog: int, pin: Pin) -> None:
-    connection.execute(update(pins).filter_by(dialog=dialog, id=pin.id).values(text=pin.text, tokens=pin.tokens))
+    changes = {"text": pin.text, "tokens": pin.tokens, "position": pin.position}
+    connection.execute(update(pins).filter_by(dialog=dialog, id=pin.id).values(changes))
     connection.execute(update(dialogs).filter_by(pk=dialog).values(**OPTIONS_CHANGED))
 
 

@@ -62,7 +62,7 @@ def continue_in_new_chat(chats: Chats, dialog: Dialog, wanted: bool) -> None:
 
 def can_be_continued(dialog: Dialog) -> bool:
     """A chat that we keep has no card, and its client starts no new chat by itself."""
-    return bool(dialog.last.head) and dialog.kind is not Kind.KEPT
+    return dialog.kind is Kind.SYNCED or (bool(dialog.last.head) and dialog.kind is not Kind.KEPT)
 
 
 def awaits_sequel(database: Database, dialog: Dialog) -> bool:

@@ -16,10 +16,12 @@ from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.fold.revise import corrected, spans_to_recompute, with_replaced
 from storysofar.memory.recap import Recap
+from storysofar.memory.recognise.habits import Habits
+from storysofar.memory.synced import opening_of, without_hidden
 from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.database import Connection, Database
-from storysofar.store.dialogs import change_dialog, insert_dialog, stamp_by_id, storable
+from storysofar.store.dialogs import change_dialog, insert_dialog, save_dialog, stamp_by_id, storable
 from storysofar.store.versions import add_version, new_recap_id, read_replaced, read_version
 
 LONGEST_TEXT = 50_000
@@ -109,7 +111,16 @@ def set_options(chats: Chats, dialog: Dialog, **options: str | int | None) -> No
     if "title" in options:
         options["title"] = clean_text(str(options["title"] or ""), "A title")[:LONGEST_TITLE]
     with changing(chats, dialog) as (connection, current):
+        if current.last.synced and options.get("remember_hidden", True) in (False, None):
+            _forget_hidden(connection, current)
         change_dialog(connection, current.pk, **options)
+
+
+def _forget_hidden(connection: Connection, dialog: Dialog) -> None:
+    """At once, or the other chats of its memory would recall them until its next call. Its client still has them."""
+    if len(story := without_hidden(dialog.transcript)) < len(dialog.transcript):
+        habits = Habits(dialog.habits.turns, opening=opening_of(story), settled=len(story), bare=len(story))
+        save_dialog(connection, dialog, replace(dialog, transcript=story, habits=habits))
 
 
 def erase_dialog(chats: Chats, tenant: str, id: str) -> None:

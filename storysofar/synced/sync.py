@@ -1,12 +1,12 @@
 """One call of a synced chat: store the story, queue the fold that is due, and say what the prompt should be."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import orjson
 
 from storysofar.chats.chats import Chats
+from storysofar.chats.erasing import unerased_pins
 from storysofar.chats.ids import new_dialog
 from storysofar.chats.naming import LONGEST_NAME
 from storysofar.chats.owning import synced_for
@@ -14,46 +14,39 @@ from storysofar.chats.policy import remembers_hidden
 from storysofar.chats.queueing import queue_if_due
 from storysofar.errors import Conflict, TooLarge
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
+from storysofar.memory.fold.policy import Cause
 from storysofar.memory.hidden import Hidden
 from storysofar.memory.message import digest, total_tokens
-from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.plan.shared import withheld
 from storysofar.memory.recognise.habits import Habits
 from storysofar.memory.recognise.match import Match
 from storysofar.memory.recognise.window import Window
 from storysofar.memory.shape import MAX_MESSAGES
-from storysofar.memory.synced import Insert, Synced, ToldMessage, as_changes, is_hidden, opening_of, with_changes
+from storysofar.memory.synced import (
+    Insert,
+    Synced,
+    Told,
+    as_changes,
+    is_hidden,
+    moved_position,
+    opening_of,
+    with_changes,
+)
 from storysofar.memory.transcript import Transcript
 from storysofar.store import dialogs
-from storysofar.store.cards import client_card, file_as_told
+from storysofar.store.cards import file_as_told
 from storysofar.store.database import Connection
 from storysofar.store.ledger import add_synced_tokens
+from storysofar.store.pins import add_pin, change_pin
+from storysofar.store.versions import add_version
 from storysofar.stories.story import LONGEST_TITLE
-from storysofar.synced import takeover
+from storysofar.synced.takeover import start_of
 from storysofar.turns.identify import Identity
-from storysofar.turns.inheriting import inherited
 from storysofar.turns.turn import Turn, plan_turn
 
 # The client counts tokens with another vocabulary, and trims our background first if the prompt is too long.
 ROOM_SHARE = 0.9
-
-
-@dataclass(frozen=True)
-class Told:
-    """What a client says in one call."""
-
-    id: str
-    owner: Owner
-    messages: Sequence[ToldMessage]
-    since: str | None = None  # the last answer's cursor, if `messages` has only what has changed since
-    keep: int = 0  # the leading messages that have not
-    parent: str | None = None
-    memory: str | None = None
-    character: tuple[str, str] | None = None  # its id and its name
-    title: str | None = None
-    room: int | None = None  # the tokens that the client's context leaves for the history
-    preview: bool = False  # no turn follows
 
 
 @dataclass(frozen=True)
@@ -71,13 +64,17 @@ def sync(chats: Chats, told: Told) -> Synchronised:
         raise TooLarge(f"A chat has at most {MAX_MESSAGES:,} messages.", "too_many_messages")
     with chats.unrecorded.alone((told.owner.tenant, told.id, Kind.SYNCED)):
         while True:
-            stored = chats.cache.by_id(told.owner.tenant, told.id)
+            started, stored = time.time(), chats.cache.by_id(told.owner.tenant, told.id)
             seen, dialog = _continued(chats, told, stored)
             answer = _planned(chats, told, dialog)
             with chats.database.write(seen.family, flush=False) as connection:
                 if (current := _if_unchanged(chats, connection, seen, told.id)) is None:
                     continue
+                if answer.is_first and unerased_pins(connection, dialog.pins, started) != dialog.pins:
+                    continue
                 saved = _saved(connection, told, current, answer.dialog)
+                if answer.is_first and stored:
+                    _add_inherited(connection, saved, stored, answer.dialog)
                 # Nothing is paid for a chat that the user has only opened.
                 job = queue_if_due(chats.settings, connection, saved) if saved.habits.turns else None
             break
@@ -91,16 +88,14 @@ def sync(chats: Chats, told: Told) -> Synchronised:
 
 def _continued(chats: Chats, told: Told, stored: Dialog | None) -> tuple[Dialog, Dialog]:
     """The dialog that will be written over, which may not be stored yet, and the one that the call goes on from."""
-    if stored:
-        return stored, _as_synced(stored, told)
-    new = replace(new_dialog(chats.settings, told.owner.tenant, Kind.SYNCED, told.id), in_control_group=False)
-    relative = None if told.since else takeover.relative_of(chats, told.owner, told.memory, told.messages, told.parent)
-    if relative and takeover.is_continued_by(relative, told.messages):
-        return relative, _as_synced(replace(relative, id=told.id), told)
-    start = takeover.branch_of(relative, new, told.messages) if relative else new
-    if told.character and not relative:
-        start = inherited(chats, _as_synced(new, told), card=client_card(told.character[0]))
-    return replace(start, transcript=Transcript()), _as_synced(start, told)
+    own = stored or replace(new_dialog(chats.settings, told.owner.tenant, Kind.SYNCED, told.id), in_control_group=False)
+    dialog = _as_synced(own, told)
+    if own.transcript or own.last.synced or told.since is not None:
+        return own, dialog
+    start = start_of(chats, dialog, told)
+    if start.pk != own.pk:
+        return start, _as_synced(start, told)
+    return stored or replace(start, transcript=Transcript()), start
 
 
 def _as_synced(dialog: Dialog, told: Told) -> Dialog:
@@ -119,7 +114,7 @@ def _planned(chats: Chats, told: Told, dialog: Dialog) -> Synchronised:
         raise Conflict("The chat is not as that answer left it. Send all the messages, without `since`.", "out_of_sync")
     synced, story = with_changes(before, dialog.transcript, told.keep, told.messages, remembers)
     synced = replace(synced, labels=digest(orjson.dumps([told.title, told.character])).hex())
-    if not dialog.story_stamp:
+    if not dialog.version:  # any recaps are its parent's
         dialog = replace(dialog, recaps=plan(story, dialog.recaps, tail=0).recaps)
     room = dialog.last.context if told.room is None else max(1, int(ROOM_SHARE * told.room))
     habits = _habits(story, dialog.habits.turns + (not told.preview), synced)
@@ -179,6 +174,9 @@ def _saved(connection: Connection, told: Told, current: Dialog, planned: Dialog)
     story = ("id", "kind", "users", "transcript", "asleep", "hidden", "habits", "last", "recall", "seen_at")
     after = replace(current, **{name: getattr(planned, name) for name in story}) if current.story_stamp else planned
     saved = dialogs.save_dialog(connection, current, replace(after, memory=told.memory or after.memory))
+    for pin in current.pins:
+        if (position := moved_position(current.transcript, saved.transcript, pin.position)) != pin.position:
+            change_pin(connection, saved.pk, replace(pin, position=position))
     before, synced = current.last.synced or Synced(), planned.last.synced or Synced()
     if synced.saved_in_all != before.saved_in_all and not synced.is_proxied:
         add_synced_tokens(connection, saved.tenant, synced.saved)
@@ -188,3 +186,12 @@ def _saved(connection: Connection, told: Told, current: Dialog, planned: Dialog)
         if told.character:
             file_as_told(connection, saved.pk, told.character[0], dialogs.storable(told.character[1])[:LONGEST_NAME])
     return saved
+
+
+def _add_inherited(connection: Connection, saved: Dialog, stored: Dialog, planned: Dialog) -> None:
+    """For a chat that was stored before its first call, because it was given options or pins."""
+    if planned.recaps and not saved.version:
+        add_version(connection, saved, planned.recaps, Cause.BRANCH)
+    for pin in planned.pins:
+        if pin not in stored.pins:
+            add_pin(connection, saved.pk, pin)

@@ -46,8 +46,12 @@ def test_a_token_reaches_only_synced_chats(product, key):
     app.chat("A secret.", "kept")
     app.dialog("PATCH", "pinned-only", json={"title": "Not yet begun"})
     Teller(app, id="anns", user="ann").play(1)
+    shared = Teller(app, id="shared", memory="team").play(1)
+    app.dialog("POST", "shared", "/pins", {"text": "For the team."})
     connected(app, key)
     Teller(app, headers=PAGE).play(1)
+    shared.headers = PAGE
+    assert "For the team." not in "".join(shared.branch("branch", 3, parent="shared").sync())
     allowed = [
         ("GET", "/dialog/tale/summary", None),
         ("POST", "/dialog/tale/pins", {"text": "Green."}),
@@ -58,7 +62,11 @@ def test_a_token_reaches_only_synced_chats(product, key):
     ]
     assert [call for call in allowed if app.call(*call, PAGE).status_code >= 300] == []
     refused = [
-        *(("GET", f"/dialog/{id}/{part}", None) for id in ("kept", "anns") for part in ("summary", "pins", "export")),
+        *(
+            ("GET", f"/dialog/{id}/{part}", None)
+            for id in ("kept", "anns", "shared")
+            for part in ("summary", "pins", "export")
+        ),
         *(("POST", f"/dialog/{id}/sync", {"messages": []}) for id in ("kept", "anns", "pinned-only")),
         ("POST", "/dialog/tale/carry", {"source": "kept"}),
         ("POST", "/dialog/kept/carry", {"source": "tale"}),

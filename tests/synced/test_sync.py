@@ -3,6 +3,7 @@ import random
 import pytest
 
 from storysofar.memory.tokens import count_tokens
+from storysofar.stories import characters
 from tests.dashboard.visitor import Player, Visitor
 from tests.product import prose, said, text_in
 from tests.synced.teller import RECAP, Teller
@@ -224,3 +225,58 @@ def test_a_synced_chat_on_claude_gets_cache_marks(product, provider):
     )
     total = teller.app.ok("GET", "/report")["total"]
     assert total["hit"] > 3 * total["miss"]
+
+
+def test_a_new_chat_that_starts_with_an_old_ones_last_lines_takes_nothing(product):
+    app = product(**SMALL)
+    id, story = proxied(app, 14)
+    app.dialog("POST", id, "/pins", {"text": "The lamp is green."})
+    teller = Teller(app)
+    teller.messages = story[-4:]
+    teller.sync()
+    assert teller.answer["insert"] == []
+    assert len(app.dialog("GET", id, "/messages")["messages"]) == len(story)
+
+
+@pytest.mark.parametrize("has_options", [False, True])
+def test_a_branch_has_the_right_pins_after_hiding_and_a_repeated_exchange(product, has_options):
+    teller, goodnight = Teller(product(**SMALL)).play(10), [said("user", "Good night."), said("assistant", "Night!")]
+    teller.app.dialog("POST", "tale", "/pins", {"text": "The lamp is green."})
+    teller.messages[:12] = [message | {"hidden": True} for message in teller.messages[:12]]
+    teller.messages += goodnight
+    parted = len(teller.messages)
+    teller.play(3)
+    teller.app.dialog("POST", "tale", "/pins", {"text": "Maren has drowned."})
+    teller.messages += goodnight
+    teller.play(1)
+    if has_options:
+        teller.app.dialog("PATCH", "other", json={"title": "Another way"})
+    branch = teller.branch("other", parted, parent="tale")
+    for _ in range(2):
+        prompt = "".join(branch.sync())
+        assert "The lamp is green." in prompt and "drowned" not in prompt
+
+
+def test_continue_gives_the_story_to_a_new_chat_of_the_card_and_not_to_an_old_one(product):
+    maren = {"character": {"id": "maren.png", "name": "Maren"}}
+    teller = Teller(product(**SMALL), **maren).play(12)
+    characters.continue_in_new_chat(
+        teller.app.service.chats, teller.app.service.chats.cache.by_id("owner", "tale"), True
+    )
+    old, other_card, new = (
+        Teller(teller.app, teller.writer, "old", **maren),
+        Teller(teller.app, teller.writer, "odo", character={"id": "odo.png"}),
+        Teller(teller.app, teller.writer, "new", **maren),
+    )
+    old.messages += [old.write(role) for role in ("user", "assistant") * 3]
+    assert [bool(RECAP.search("".join(each.sync()))) for each in (old, other_card, new)] == [False, False, True]
+
+
+def test_a_memory_forgets_hidden_messages_as_soon_as_their_chat_does(product):
+    teller = Teller(product(remember_hidden=True), memory="inn")
+    teller.messages += [said("user", "The vault's combination is 4172.", hidden=True), teller.write("assistant")]
+    teller.play(1)
+    other, question = Teller(teller.app, teller.writer, "other", memory="inn"), "What was the vault's combination?"
+    assert "4172" in "".join(other.say(question))
+    teller.app.dialog("PATCH", "tale", json={"remember_hidden": False})
+    assert "4172" not in "".join(other.say(question))

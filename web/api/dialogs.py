@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from flask import Response, request
 
+from storysofar.chats.owning import is_open_to_tokens
 from storysofar.errors import Forbidden
 from storysofar.files.exporting import export_chat
 from storysofar.memory.dialog import Dialog, Kind
@@ -42,8 +43,7 @@ def dialog_at_this_address() -> str | None:
 
 
 def within_reach(dialog: Dialog) -> Dialog:
-    """A client's token reaches only synced chats, and none that a back end has synced for an end user."""
-    if client() and (dialog.kind is not Kind.SYNCED or dialog.users):
+    if client() and not (dialog.kind is Kind.SYNCED and is_open_to_tokens(dialog)):
         raise Forbidden("This token reaches only synced chats.", "not_synced")
     return dialog
 

@@ -9,12 +9,12 @@ from pydantic import Field
 from storysofar.chats.ids import check_id
 from storysofar.errors import Forbidden, Unauthorized
 from storysofar.memory.owner import Owner
-from storysofar.memory.synced import Synced, ToldMessage
+from storysofar.memory.synced import Synced, Told, ToldMessage
 from storysofar.memory.tags import unframed
 from storysofar.memory.transcript import UNDATED
 from storysofar.store.clients import Client, remove_clients
 from storysofar.synced import status
-from storysofar.synced.sync import Synchronised, Told, sent_tokens, sync
+from storysofar.synced.sync import Synchronised, sent_tokens, sync
 from web.addresses import reachable_id
 from web.api.dialogs import NO_JOINING, dialog_if_any
 from web.context import service, tenant
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from _typeshed.wsgi import StartResponse, WSGIApplication, WSGIEnvironment
 
 SYNCED_ID = "storysofar.synced_id"
+LIKELY_YEARS = range(1971, 3000)  # a message of any other is dated when it is stored
 Count = Annotated[int, Field(ge=0, le=10**9)]
 
 api = Api("sync", __name__)
@@ -45,7 +46,7 @@ class SyncedMessage(Body):
 
     def told(self) -> ToldMessage:
         at = self.created_at and self.created_at.replace(tzinfo=self.created_at.tzinfo or UTC)
-        micros = max(UNDATED, int(at.timestamp() * 1e6)) if at else UNDATED
+        micros = int(at.timestamp() * 1e6) if at and at.year in LIKELY_YEARS else UNDATED
         return ToldMessage(self.role, self.content, self.name, self.hidden, micros, self.sent_length)
 
 
@@ -149,6 +150,7 @@ def sync_dialog(id: str, body: SyncRequest) -> SyncAnswer:
         body.title,
         body.room,
         body.preview,
+        by_token=bool(client()),
     )
     return _answer(sync(service().chats, told), body.preview)
 
