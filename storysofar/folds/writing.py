@@ -17,6 +17,9 @@ from storysofar.memory.recap import Recap
 from storysofar.providers.fields import forbids_prose
 from storysofar.store.versions import new_recap_id
 
+# A weak model fails in many ways: it drops the tags, loops, or runs on until it is cut off.
+REMEDY = "If this goes on, the model cannot write recaps: choose a stronger one with STORYSOFAR_SUMMARY_MODEL."
+
 
 @dataclass(frozen=True)
 class Writer:
@@ -60,8 +63,11 @@ class Writer:
 
     def _write(self, request: RecapRequest, prompt: Prompt) -> Recap:
         settings, reply = self.chats.settings, self.summariser.ask(prompt, request.answer_tokens(prompt))
-        answer = read_answer(reply.text, reply.finish_reason)
-        recap = request.recap(new_recap_id(), answer, prompt, mask if settings.mask else str)
+        try:
+            answer = read_answer(reply.text, reply.finish_reason)
+            recap = request.recap(new_recap_id(), answer, prompt, mask if settings.mask else str)
+        except Junk as junk:
+            raise Junk(f"{junk}. {REMEDY}") from None
         if reason := objection(settings, recap.full_text):
             raise Junk(reason)
         return recap

@@ -172,7 +172,7 @@ def test_junk_is_tried_once_more_and_never_stored(story, provider, answer, reaso
     while not chat.product.chat(prose("question", 20))["summary_updated"]:
         pass
     (failure,) = chat.product.settle()
-    assert reason in failure
+    assert reason in failure and "STORYSOFAR_SUMMARY_MODEL" in failure
     assert [len(call["messages"]) > 2 for call in provider.summary_calls] == [True, False]
     assert chat.versions == []
 

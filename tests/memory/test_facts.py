@@ -76,7 +76,7 @@ def test_a_chapter_with_facts_needs_only_a_slight_sign_of_its_source_and_loses_w
 @pytest.mark.parametrize(
     ("answer", "reason"),
     [
-        ("<recap>*Maren takes the ledger.* Run, Tobias!</recap>", "no <facts> list.*STORYSOFAR_SUMMARY_MODEL"),
+        ("<recap>*Maren takes the ledger.* Run, Tobias!</recap>", "no <facts> list"),
         ("<recap>I cannot help with that.<facts>- None</facts></recap>", "not about its source"),
         ("<recap>I cannot help.<facts>- Reason: it is against policy</facts></recap>", "not about its source"),
         ("<recap><facts>- Maren: has proof</facts></recap>", "empty"),

@@ -23,11 +23,6 @@ WITH_CUES = 1.5
 # A recap depends on each instruction that its writer saw. Past this many, it is written without them.
 MOST_WITNESSED = 32
 
-NO_FORM_REMEDY = (
-    "If this goes on, the model cannot keep the form: choose a stronger one with STORYSOFAR_SUMMARY_MODEL, "
-    "or save prompts of your own that ask for no facts"
-)
-
 _RECAP_TAG = re.compile(r"<\s*(/?)\s*recap\s*>", re.IGNORECASE)
 _FACTS = re.compile(r"<\s*facts\s*(?:/\s*>|>(.*?)(?:<\s*/\s*facts\s*>|(?=</recap>)|\Z))", re.IGNORECASE | re.DOTALL)
 # A preset has the model add these to every reply: a tagged panel, a row of labelled cells, or a menu of choices.
@@ -86,7 +81,7 @@ class RecapRequest:
             self._check(answer.events, [])
             return Recap.volume(id, masked(answer.events), self.parts)
         if answer.facts is None and prompt.asks_for_facts:
-            raise Junk(f"the answer had no <facts> list. {NO_FORM_REMEDY}")
+            raise Junk("the answer had no <facts> list, which prompts of your own need not ask for")
         # A weak model copies the request's example.
         facts = [fact for fact in read_facts(masked(answer.facts or ""), id) if fact.line not in prompt.request]
         self._check(answer.events, facts)
@@ -179,7 +174,7 @@ def read_answer(content: str, finish_reason: str | None) -> Answer:
     before, closed, after = content.rpartition("</recap>")
     _, opened, inside = before.rpartition("<recap>")
     if not (opened and closed):
-        raise Junk(f"the answer had no <recap> tags. {NO_FORM_REMEDY}")
+        raise Junk("the answer had no <recap> tags")
     # Some models close the recap first, and list the facts after it.
     blocks = _FACTS.findall(inside) or _FACTS.findall(after)
     events = _FACTS.sub("", inside).strip()
