@@ -1,11 +1,15 @@
 """Facts can be listed and mended, and what the user did to them holds."""
 
+import json
 import re
 
 import pytest
 
+from storysofar.access import OWNER
 from storysofar.demo.completions import simulated_recap
+from storysofar.files.importing import import_chats
 from storysofar.store.models import recaps
+from tests.files.samples import read_chats
 from tests.product import prose, text_in
 from tests.steps import rows
 
@@ -152,3 +156,15 @@ def test_the_lorebook_has_an_entry_for_each_subject_and_runs_no_macros(chat):
         False,
     )
     assert pinned["constant"] and not re.search("{{|<USER>", pinned["content"])
+
+
+def test_an_export_from_before_there_were_facts_still_imports(chat):
+    def as_it_was(recap):
+        kept = {name: recap[name] for name in ("text", "start", "end", "edited", "without", "witnessed")}
+        return kept | {"parts": list(map(as_it_was, recap["parts"]))}
+
+    file, texts = chat.do("GET", "/export"), [recap["text"] for recap in chat.do("GET", "/recaps")["recaps"]]
+    old = json.dumps(file | {"recaps": list(map(as_it_was, file["recaps"]))}).encode()
+    chat.do("DELETE", "")
+    list(import_chats(chat.server.service.chats, OWNER, read_chats(old, "export.json")))
+    assert chat.summary == "\n\n".join(texts) and chat.facts() == []
