@@ -5,7 +5,7 @@ The chapter still says whatever the user took out of the volume, so only the cha
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ MOST_WORDS_IN_A_NAME = 4
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _LETTER = r"[^\W\u3040-\u9fff]"
 _WORD = re.compile(rf"\s*(?:{_LETTER}+|\S)")
+_TWO_LETTERS = re.compile(f"{_LETTER}{{2}}")
 _SENTENCE = re.compile(r"\s*(?:.+?(?:[.!?](?=\s)|[。！？]|$))", re.MULTILINE)
 _CLAUSE = re.compile(r"[^,;，；]+[,;，；]?")
 _GAP = "\0"  # no stored text has it
@@ -32,15 +33,15 @@ class _Change(NamedTuple):
 
 def with_correction(volume: str, drafts: Sequence[str], old: str, new: str) -> str:
     """Each change is made in place if the volume has that place, or else added. `drafts` are its earlier texts."""
-    added = []
+    added, struck = [], _struck(volume, drafts)
     for went, came in _changed_sentences(old, new):
-        if went and _pattern(went).search(volume):
+        if went and _has(volume, went):
             volume = replaced(volume, went, came)
         elif went and (patched := _patched(volume, went, came)) is not None:
             volume = patched
         elif came:
             typed = "".join(word for change in _changes(went, came) for word in change.came)
-            clauses = _CLAUSE.findall(_without_struck(came, volume, drafts, typed))
+            clauses = _CLAUSE.findall(_without(came, struck, typed))
             wanted = (clause for clause in clauses if _GAP not in clause or {*terms_of(clause)} & {*terms_of(typed)})
             added.append(re.sub(rf"{_GAP}(?:\s*{_GAP})*", "…", "".join(wanted)).strip(" ,;，；"))
     # Where two passages differ a model believes the later.
@@ -49,7 +50,7 @@ def with_correction(volume: str, drafts: Sequence[str], old: str, new: str) -> s
 
 def with_rewrite(volume: str, drafts: Sequence[str], old: str, new: str) -> str:
     """The model's new text goes first, in place of the old one, and without the sentences that the user struck."""
-    sentences = _SENTENCE.findall(_without_struck(new, volume, drafts))
+    sentences = _SENTENCE.findall(_without(new, _struck(volume, drafts)))
     passage = "".join(sentence for sentence in sentences if _GAP not in sentence).strip()
     rest = [paragraph for paragraph in volume.split("\n\n") if paragraph not in old] or [volume]
     return "\n\n".join([passage, *rest]).strip()
@@ -66,18 +67,23 @@ def renamings(old: str, new: str) -> dict[str, str]:
     return {
         name: right
         for (name, right), times in short.items()
-        if terms_of(name) and (name.istitle() or times > 1) and not _pattern(name).search(new)
+        if terms_of(name) and (name.istitle() or times > 1) and not _has(new, name)
     }
 
 
-def _without_struck(text: str, volume: str, drafts: Sequence[str], typed: str = "") -> str:
-    """The text with the names that the volume has now, and with a gap for each other word that has left the volume."""
-    for draft in drafts:
-        names = renamings(draft, volume)
-        gone = {word for change in _all_changes(draft, volume) for word in _telling_words(change.went)}
-        for word, right in (*names.items(), *((word, _GAP) for word in sorted(gone))):
-            if not _pattern(word).search(f"{volume}\n{typed}"):
-                text = replaced(text, word, right)
+def _struck(volume: str, drafts: Sequence[str]) -> dict[str, str]:
+    """The names that have left the volume, each with the one that it has now, and then its other lost words."""
+    names = {name: right for draft in drafts for name, right in renamings(draft, volume).items()}
+    went = (change.went for draft in drafts for change in _all_changes(draft, volume))
+    words = {word for each in went for word in _telling_words(each)} - names.keys()
+    return names | {word: _GAP for word in sorted(words) if not _has(volume, word)}
+
+
+def _without(text: str, struck: Mapping[str, str], typed: str = "") -> str:
+    """Words that the user has just typed again are wanted."""
+    for word, instead in struck.items():
+        if word in text and not _has(typed, word):
+            text = replaced(text, word, instead)
     return text
 
 
@@ -96,7 +102,7 @@ def _patched(volume: str, old: str, new: str) -> str | None:
         sides = [(before, after), *([("", after), (before, "")] if went else [])]
         for left, right in sides:
             place = "".join([left, *went, right]).strip()
-            if terms_of(f"{left} {right}") and len(_pattern(place).findall(volume)) == 1:
+            if terms_of(f"{left} {right}") and len(list(_places(volume, place))) == 1:
                 volume = replaced(volume, place, "".join([left, *came, right]).strip())
                 break
         else:
@@ -135,12 +141,19 @@ def _is_character(word: str) -> bool:
     return "\u3040" <= word.strip() <= "\u9fff"
 
 
-def _pattern(words: str) -> re.Pattern[str]:
-    """Finds the words, but not as a part of longer ones."""
-    start, end = (bool(re.match(_LETTER, edge)) for edge in (words[:1], words[-1:]))
-    return re.compile(f"(?<!{_LETTER})" * start + re.escape(words) + f"(?!{_LETTER})" * end)
+def _places(text: str, words: str) -> Iterator[int]:
+    """Where the words start, but not as a part of longer ones."""
+    for found in re.finditer(re.escape(words), text):
+        if not any(at and _TWO_LETTERS.match(text, at - 1) for at in found.span()):
+            yield found.start()
+
+
+def _has(text: str, words: str) -> bool:
+    return words in text and next(_places(text, words), None) is not None
 
 
 def replaced(text: str, words: str, by: str) -> str:
     """Whole words only."""
-    return _pattern(words).sub(lambda _: by, text)
+    places = list(_places(text, words))
+    starts, ends = [0, *(at + len(words) for at in places)], [*places, len(text)]
+    return by.join(text[start:end] for start, end in zip(starts, ends, strict=True))
