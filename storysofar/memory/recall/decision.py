@@ -10,7 +10,7 @@ from storysofar.memory.recall.index import Index, languages_of
 from storysofar.memory.recall.note import FRAME_TOKENS, Quote, choose
 from storysofar.memory.recall.purse import Purse
 from storysofar.memory.recall.query import Intent, Query, query_of
-from storysofar.memory.recall.ranking import Ranking, Source
+from storysofar.memory.recall.ranking import LONE_CHARACTER, Ranking, Source
 from storysofar.memory.recall.terms import terms_in
 from storysofar.memory.transcript import Transcript
 
@@ -120,5 +120,5 @@ class PassageSearch:
         present = set(terms_in(scene[-SCENE:].decode(errors="ignore"), languages))
         if not (fresh := tuple(term for term in self.query.terms if term not in present)):
             return 0
-        ranking = Ranking(self.sources, replace(self.query, terms=fresh))
+        ranking = Ranking(self.sources, replace(self.query, terms=fresh), lone=LONE_CHARACTER)
         return ranking.best - ranking.chance

@@ -15,7 +15,7 @@ from storysofar.memory.recall.decision import Asking
 from storysofar.memory.recall.index import POSTING, ROW, Index, postings_of
 from storysofar.memory.recall.passages import passages_in
 from storysofar.memory.recall.query import Intent, Query
-from storysofar.memory.recall.ranking import MOST_RANKED, Ranking, Source
+from storysofar.memory.recall.ranking import LONE_CHARACTER, MOST_RANKED, Ranking, Source
 from storysofar.memory.recall.terms import LANGUAGES, language_in, terms_of
 from storysofar.memory.recap import Recap
 from storysofar.memory.tokens import count_tokens
@@ -26,8 +26,6 @@ NEIGHBOUR_SHARES = np.array([0.1, 0.2, 1.0, 0.2, 0.1])
 LEAST_MATCH = 0.5
 # A sentence of events has more words to match by chance, and says less that is still true.
 LEAST_SENTENCE_MATCH = 0.8
-# Cues bring whole words, so a lone Chinese character is too little to go on.
-LONE_CHARACTER = 0.35
 FACT_TOKENS = 250
 # A remark of fewer search terms than this, such as "Good night!", gets that much less room.
 FULL_REMARK_TERMS = 6

@@ -22,6 +22,8 @@ SHARES: Scores = 0.45 * 0.88 ** np.abs(np.arange(-REACH, REACH + 1))
 SHARES[REACH - 1 : REACH + 2] = 0.5, 1.0, 0.7
 # For a lone Chinese character, and for the words of others than the speaker whom the query names.
 DISCOUNT = 0.7
+# A lone character counts for still less in deciding whether a turn that asks nothing points at something.
+LONE_CHARACTER = 0.35
 # A passage must score this share of the best one to be worth its price.
 LEAST_SHARE = 0.12
 # Where no passage is meant, the best scores about this many times the mean of those beyond its reach.
