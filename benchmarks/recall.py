@@ -77,7 +77,9 @@ def found(chat: Chat, reply_lines: int, most: int, after_own_turns: bool) -> Ite
     for question in chat["questions"]:
         evidence = [" ".join(chat["messages"][at]["content"].split()) for at in question["evidence"]]
         if evidence and question["category"] != "adversarial" and not any(text in tail for text in evidence):
-            asked = replay.transcript.extended([Message.said("user", question["question"])])
+            # The Chinese entries are statements, so "Do you remember?" goes before them.
+            words = "还记得吗？" * (question["category"] == "fact") + question["question"]
+            asked = replay.transcript.extended([Message.said("user", words)])
             quotes = replay.decide(asked, purse).quotes
             note = written(quotes, by_key, 1, 1e9, str) if quotes else ""
             yield all(text in note for text in evidence)
