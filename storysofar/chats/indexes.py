@@ -15,6 +15,7 @@ from storysofar.memory.plan.prompt import Pin, Plan
 from storysofar.memory.recall.facts import ChatFacts, Shelf
 from storysofar.memory.recall.index import Chat, Index
 from storysofar.memory.recall.memory import Memory
+from storysofar.memory.transcript import Transcript
 from storysofar.store.database import Database
 from storysofar.store.memories import (
     Member,
@@ -37,7 +38,7 @@ _NO_MEMORY, _NO_FACTS = Memory(), ChatFacts()
 
 
 @dataclass(frozen=True)
-class _Folded:
+class _Passages:
     spans: Sequence[range]
     keys: bytes  # of the transcript, up to the end of the last span
     index: Index
@@ -60,8 +61,8 @@ class Shared:
     facts: Shelf = field(default_factory=Shelf)  # all of theirs
 
 
-_Key = int | tuple[int] | Name  # a chat's passages, a chat's facts, or a memory
-_Kept = _Folded | _Facts | Shared
+_Key = tuple[int, str] | Name  # a chat and which of its indexes, or a memory
+_Kept = _Passages | _Facts | Shared
 
 
 class Indexes:
@@ -71,32 +72,41 @@ class Indexes:
         self._lock = threading.Lock()
         self._kept: TTLCache[_Key, _Kept] = TTLCache(CAPACITY_BYTES, KEPT_SECONDS, getsizeof=_size)
 
-    def folded(self, dialog: Dialog, plan: Plan) -> Index:
-        """The index of the messages that can be recalled. It asks the store only after those have changed."""
-        if not plan.recallable:
-            return Index()
-        transcript, end = plan.transcript, plan.recallable[-1].stop
-        known = self._get(dialog.pk)
-        if isinstance(known, _Folded) and known.spans == plan.recallable and transcript.keys.startswith(known.keys):
+    def passages(self, dialog: Dialog, plan: Plan) -> list[Index]:
+        """The indexes of the messages that can be recalled.
+
+        Those that a script cuts short after the last recap have their own, since that one changes every few turns.
+        """
+        end = plan.folded[-1].stop if plan.folded else 0
+        folded = [span for span in plan.recallable if span.start < end]
+        parts = {"folded": folded, "cut": plan.recallable[len(folded) :]}
+        return [
+            self._index((dialog.pk, part), dialog, plan.transcript, spans) for part, spans in parts.items() if spans
+        ]
+
+    def _index(self, key: _Key, dialog: Dialog, transcript: Transcript, spans: Sequence[range]) -> Index:
+        """It asks the store only after these messages have changed."""
+        known, whole = self._get(key), range(spans[0].start, spans[-1].stop)
+        if isinstance(known, _Passages) and known.spans == spans and transcript.keys.startswith(known.keys):
             return known.index
         chat = Chat(dialog.pk, dialog.family, transcript.keys, transcript.times)
-        if (index := self.segments.index_of(chat, transcript, end, dialog.parent)) is None:
+        if (index := self.segments.index_of(chat, transcript, whole, dialog.parent)) is None:
             return Index()
-        is_unfolded = np.ones(len(transcript), bool)
-        for span in plan.recallable:
-            is_unfolded[span.start : span.stop] = False
-        index = index.without(is_unfolded[index.rows["position"]])
-        self._put(dialog.pk, _Folded(plan.recallable, transcript.keys[: end * HASH_SIZE], index))
+        is_unwanted = np.ones(len(transcript), bool)
+        for span in spans:
+            is_unwanted[span.start : span.stop] = False
+        index = index.without(is_unwanted[index.rows["position"]])
+        self._put(key, _Passages(spans, transcript.keys[: whole.stop * HASH_SIZE], index))
         return index
 
     def facts(self, dialog: Dialog, plan: Plan) -> ChatFacts:
         """Those under the recaps that hold. Until a merge, the prompt has them all."""
         if not any(recap.parts for recap in plan.recaps):
             return _NO_FACTS
-        ids, known = [recap.id for recap in plan.recaps], self._get((dialog.pk,))
+        ids, known = [recap.id for recap in plan.recaps], self._get((dialog.pk, "facts"))
         known = known if isinstance(known, _Facts) else _Facts((), _NO_FACTS)
         if known.recaps != ids:
-            self._put((dialog.pk,), known := _Facts(ids, known.facts.after(plan.recaps)))
+            self._put((dialog.pk, "facts"), known := _Facts(ids, known.facts.after(plan.recaps)))
         return known.facts
 
     def shared(self, dialog: Dialog, searched: bool) -> Shared:
@@ -146,7 +156,7 @@ class Indexes:
         with self._lock:
             self._kept.expire()
             for key, kept in list(self._kept.items()):
-                if key in (pk, (pk,)) or (isinstance(kept, Shared) and pk in {*kept.memory.chats, *kept.members}):
+                if key[0] == pk or (isinstance(kept, Shared) and pk in {*kept.memory.chats, *kept.members}):
                     self._kept.pop(key, None)
 
     def _get(self, key: _Key) -> _Kept | None:
@@ -166,7 +176,7 @@ def _shelf_of(members: Mapping[int, tuple[Member, ChatFacts]]) -> Shelf:
 def _size(kept: _Kept) -> int:
     if isinstance(kept, _Facts):
         return min(CAPACITY_BYTES, ENTRY_BYTES + FACT_BYTES * len(kept.facts.shelf.facts))
-    indexes = [kept.index] if isinstance(kept, _Folded) else [kept.memory.settled, kept.memory.recent]
+    indexes = [kept.index] if isinstance(kept, _Passages) else [kept.memory.settled, kept.memory.recent]
     size = sum(index.rows.nbytes + index.postings.nbytes for index in indexes)
     size += FACT_BYTES * len(kept.facts.facts) if isinstance(kept, Shared) else 0
     return min(CAPACITY_BYTES, ENTRY_BYTES + size)

@@ -19,16 +19,23 @@ def profile_of(settings: Settings, dialog: Dialog) -> str:
     """The chat's own choice, or the server's, or else the one that fits the chat."""
     if chosen := dialog.profile or settings.profile:
         return chosen
+    if is_roleplay(settings, dialog):
+        return "roleplay"
+    messages = (*dialog.last.head, *dialog.transcript.messages)
+    return "coding" if any(message.role == "tool" for message in messages) else "general"
+
+
+def is_roleplay(settings: Settings, dialog: Dialog) -> bool:
+    """Whether that is the chat's profile. Only the chat's start is read, so a turn can afford to ask."""
+    if chosen := dialog.profile or settings.profile:
+        return chosen == "roleplay"
     # An agent that is first seen in mid-run has its early steps in the head, and no greeting.
     if any(message.role == "tool" for message in dialog.last.head):
-        return "coding"
-    messages = dialog.transcript.messages
-    greeting = next((message for message in messages if not message.is_instruction), None)
+        return False
+    greeting = next((message for message in dialog.transcript.messages if not message.is_instruction), None)
     # An imported chat comes without its card, but its character has a name.
     has_card = any(message.text != settings.system_prompt for message in dialog.last.head)
-    if greeting and greeting.role == "assistant" and (has_card or greeting.fields.get("name")):
-        return "roleplay"
-    return "coding" if any(message.role == "tool" for message in messages) else "general"
+    return bool(greeting and greeting.role == "assistant" and (has_card or greeting.fields.get("name")))
 
 
 def load_profile(settings: Settings, name: str) -> Profile:

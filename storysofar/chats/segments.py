@@ -28,19 +28,21 @@ class Segments:
         # The chats whose segments are yet to be stored, with those that are built already.
         self._unstored: dict[int, Mapping[bytes, Segment]] = {}
 
-    def index_of(self, chat: Chat, transcript: Transcript, end: int, parent: int | None) -> Index | None:
-        """The index of a chat at hand, at least up to `end`. None while too much is still to be indexed."""
+    def index_of(self, chat: Chat, transcript: Transcript, wanted: range, parent: int | None) -> Index | None:
+        """The index of a chat at hand, at least for `wanted`. None while too much is still to be indexed."""
         if self._is_behind(chat.pk):
             return None
-        found = self._database.query(read_segments, [chat.pk, parent or chat.pk])
+        spans = [(name, span) for name, span in chat.spans() if span.start < wanted.stop and span.stop > wanted.start]
+        found = self._database.query(read_segments, [chat.pk, parent or chat.pk], [name for name, _ in spans])
         stored = found[parent or chat.pk] | found[chat.pk]
-        spans = [(name, span) for name, span in chat.spans() if span.start < end]
         missing = [(name, span) for name, span in spans if name not in stored]
         if _length(missing) > MOST_IN_A_TURN:
             self._store_later(chat.pk, {})
             return None
         new = {name: segment_of(transcript.messages[span.start : span.stop]) for name, span in missing}
-        return self._assembled(chat, spans, stored, new)
+        index = self._assembled(chat, spans, stored, new)
+        index.rows["turn"] += sum(message.role == "user" for message in transcript.messages[: spans[0][1].start])
+        return index
 
     def indexes_of(self, pks: Sequence[int]) -> Iterator[tuple[Chat, Index]]:
         """The indexes of stored chats, less those of which too much is still to be indexed."""

@@ -50,7 +50,7 @@ class Warmer:
                 return False
             if dialog := or_none(lambda: self._cache.by_pk(pk)):
                 self._indexes.facts(dialog, planned := dialog.plan())
-                or_none(lambda: self._indexes.folded(dialog, planned))
+                or_none(lambda: self._indexes.passages(dialog, planned))
         except Exception:
             log.exception("A chat could not be made ready for its next turn.")
         return True

@@ -19,6 +19,7 @@ _PAGES = (
 )
 _SEGMENTS = select(segments.c.dialog, segments.c.name, *(segments.c[field] for field in Segment._fields))
 _SEGMENTS = _SEGMENTS.where(segments.c.dialog.in_(_WANTED))
+_NAMED_SEGMENTS = _SEGMENTS.where(segments.c.name.in_(bindparam("names", expanding=True)))
 
 
 def read_chats(connection: Connection, pks: Sequence[int]) -> list[Chat]:
@@ -29,10 +30,13 @@ def read_chats(connection: Connection, pks: Sequence[int]) -> list[Chat]:
     return [Chat(pk, family, *map(b"".join, zip(*own, strict=True))) for (pk, family), own in parts.items()]
 
 
-def read_segments(connection: Connection, pks: Sequence[int]) -> defaultdict[int, dict[bytes, Segment]]:
-    """By chat, and then by name."""
+def read_segments(
+    connection: Connection, pks: Sequence[int], names: Sequence[bytes] | None = None
+) -> defaultdict[int, dict[bytes, Segment]]:
+    """By chat, and then by name. Without `names`, all that the chats have."""
     found: defaultdict[int, dict[bytes, Segment]] = defaultdict(dict)
-    for pk, name, *fields in connection.execute(_SEGMENTS, {"pks": pks}).all():
+    query = _SEGMENTS if names is None else _NAMED_SEGMENTS
+    for pk, name, *fields in connection.execute(query, {"pks": pks, "names": names}).all():
         found[pk][name] = Segment(*fields)
     return found
 

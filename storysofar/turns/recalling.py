@@ -8,7 +8,7 @@ from typing import Literal
 from storysofar.chats.chats import Chats
 from storysofar.chats.indexes import Shared
 from storysofar.chats.policy import budget_of
-from storysofar.chats.profiles import profile_of
+from storysofar.chats.profiles import is_roleplay
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.facts import Fact
 from storysofar.memory.mask import mask
@@ -65,7 +65,7 @@ def recall(chats: Chats, dialog: Dialog, plan: Plan, shared: Shared, spare: int 
     if not shared.memory.chats:
         # Recalling most of what little a young chat has folded would undo the fold.
         most = min(most, (plan.transcript.tokens() - plan.tokens) // 3)
-    sources = [Source(chats.indexes.folded(dialog, plan)), *shared.memory.sources(hidden)]
+    sources = [*map(Source, chats.indexes.passages(dialog, plan)), *shared.memory.sources(hidden)]
     passages = PassageSearch(asking, plan.recallable, sources, most, any(recap.shown for recap in plan.recaps))
     decision = passages.decide(state.purse)
     recalled = Recalled(RecallState(tuple(standing), decision.purse), notes, facts)
@@ -95,7 +95,7 @@ def _with_passages(
     # Another chat may have lost a message a moment ago.
     if not (quotes := [quote for quote in quotes if quote.key in messages]):
         return recalled
-    is_dated = search.query.days or profile_of(settings, dialog) != "roleplay"
+    is_dated = search.query.days or not is_roleplay(settings, dialog)
     text = written(quotes, messages, dialog.pk, asking.now if is_dated else None, mask if settings.mask else str)
     note = Note(asking.position, "passages", Message.ours(text, tokens), stays=False, is_foreign=bool(foreign))
     return replace(recalled, notes=[*recalled.notes, note], passages=quotes)

@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 
@@ -165,6 +166,24 @@ def test_the_budget_counts_what_is_sent_and_recall_reads_what_was_cut(product):
     prompt = teller.say("What was the combination of the vault?")
     assert teller.answer["omit"] == [] and not teller.app.provider.summary_calls
     assert "4172" in prompt[-2] and "4172" in teller.answer["recalled"][-1]["text"]
+
+
+def test_folded_and_cut_replies_are_recalled_together_with_their_turns_numbers(product):
+    teller = Teller(product(budget_tokens=60_000))
+    secrets = {3: " The vault's combination is 4172.", 130: " The vault's keeper is Odalys."}
+    for turn in range(1, 141):
+        reply = teller.write("assistant", 120)
+        reply["content"] += secrets.get(turn, "")
+        teller.messages += [teller.write("user", 10), reply | {"sent_length": 80}]
+        if turn == 80:
+            teller.sync()
+            teller.app.dialog("POST", "tale", "/summary", {})
+            assert teller.app.settle() == []
+    recalled = teller.say("Remind me, who is the vault's keeper and what is its combination?")[-2]
+    assert 6 < teller.answer["omit"][-1][1] < 260
+    assert "4172" in recalled and "Odalys" in recalled
+    before_the_keeper = recalled.partition("Odalys")[0]
+    assert 124 <= int(re.findall(r"\[turn (\d+)\]", before_the_keeper)[-1]) <= 130
 
 
 def test_a_saving_that_we_cannot_price_is_shown_in_tokens_and_not_as_a_loss(product):
