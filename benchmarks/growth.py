@@ -328,7 +328,7 @@ def messages_in_an_import(product: Product, size: int) -> Works:
 
 @doubled(500)
 def messages_in_an_export(product: Product, size: int) -> Works:
-    dialog = get_dialog(product.service.chats, OWNER, _folded(product, _story(size)))
+    dialog = get_dialog(product.service.chats.cache, OWNER, _folded(product, _story(size)))
     yield from itertools.repeat(partial(export_chat, product.service.database, dialog))
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from statistics import median
+from statistics import fmean, median
 
 from benchmarks.speed.chats import SHORT, Case, Chat, Text
 from benchmarks.speed.contenders import Contender, ask
@@ -68,24 +68,35 @@ def interfaces(field: Field) -> Rows:
 
 
 def synced(field: Field) -> Rows:
-    """Synced chats, median ms"""
+    """Synced chats and facts, mean ms"""
     yield "Call", *(f"{size:,} messages" for size in SYNCED_SIZES), "Long against short"
-    stores, text = (field.sqlite, field.postgres), field.texts["en"]
-    chats = [SyncedChat(store, field.provider, text, size) for size in SYNCED_SIZES for store in stores]
-    for name, turn in (
-        ("A sync with `since` and `keep`", SyncedChat.sync_seconds),
-        ("The proxied call that follows it (time added)", SyncedChat.call_seconds),
-        ("A sync where `sent_length` cuts old replies", SyncedChat.cut_sync_seconds),
+    places = list(itertools.product(SYNCED_SIZES, (field.sqlite, field.postgres)))
+
+    def begun(cuts: bool) -> list[SyncedChat]:
+        with ThreadPoolExecutor() as pool:  # the two stores fold side by side
+            return list(pool.map(lambda at: SyncedChat(at[1], field.provider, field.texts["en"], at[0], cuts), places))
+
+    def timed(call: Callable[[SyncedChat], float], chats: Sequence[SyncedChat], samples: int) -> list[float]:
+        """The mean, since some work is done only every few turns."""
+        for chat in chats:
+            call(chat)
+        return _turn_about(field, [partial(call, chat) for chat in chats], samples, average=fmean)
+
+    whole, cut = begun(cuts=False), begun(cuts=True)
+    for name, call, chats in (
+        ("A sync with `since` and `keep`", SyncedChat.sync_seconds, whole),
+        ("The same, where `sent_length` cuts old replies", SyncedChat.sync_seconds, cut),
+        ("A synced chat's proxied call (time added)", SyncedChat.call_seconds, whole),
     ):
-        times = _turn_about(field, [partial(turn, chat) for chat in chats], SYNCED_SAMPLES)
+        times = timed(call, chats, SYNCED_SAMPLES)
         ratios = [long / short for short, long in zip(times[:2], times[2:], strict=True)]
         yield name, _pair(times[:2]), _pair(times[2:]), _pair(ratios)
     for name, call in (
-        (f"Listing all of about {len(chats[-1].facts()):,} facts", SyncedChat.listing_seconds),
+        (f"Listing all {len(whole[2].facts()):,} facts", SyncedChat.listing_seconds),
         ("Searching the facts", SyncedChat.search_seconds),
         ("Correcting a fact", SyncedChat.correction_seconds),
     ):
-        yield name, "", _pair(_turn_about(field, [partial(call, chat) for chat in chats[2:]], SYNCED_SAMPLES // 3)), ""
+        yield name, "", _pair(timed(call, whole[2:], SYNCED_SAMPLES // 3)), ""
 
 
 def _pair(figures: Sequence[float]) -> str:
@@ -97,7 +108,13 @@ def _medians(field: Field, contenders: Sequence[Contender], case: Case) -> list[
     return _turn_about(field, turns, SAMPLES[case.size], PAUSE + case.size / 100_000)
 
 
-def _turn_about(field: Field, turns: Sequence[Callable[[], float]], samples: int, pause: float = PAUSE) -> list[float]:
+def _turn_about(
+    field: Field,
+    turns: Sequence[Callable[[], float]],
+    samples: int,
+    pause: float = PAUSE,
+    average: Callable[[list[float]], float] = median,
+) -> list[float]:
     """Milliseconds. The contenders take turns, so that all meet the same machine."""
     times: list[list[float]] = [[] for _ in turns]
     for _, (turn, taken) in itertools.product(range(samples), zip(turns, times, strict=True)):
@@ -105,7 +122,7 @@ def _turn_about(field: Field, turns: Sequence[Callable[[], float]], samples: int
         time.sleep(pause)
     for contender in (field.sqlite, field.postgres):
         contender.settle()
-    return list(map(median, times))
+    return list(map(average, times))
 
 
 def throughput(field: Field) -> Rows:

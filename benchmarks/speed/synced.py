@@ -20,26 +20,23 @@ SHORTEST_FOLDED = 1000
 class SyncedChat:
     """Once it has outgrown its size, another is begun."""
 
-    def __init__(self, contender: Contender, provider: Contender, text: Text, size: int) -> None:
+    def __init__(self, contender: Contender, provider: Contender, text: Text, size: int, cuts: bool) -> None:
         self.contender, self.provider, self.text, self.size = contender, provider, text, size
+        self.cuts = cuts
         self._begin()
 
-    def sync_seconds(self, cuts: bool = False) -> float:
+    def sync_seconds(self) -> float:
         if len(self.story) > 1.5 * self.size:
             self._begin()
         self.story += self.text.history(4)[1:3]
         keep = len(self.story) - 2
-        for at in range(len(self.story) - CUT_DEPTH, 0, -2) if cuts else ():
-            if "sent_length" in self.story[at]:
-                break
-            self.story[at]["sent_length"], keep = CUT_LENGTH, at
+        if self.cuts:
+            keep = len(self.story) - CUT_DEPTH
+            self.story[keep]["sent_length"] = CUT_LENGTH
         seconds = self._sync({"messages": self.story[keep:], "keep": keep, "since": self.plan["cursor"]})
         if self.size >= SHORTEST_FOLDED and not self.plan["omit"]:
             raise RuntimeError("The long synced chat was not folded.")
         return seconds
-
-    def cut_sync_seconds(self) -> float:
-        return self.sync_seconds(cuts=True)
 
     def call_seconds(self) -> float:
         """A turn's proxied call, less the same request sent straight to the provider."""
@@ -72,6 +69,8 @@ class SyncedChat:
         """Untimed: the first sync, and the folds that follow it."""
         self.id = secrets.token_hex(8)
         self.story: list[Json] = [*self.text.history(self.size)[:-1]]
+        for reply in self.story[1 : 1 - CUT_DEPTH : 2] if self.cuts else ():
+            reply["sent_length"] = CUT_LENGTH
         self._sync({"messages": self.story})
         self.contender.settle()
 
