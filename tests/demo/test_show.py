@@ -19,10 +19,11 @@ def test_only_recall_lets_the_demos_model_understand_the_allusion(product, provi
     for turn in (*TURNS, ALLUSION):
         assert not app.settle()
         messages.append(said("user", turn.said))
-        messages.append(app.proxy(messages).json["choices"][0]["message"])
+        messages.append(app.proxy(messages, {"X-Storysofar-Dialog": "demo"}).json["choices"][0]["message"])
     assert (messages[-1]["content"] != FORGOTTEN) == remembers
     assert "Davy: Wren's son" in app.sent
     assert "(Simulated)" not in app.sent
+    assert "pawned his fiddle" in app.call("GET", "/story/facts/demo").text
 
 
 @posix_only
