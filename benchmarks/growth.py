@@ -340,7 +340,7 @@ def messages_to_index_for_search(product: Product, size: int) -> Works:
             yield partial(indexing.index_quiet_chats, product.service.database, inf)
 
 
-@doubled(50, FLAT)
+@doubled(100, FLAT)
 def edit_in_a_store_of_chats(product: Product, size: int) -> Works:
     """The other chats, of 50 kB each, should not matter."""
     _import(product, [[said("user", _text()), said("assistant", _text(50) * 150)] for _ in range(size)])()
