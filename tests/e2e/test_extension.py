@@ -307,7 +307,8 @@ def test_through_the_proxy_too_a_chat_is_folded_once_and_side_calls_make_no_chat
     for number in range(1, 12):
         tavern.say(prose(f"Turn{number}"))
         table.server.settle()
-    assert text_in(provider.chat_calls[-1]).count("Covers Turn1 ") == 1
+    sent = text_in(provider.chat_calls[-1])
+    assert sent.count("<story_so_far>") == 1 and prose("Turn2") not in sent
     tavern.command("/genraw Name a river.")
     tavern.command("/gen Describe the room.")
     assert "Covers" in text_in(provider.chat_calls[-1]) and "Covers" not in text_in(provider.chat_calls[-2])
