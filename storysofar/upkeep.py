@@ -16,8 +16,6 @@ from storysofar.store.database import StoreError
 ROUND_SECONDS = 2
 # Memory that was given back is slower to use again, so a process first has to grow by this much.
 GROWTH_BYTES = 16 * 2**20
-# The work that made it grow may still be running, and free more.
-SHRINKING_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +31,10 @@ class Heap:
     def __init__(self) -> None:
         self._process = psutil.Process()
         self._trim = ctypes.CDLL(None).malloc_trim if platform.libc_ver()[0] == "glibc" else None
-        self._size, self._shrink_until = 0, 0.0
+        self._size = 0
 
     def shrink(self) -> None:
-        if self._process.memory_info().rss > self._size + GROWTH_BYTES:
-            self._shrink_until = time.monotonic() + SHRINKING_SECONDS
-        if self._trim and time.monotonic() < self._shrink_until:
+        if self._trim and self._process.memory_info().rss > self._size + GROWTH_BYTES:
             self._trim(0)
             self._size = self._process.memory_info().rss
 
