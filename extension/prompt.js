@@ -60,8 +60,8 @@ function inert(text) {
   return text.trim().replace(/\{(?=\{)|\\(?=[{}])|<(?=(user|bot|char|group|charifnotgroup)>)/gi, "$&\u200b");
 }
 
-/** @param {{identifier: string}} message */
-const isHistory = ({ identifier }) => /chatHistory-\d+$/.test(identifier);
+/** @param {CountedMessage} message */
+const isHistory = ({ identifier = "" }) => /chatHistory-\d+$/.test(identifier);
 
 /** @param {CountedMessage[]} messages */
 const tokensOf = (messages) => messages.reduce((sum, message) => sum + message.tokens, 0);
@@ -101,7 +101,7 @@ export function measureChatPreset(items, plan) {
   // Examples only fill what the history leaves, unless they are pinned.
   const { pin_examples } = tavern().powerUserSettings;
   const counted = countedPrompt().filter(
-    ({ identifier }) => pin_examples || !identifier.startsWith("dialogueExamples"),
+    ({ identifier }) => pin_examples || !identifier?.startsWith("dialogueExamples"),
   );
   // The history also holds notes and World Info. They are the share of its text that did not come from the story.
   const history = counted.filter(isHistory);

@@ -28,7 +28,8 @@ interface PromptMessage {
 
 /** The same, as the prompt manager counts it. */
 interface CountedMessage extends PromptMessage {
-  identifier: string;
+  /** A continued reply has none. */
+  identifier?: string;
   tokens: number;
   tool_calls?: unknown;
 }
