@@ -13,8 +13,8 @@ from typing import Any
 
 from benchmarks.data import data_set
 from benchmarks.embedded import embedded
+from storysofar.config.settings import Settings
 from storysofar.demo.provider import StandIn
-from storysofar.settings import Settings
 from tests.renderer import tally
 
 Json = dict[str, Any]

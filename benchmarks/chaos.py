@@ -23,8 +23,8 @@ from sqlalchemy import func, select
 from benchmarks.audit import Audit, Speaker
 from benchmarks.cluster import Cluster, cluster
 from benchmarks.marked_chat import Attempt, MarkedChat
-from storysofar.access import add_key
-from storysofar.chats.broker import FOLD_TASK, celery_app
+from storysofar.access.keys import add_key
+from storysofar.broker.publishing import FOLD_TASK, celery_app
 from storysofar.chats.policy import fold_status
 from storysofar.demo.provider import StandIn
 from storysofar.store.models import dialogs, jobs

@@ -11,8 +11,8 @@ import re
 from collections.abc import Callable
 
 from benchmarks.embedded import embedded
+from storysofar.config.settings import Settings
 from storysofar.demo.completions import Json, text_of
-from storysofar.settings import Settings
 from tests.stand_in import FullStandIn
 from tests.stand_in.messages import MarkedCache
 

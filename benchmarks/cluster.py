@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 import psutil
 import requests
 
+from storysofar.config.settings import Settings, variable_name
 from storysofar.demo.provider import StandIn
 from storysofar.service import Service
-from storysofar.settings import Settings, variable_name
 from storysofar.store.migrate import migrate
 from tests.servers import Command, Postgres, Redis, free_port, wait_until
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from flask.testing import FlaskClient
 
+from storysofar.config.settings import Settings
 from storysofar.errors import FoldFailed
 from storysofar.folds.run_job import run_job
 from storysofar.service import Service
-from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.migrate import migrate
 from web.app import create_app

@@ -18,9 +18,9 @@ from typing import Any
 from benchmarks.data import Chat, data_set
 from benchmarks.embedded import Embedded, embedded
 from benchmarks.meter import Meter, tokens_in
+from storysofar.config.settings import Settings
 from storysofar.demo.completions import text_of
 from storysofar.demo.provider import StandIn
-from storysofar.settings import Settings
 
 Json = dict[str, Any]
 

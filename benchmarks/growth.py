@@ -23,8 +23,8 @@ import click
 import orjson
 
 from benchmarks.speed.provider import recap_with_facts
-from storysofar.access import OWNER
-from storysofar.chats import indexing
+from storysofar.access.keys import OWNER
+from storysofar.chores import cataloguing
 from storysofar.demo.provider import Handler, StandIn
 from storysofar.files.exporting import export_chat
 from storysofar.files.gathering import Gathering
@@ -334,10 +334,10 @@ def messages_in_an_export(product: Product, size: int) -> Works:
 
 @doubled(500)
 def messages_to_index_for_search(product: Product, size: int) -> Works:
-    with patch.object(indexing, "QUIET_SECONDS", 0):
+    with patch.object(cataloguing, "QUIET_SECONDS", 0):
         while True:
             _import(product, [_story(size)])()
-            yield partial(indexing.index_quiet_chats, product.service.database, inf)
+            yield partial(cataloguing.index_quiet_chats, product.service.database, inf)
 
 
 @doubled(100, FLAT)

@@ -23,16 +23,15 @@ import psutil
 import requests
 from sqlalchemy import Connection
 
-from storysofar.chats.ids import new_dialog
-from storysofar.chats.indexing import index_quiet_chats
-from storysofar.chats.naming import name_chats
+from storysofar.chats.owning import new_dialog
+from storysofar.chores.cataloguing import index_quiet_chats, name_chats
+from storysofar.config.settings import Settings
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.message import HASH_SIZE, Message
 from storysofar.memory.recap import Recap
 from storysofar.memory.transcript import Transcript
 from storysofar.service import Service
-from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.dialogs import save_dialog
 from storysofar.store.ledger import DAY, Entry, add_entry

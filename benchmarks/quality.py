@@ -22,8 +22,8 @@ from sqlalchemy import func, select
 
 from benchmarks.data import read_chats
 from benchmarks.embedded import Embedded, embedded
+from storysofar.config.settings import Settings, load_settings
 from storysofar.memory.message import Message, total_tokens
-from storysofar.settings import Settings, load_settings
 from storysofar.store.models import calls
 
 Json = dict[str, Any]

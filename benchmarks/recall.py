@@ -17,9 +17,8 @@ from benchmarks.data import Chat, data_set
 from benchmarks.recall_speed import report_speed
 from storysofar.memory.message import Message
 from storysofar.memory.recall import index as indexing
-from storysofar.memory.recall.decision import Asking, Decision, PassageSearch
+from storysofar.memory.recall.decision import Asking, Decision, PassageSearch, Purse
 from storysofar.memory.recall.note import written
-from storysofar.memory.recall.purse import Purse
 from storysofar.memory.recall.ranking import Source
 from storysofar.memory.transcript import Transcript
 

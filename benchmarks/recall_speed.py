@@ -13,13 +13,13 @@ import orjson
 from benchmarks.data import data_set
 from benchmarks.embedded import Embedded, embedded
 from benchmarks.scripts import role_play
-from storysofar.access import OWNER
-from storysofar.chats.ids import new_dialog
+from storysofar.access.keys import OWNER
+from storysofar.chats.owning import new_dialog
+from storysofar.config.settings import Settings
 from storysofar.demo.provider import StandIn
 from storysofar.memory.dialog import Kind
 from storysofar.memory.message import Message
 from storysofar.memory.transcript import Transcript
-from storysofar.settings import Settings
 from storysofar.store.dialogs import save_dialog
 from storysofar.stories.story import get_dialog
 from web.app import create_app

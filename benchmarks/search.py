@@ -18,13 +18,13 @@ from sqlalchemy import func, select
 
 from benchmarks.data import data_set
 from storysofar.chats.chats import Chats
-from storysofar.chats.ids import new_dialog
-from storysofar.chats.indexing import index_quiet_chats
+from storysofar.chats.owning import new_dialog
+from storysofar.chores.cataloguing import index_quiet_chats
+from storysofar.config.settings import Settings
 from storysofar.memory.dialog import Kind
 from storysofar.memory.message import Message
 from storysofar.memory.transcript import Transcript
 from storysofar.service import Service
-from storysofar.settings import Settings
 from storysofar.store.dialogs import save_dialog
 from storysofar.store.migrate import migrate
 from storysofar.stories.catalogue import list_dialogs

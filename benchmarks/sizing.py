@@ -20,7 +20,7 @@ import requests
 from sqlalchemy import func, select
 
 from benchmarks.cluster import Cluster, cluster
-from storysofar.chats import indexing
+from storysofar.chores import cataloguing
 from storysofar.demo.provider import StandIn
 from storysofar.memory.tokens import encoding
 from storysofar.store import models
@@ -81,8 +81,8 @@ def stored_bytes(servers: Cluster) -> int:
 def indexing_ms(servers: Cluster) -> tuple[float, float]:
     """The worker's job and PostgreSQL's. It is done here, as the worker would wait for the chats to go quiet."""
     started, before = time.process_time(), cpu_ms(servers)
-    with patch.object(indexing, "QUIET_SECONDS", 0):
-        indexing.index_quiet_chats(servers.service.database, seconds=3600)
+    with patch.object(cataloguing, "QUIET_SECONDS", 0):
+        cataloguing.index_quiet_chats(servers.service.database, seconds=3600)
     return 1000 * (time.process_time() - started), (cpu_ms(servers) - before)["PostgreSQL"]
 
 

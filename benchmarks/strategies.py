@@ -10,11 +10,11 @@ from sqlalchemy import update
 
 from benchmarks.embedded import Embedded, embedded
 from benchmarks.meter import Meter, tokens_in
+from storysofar.chores.sweep import sweep
+from storysofar.config.settings import Settings
 from storysofar.demo.completions import is_summary_call
 from storysofar.demo.provider import StandIn
-from storysofar.folds.sweep import sweep
 from storysofar.memory.message import FRAMING_TOKENS
-from storysofar.settings import Settings
 from storysofar.store.models import dialogs
 
 Json = dict[str, Any]

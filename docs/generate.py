@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from storysofar.cli import main as command_line
-from storysofar.settings import Settings, variable_name
+from storysofar.config.settings import Settings, variable_name
 
 FOLDER = Path(__file__).parent
 GENERATED = "<!-- Written by `python -m docs.generate`. Change the code, not this page. -->"

@@ -18,8 +18,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TextIO
 
+from storysofar.config.settings import Settings
 from storysofar.errors import FoldFailed, Refusal
-from storysofar.settings import Settings
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 

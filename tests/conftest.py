@@ -92,8 +92,8 @@ def on_each_store(product, database_url):
 @pytest.fixture
 def no_waiting(monkeypatch):
     """Keys take effect at once, and chores run only when a test calls them."""
-    monkeypatch.setattr("storysofar.access.FRESH_SECONDS", 0)
-    monkeypatch.setattr("storysofar.folds.sweep.do_chores", lambda chats: None)
+    monkeypatch.setattr("storysofar.access.keys.FRESH_SECONDS", 0)
+    monkeypatch.setattr("storysofar.chores.sweep.do_chores", lambda chats: None)
 
 
 @pytest.fixture

@@ -14,12 +14,12 @@ from flask import Flask
 from sqlalchemy import Engine, event
 from werkzeug.routing import Map
 
+from storysofar.chores.sweep import sweep
+from storysofar.config.settings import Settings
 from storysofar.demo.completions import simulated_recap
 from storysofar.errors import FoldFailed
 from storysofar.folds.run_job import run_job
-from storysofar.folds.sweep import sweep
 from storysofar.memory.message import text_of
-from storysofar.settings import Settings
 from storysofar.store.migrate import migrate
 from web.app import create_app
 

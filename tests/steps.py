@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from sqlalchemy import select, update
 
-from storysofar.access import OWNER
-from storysofar.chats.ids import new_dialog
+from storysofar.access.keys import OWNER
+from storysofar.chats.owning import new_dialog
 from storysofar.demo.completions import simulated_reply
 from storysofar.demo.provider import StandInError
 from storysofar.memory.dialog import Kind, LastRequest

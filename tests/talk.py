@@ -2,7 +2,7 @@
 
 import pytest
 
-from storysofar.access import add_key
+from storysofar.access.keys import add_key
 from storysofar.demo.completions import PrefixCache
 from storysofar.reports.report import report, total
 from tests.product import prose, said

@@ -3,7 +3,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from storysofar.access import add_key, revoke_key
+from storysofar.access.keys import add_key, revoke_key
 from storysofar.cli import main
 from storysofar.store import models
 from tests.steps import bearer, history, make_due, play, rows

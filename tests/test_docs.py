@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from docs.generate import pages
-from storysofar.settings import Settings, variable_name
+from storysofar.config.settings import Settings, variable_name
 
 ROOT = Path(__file__).parents[1]
 MANUAL = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/**/*.md")]

@@ -2,11 +2,11 @@
 
 import pytest
 
-from storysofar.access import OWNER
+from storysofar.access.keys import OWNER
+from storysofar.config.settings import Settings
 from storysofar.errors import Refusal
-from storysofar.provider_key import check_provider, remove_provider, save_provider
 from storysofar.service import Service
-from storysofar.settings import Settings
+from storysofar.setup.providers import check_provider, remove_provider, save_provider
 from tests.providers.scripted import scripted
 
 GOOD = "sk-the-good-key"

@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 import pytest
 
-from storysofar.access import add_key
-from storysofar.chats.indexing import index_quiet_chats
+from storysofar.access.keys import add_key
+from storysofar.chores.cataloguing import index_quiet_chats
+from storysofar.config.settings import Settings
 from storysofar.demo.provider import StandIn
-from storysofar.settings import Settings
 from storysofar.store.migrate import migrate
 from tests.product import Product, prose, said
 from tests.roleplayer import Quirks, Roleplayer, Scribe, through
@@ -103,7 +103,7 @@ def write_store():
             for each in (id, "云南")
             for part in ("summaries", "recaps", "pins", "export")
         ]
-        with patch("storysofar.chats.indexing.QUIET_SECONDS", 0):
+        with patch("storysofar.chores.cataloguing.QUIET_SECONDS", 0):
             index_quiet_chats(product.service.database)
         paths += ["/report?by=chat", *(f"/dialogs?q={quote(words)}" for words in ("去哪里", '"stop 2" harb'))]
         answers = {path: product.ok("GET", path) for path in paths}

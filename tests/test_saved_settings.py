@@ -4,8 +4,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from storysofar.settings import Settings, SettingsError, load_settings
-from storysofar.settings_file import read_file, rewriting
+from storysofar.config.saved import read_file, rewriting
+from storysofar.config.settings import Settings, SettingsError, load_settings
 
 
 def test_another_process_takes_in_what_was_saved_and_tells_its_watchers(tmp_path):

@@ -6,7 +6,7 @@ from flask import current_app, request
 from werkzeug.exceptions import MethodNotAllowed
 from werkzeug.routing import BaseConverter
 
-from storysofar.chats.ids import check_id
+from storysofar.chats.owning import check_id
 from storysofar.errors import BadInput
 from web.context import service, tenant
 from web.openapi import documented_routes

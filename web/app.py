@@ -2,17 +2,16 @@
 
 from flask import Flask
 
-from storysofar.access import Gate, remember_owner_key
+from storysofar.access.keys import Gate, remember_owner_key
+from storysofar.config.settings import Settings
 from storysofar.memory.tokens import encoding
 from storysofar.service import Service
-from storysofar.settings import Settings
 from web.addresses import Anything
 from web.api import catalogue, chat, dialogs, facts, memory, messages, money, proxy, status, sync
 from web.context import MOST_BODY_BYTES
 from web.dashboard import install_dashboard
 from web.errors import as_refusal, error_response
-from web.guards import install_guards
-from web.limits import install_limits
+from web.guards import install_guards, install_limits
 
 
 def create_app(settings: Settings) -> Flask:

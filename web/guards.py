@@ -1,18 +1,26 @@
-"""What every request passes first: the Host and Origin guards, then the access key or a client's token."""
+"""What every request passes first: the Host and Origin guards, the access key or a client's token, and the limits."""
 
+import math
 import re
 import secrets
+import threading
 import time
 from collections.abc import Callable
+from functools import wraps
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from flask import Flask, Response, current_app, g, request
+from limits import RateLimitItemPerMinute
+from limits.storage import MemoryStorage, RedisStorage
+from limits.strategies import FixedWindowRateLimiter
 
-from storysofar.access import Gate, hash_of
-from storysofar.errors import Forbidden, Refusal, Unauthorized
+from storysofar.access.keys import Gate, hash_of
+from storysofar.errors import Busy, Forbidden, RateLimited, Refusal, Unauthorized
 from storysofar.logs import request_id
-from storysofar.store.clients import Client, is_approved, read_client
+from storysofar.service import Service
+from storysofar.store.access import Client, is_approved, read_client
+from storysofar.store.redis import OptionalRedis
 from web.context import service
 
 View = TypeVar("View", bound=Callable[..., object])
@@ -117,3 +125,56 @@ def _stamp(response: Response) -> Response:
         response.headers.add("Access-Control-Expose-Headers", "*")
         response.vary.add("Origin")
     return response
+
+
+def install_limits(app: Flask, service: Service) -> None:
+    app.extensions["streams"] = threading.Semaphore(service.settings.max_streams)
+    if service.settings.rate_limit:
+        app.extensions["rate"] = _Rate(service.settings.rate_limit, service.chats.redis)
+        app.before_request(check_rate)
+
+
+def check_rate() -> None:
+    if "tenant" in g and gate().required() and (rate := current_app.extensions.get("rate")):
+        rate.count(g.tenant)
+
+
+def holds_a_stream(view: Callable[..., Response]) -> Callable[..., Response]:
+    """The cap is below the number of threads, so that health checks and refusals still get one."""
+
+    @wraps(view)
+    def holding(**arguments: Any) -> Response:
+        streams = current_app.extensions["streams"]
+        if not streams.acquire(blocking=False):
+            raise Busy("Too many chats are waiting for the provider. Try again in a moment.", "too_many_streams")
+        try:
+            response = view(**arguments)
+        except BaseException:
+            streams.release()
+            raise
+        response.call_on_close(streams.release)
+        return response
+
+    return holding
+
+
+class _Rate:
+    """Counts each key's requests by the minute, in Redis if there is one. While Redis is away it refuses nobody."""
+
+    def __init__(self, most: int, redis: OptionalRedis) -> None:
+        storage = RedisStorage("redis://", redis.client.connection_pool) if redis.client else MemoryStorage()
+        self._redis, self._counter = redis, FixedWindowRateLimiter(storage)
+        self._limit = RateLimitItemPerMinute(most, namespace="storysofar")
+
+    def count(self, tenant: str) -> None:
+        if self._redis.client:
+            self._redis.ask(lambda _: self._count(tenant))
+        else:
+            self._count(tenant)
+
+    def _count(self, tenant: str) -> None:
+        if not self._counter.hit(self._limit, tenant):
+            seconds = self._counter.get_window_stats(self._limit, tenant).reset_time - time.time()
+            most = self._limit.amount
+            message = f"This key has made {most} requests within a minute. Wait, or raise STORYSOFAR_RATE_LIMIT."
+            raise RateLimited(message, "rate_limited", max(1, math.ceil(seconds)))

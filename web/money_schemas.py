@@ -5,11 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from storysofar.memory.cost.doctor import Miss
+from storysofar.memory.provider_cache import Miss
 from storysofar.reports.report import By, Row
-from storysofar.reports.summariser import CheaperSummariser
 from storysofar.reports.trial import Group
-from storysofar.reports.verdict import Verdict
+from storysofar.reports.verdict import CheaperSummariser, Verdict
 from web.schemas import Body, Query
 
 

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 import orjson
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from storysofar.chats.ids import LONGEST_ID, check_memory
+from storysofar.chats.owning import LONGEST_ID, check_memory
+from storysofar.config.settings import LEAST_BUDGET
 from storysofar.memory.plan.prompt import Pin
 from storysofar.memory.recap import Recap
-from storysofar.settings import LEAST_BUDGET
 from storysofar.store.versions import Version
 
 

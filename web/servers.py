@@ -5,9 +5,9 @@ import signal
 import sys
 from typing import Any
 
+from storysofar.config.settings import Settings
 from storysofar.launch.address import authority
 from storysofar.launch.child import die_with
-from storysofar.settings import Settings
 
 # With every stream taken, health checks and refusals still need a thread.
 SPARE_THREADS = 32
@@ -20,7 +20,7 @@ WAITRESS_BODY_BYTES = 256 * 2**20
 
 def _load_app(settings: Settings) -> Any:
     # Imported late, so that gunicorn's master stays small and no connection is shared between processes.
-    from storysofar.upkeep import start_upkeep
+    from storysofar.service import start_upkeep
     from web.app import create_app
     from web.dashboard import compile_pages
 

@@ -10,15 +10,14 @@ from pathlib import Path
 import click
 from celery.worker import state
 
-from storysofar.chats.broker import Publisher
+from storysofar.broker.publishing import Publisher
+from storysofar.chores.sweep import sweep
 from storysofar.cli import options
-from storysofar.folds.sweep import sweep
 from storysofar.folds.sweeper import Sweeper
 from storysofar.launch.child import start_child
 from storysofar.launch.plain_errors import PlainErrors
-from storysofar.service import Service
+from storysofar.service import Service, start_upkeep
 from storysofar.store.release import require_this_release
-from storysofar.upkeep import start_upkeep
 from worker.app import create_app, fold
 
 

@@ -7,7 +7,7 @@ from celery import Celery
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
-from storysofar.chats.broker import FOLD_TASK, celery_app
+from storysofar.broker.publishing import FOLD_TASK, celery_app
 from storysofar.chats.chats import Chats
 from storysofar.errors import FoldFailed
 from storysofar.folds.run_job import run_job

@@ -1,1 +1,1 @@
-"""What turns and folds both need: cached chats, ids, fold policy, queueing, caps and ledger entries."""
+"""The rules for one stored chat: whose it is, its options, what it hands on, and how it is erased."""

@@ -5,13 +5,13 @@ from collections.abc import Set
 from dataclasses import replace
 
 from storysofar.chats.policy import budget_of
+from storysofar.config.settings import Settings
 from storysofar.errors import BadInput, Conflict
 from storysofar.memory.dialog import Dialog
+from storysofar.memory.markup import without_noise
 from storysofar.memory.mask import mask
-from storysofar.memory.noise import without_noise
 from storysofar.memory.plan.prompt import Pin, Plan, plan
 from storysofar.memory.recap import Recap, framed_tokens
-from storysofar.settings import Settings
 from storysofar.store.database import Connection
 from storysofar.store.dialogs import storable
 from storysofar.store.pins import change_pin, remove_pins, stories_from

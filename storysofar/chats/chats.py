@@ -1,14 +1,12 @@
 """The stored chats as one process sees them."""
 
-from storysofar.chats.broker import Broker
-from storysofar.chats.cache import ChatCache
-from storysofar.chats.faults import Faults
-from storysofar.chats.indexes import Indexes
-from storysofar.chats.reply_cache import ReplyCache
-from storysofar.chats.unrecorded import Unrecorded
-from storysofar.chats.warming import Warmer
-from storysofar.providers.registry import Providers
-from storysofar.settings import Settings
+from storysofar.accounts.faults import Faults
+from storysofar.broker.publishing import Broker
+from storysofar.caches.dialogs import ChatCache, Unrecorded
+from storysofar.caches.recall import Indexes, Warmer
+from storysofar.caches.replies import ReplyCache
+from storysofar.config.settings import Settings
+from storysofar.providers.provider import Providers
 from storysofar.store.backlog import Backlog
 from storysofar.store.database import Database
 from storysofar.store.redis import OptionalRedis

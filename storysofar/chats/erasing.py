@@ -9,14 +9,14 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
-from storysofar.chats.cache import KEPT_SECONDS
+from storysofar.caches.dialogs import KEPT_SECONDS
 from storysofar.chats.chats import Chats
-from storysofar.chats.ids import family_of
+from storysofar.chats.owning import family_of
+from storysofar.config.settings import Settings
 from storysofar.memory.cards import card_lines
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Pin
-from storysofar.settings import Settings
 from storysofar.store import notices
 from storysofar.store.database import Connection, Database
 from storysofar.store.erase import erase_rows, forget_last_prompt, lone_first_turns, share_locks, was_seen_since

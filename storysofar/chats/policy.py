@@ -1,10 +1,14 @@
-"""What the server's settings and a chat's own options come to for that chat."""
+"""What the settings and a chat's own options come to for that chat, and the queueing of its folds."""
 
+import time
+
+from storysofar.config.settings import Settings
 from storysofar.memory.dialog import Dialog, Kind
-from storysofar.memory.fold.policy import FoldStatus, Policy
+from storysofar.memory.fold.policy import Cause, FoldStatus, Policy
 from storysofar.memory.message import total_tokens, unpack
 from storysofar.providers.fields import tool_tokens
-from storysofar.settings import Settings
+from storysofar.store import jobs
+from storysofar.store.database import Connection
 
 
 def fold_status(settings: Settings, dialog: Dialog, retry: bool = False) -> FoldStatus:
@@ -35,3 +39,15 @@ def keeps_steady(settings: Settings, dialog: Dialog) -> bool:
 
 def remembers_hidden(settings: Settings, dialog: Dialog) -> bool:
     return settings.remember_hidden if dialog.remember_hidden is None else dialog.remember_hidden
+
+
+def queue_fold(connection: Connection, dialog: Dialog, cause: Cause) -> jobs.Job | None:
+    """Queues a fold for after the chat's back-off, or for now if the spans that failed are being skipped."""
+    backoff = dialog.backoff
+    due_at = time.time() if backoff.skipped else max(time.time(), backoff.retry_at)
+    return jobs.queue(connection, dialog.pk, cause, due_at)
+
+
+def queue_if_due(settings: Settings, connection: Connection, dialog: Dialog) -> jobs.Job | None:
+    cause = None if dialog.in_control_group else fold_status(settings, dialog).due()
+    return queue_fold(connection, dialog, cause) if cause else None

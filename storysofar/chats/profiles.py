@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from storysofar.config.settings import Settings
 from storysofar.errors import BadInput
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.profile import Profile, Wording
-from storysofar.settings import Settings
 
 BUILT_IN = Path(__file__).with_name("wordings")
 

@@ -13,7 +13,7 @@ def backup(file: Path | None) -> None:
 
     By default the file is named after the time, in this folder. Only you can read it.
     """
-    from storysofar.settings import load_settings
+    from storysofar.config.settings import load_settings
     from storysofar.store.backup import back_up
 
     file = file or Path(time.strftime("storysofar-%Y%m%d-%H%M%S.db"))

@@ -17,7 +17,7 @@ def extension(folder: str, url: str) -> None:
     """
     from urllib.parse import urlsplit
 
-    from storysofar.extension import install_extension
+    from storysofar.setup.extension import install_extension
 
     if not (url.startswith(("http://", "https://")) and urlsplit(url).hostname):
         raise click.BadParameter("it must start with http:// or https://, and name a host", param_hint="--url")

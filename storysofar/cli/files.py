@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from storysofar.cli import options
-from storysofar.cli.store import open_store
-from storysofar.cli.tables import table
+from storysofar.cli.options import open_store, table
 
 if TYPE_CHECKING:
     from storysofar.chats.chats import Chats

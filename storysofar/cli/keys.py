@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from storysofar.cli.tables import table
+from storysofar.cli.options import table
 
 if TYPE_CHECKING:
     from storysofar.service import Service
@@ -26,22 +26,22 @@ def add(name: str, replace: bool) -> None:
 
     From then on every request needs a key. The name `owner` has the chats from before the first key.
     """
-    from storysofar import access
+    from storysofar.access import keys
 
     with _service() as service:
-        was_open = not access.key_required(service.settings, service.database)
-        new = access.add_key(service.database, name, replace)
-    time.sleep(access.FRESH_SECONDS)
+        was_open = not keys.key_required(service.settings, service.database)
+        new = keys.add_key(service.database, name, replace)
+    time.sleep(keys.FRESH_SECONDS)
     click.echo(new)
     click.echo("Copy it now: only its hash is stored.", err=True)
-    if was_open and name != access.OWNER:
+    if was_open and name != keys.OWNER:
         click.echo("Every request now needs a key. For your own chats, run `storysofar key add owner`.", err=True)
 
 
 @key.command("list")
 def list_() -> None:
     """List the keys by name."""
-    from storysofar.store.keys import read_keys
+    from storysofar.store.access import read_keys
     from storysofar.store.ledger import day_of
 
     with _service() as service:
@@ -60,18 +60,18 @@ def list_() -> None:
 @click.argument("name")
 def revoke(name: str) -> None:
     """Stop a key. Its chats stay."""
-    from storysofar import access
+    from storysofar.access import keys
 
     with _service() as service:
-        access.revoke_key(service.database, name)
-    time.sleep(access.FRESH_SECONDS)
+        keys.revoke_key(service.database, name)
+    time.sleep(keys.FRESH_SECONDS)
     click.echo(f"Revoked: {name}")
 
 
 @contextmanager
 def _service() -> Iterator["Service"]:
+    from storysofar.config.settings import load_settings
     from storysofar.service import Service
-    from storysofar.settings import load_settings
     from storysofar.store.database import StoreError, describe
     from storysofar.store.migrate import migrate
 

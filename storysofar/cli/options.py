@@ -1,8 +1,10 @@
-"""Options that several commands share."""
+"""What several commands share: their options, opening the store, and printing tables."""
 
 import sys
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -41,9 +43,51 @@ output = click.option(
 )
 
 
+# A table is never cut to the terminal's width, since half a number or half an id misleads.
+UNLIMITED_WIDTH = 100_000
+
+
 def write_output(output: str, data: bytes) -> None:
     try:
         with click.open_file(output, "wb") as file:
             file.write(data)
     except OSError as error:
         raise click.FileError(output, error.strerror) from None
+
+
+if TYPE_CHECKING:
+    from storysofar.service import Service
+
+
+def open_store(key_name: str | None) -> tuple["Service", str]:
+    """The service on an up-to-date store, and the tenant that `key_name` stands for."""
+    from storysofar.access.keys import OWNER
+    from storysofar.config.settings import load_settings
+    from storysofar.service import Service
+    from storysofar.store.access import read_keys
+    from storysofar.store.migrate import migrate
+
+    settings = load_settings()
+    migrate(settings, refuse_foreign=True)
+    service = Service(settings)
+    click.get_current_context().call_on_close(service.database.close)
+    if key_name not in (None, OWNER, *(key.tenant for key in service.database.query(read_keys))):
+        raise click.ClickException(f"No key is named {key_name}. See `storysofar key list`.")
+    return service, key_name or OWNER
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: Collection[int] = ()) -> str:
+    """The columns at the positions in `numbers` are set flush right."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from storysofar.logs import printable
+
+    columns = [Column(heading, justify="right" if at in numbers else "left") for at, heading in enumerate(headings)]
+    grid = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        grid.add_row(*map(printable, row))
+    console = Console(width=UNLIMITED_WIDTH, color_system=None, markup=False, emoji=False, highlight=False)
+    with console.capture() as drawn:
+        console.print(grid)
+    return "\n".join(map(str.rstrip, drawn.get().splitlines()))

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from storysofar.cli import options
-from storysofar.cli.store import open_store
-from storysofar.cli.tables import table
+from storysofar.cli.options import open_store, table
 
 if TYPE_CHECKING:
     from storysofar.reports.report import By, Row
@@ -29,10 +28,9 @@ def report(by: "By", days: int | None, dialog: str | None, key_name: str | None,
     import orjson
 
     from storysofar.reports import report as reports
-    from storysofar.reports.spreadsheet import as_csv
-    from storysofar.reports.summariser import cheaper_summariser
+    from storysofar.reports.report import as_csv
     from storysofar.reports.trial import compare_groups
-    from storysofar.reports.verdict import verdict
+    from storysofar.reports.verdict import cheaper_summariser, verdict
     from storysofar.stories.story import get_dialog
 
     service, owner = open_store(key_name)

@@ -9,12 +9,12 @@ from textwrap import fill
 
 import click
 
+from storysofar.config.settings import load_settings
 from storysofar.demo.completions import Json, tokens_of
 from storysofar.demo.innkeeper import ALLUSION, CARD, SEQUEL, TURNS, Innkeeper, Turn
 from storysofar.demo.provider import StandIn
 from storysofar.launch.client import Dialog, Server
 from storysofar.launch.up import Start, up
-from storysofar.settings import load_settings
 
 FIRST, SECOND, MEMORY = "demo", "demo-2", "saltmarsh"
 # Both are small, so that a short story outgrows them as a long one outgrows the usual sizes.

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from storysofar.config.settings import LEAST_BUDGET
 from storysofar.memory.dialog import Kind
 from storysofar.memory.message import INSTRUCTION_ROLES, Json
-from storysofar.settings import LEAST_BUDGET
 
 Words = Annotated[str, Meta(pattern=r"\S")]
 Position = Annotated[int, Meta(ge=0, lt=2**31)]

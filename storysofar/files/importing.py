@@ -5,18 +5,18 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from storysofar.chats.chats import Chats
-from storysofar.chats.naming import LONGEST_NAME
 from storysofar.chats.policy import fold_status
+from storysofar.chores.cataloguing import LONGEST_NAME
+from storysofar.config.settings import Settings
 from storysofar.files.chat_file import ChatFile
 from storysofar.files.matching import Incoming, change_by
-from storysofar.folds.estimate import likely_cost
+from storysofar.folds.writing import likely_cost
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.message import HASH_SIZE
-from storysofar.memory.recognise.branches import LEAST_BRANCH
 from storysofar.memory.recognise.marks import reply_marks
+from storysofar.memory.recognise.match import LEAST_BRANCH
 from storysofar.memory.transcript import shared_words
-from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.cards import name_card
 from storysofar.store.database import Connection

@@ -7,23 +7,21 @@ from itertools import takewhile
 from typing import NamedTuple, Self
 
 from storysofar.chats.chats import Chats
-from storysofar.chats.ids import check_id, new_dialog
+from storysofar.chats.owning import check_id, new_dialog
 from storysofar.chats.profiles import load_profile
 from storysofar.errors import BadInput, Conflict
 from storysofar.files.chat_file import ChatFile
 from storysofar.files.restoring import distinct_times, recap_of, restored, with_times
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.fold.revise import with_chapters
-from storysofar.memory.hidden import Hidden
 from storysofar.memory.message import Message, digest
 from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recap import Recap
-from storysofar.memory.recognise.branches import LEAST_BRANCH
 from storysofar.memory.recognise.marks import number_of
-from storysofar.memory.recognise.match import kept_turn
+from storysofar.memory.recognise.match import LEAST_BRANCH, kept_turn
 from storysofar.memory.recognise.overlap import imported_habits, joined, remembering
-from storysofar.memory.transcript import UNDATED, Transcript
+from storysofar.memory.transcript import UNDATED, Hidden, Transcript
 from storysofar.store.marks import find_marks
 from storysofar.turns.identify import identify, rules_for
 from storysofar.wire.request import RawMessages

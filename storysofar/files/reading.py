@@ -23,7 +23,7 @@ from storysofar.files.formats import (
 )
 from storysofar.files.json_entries import Entry, read_entries
 from storysofar.files.refusals import BadFile, NotJson, UnknownFile
-from storysofar.memory.shape import MAX_MESSAGES
+from storysofar.memory.message import MAX_MESSAGES
 
 JSON_SUFFIXES = (".json", ".jsonl")
 

@@ -7,8 +7,7 @@ from functools import partial
 
 import msgspec
 
-from storysofar.chats.ids import check_memory
-from storysofar.chats.owning import owned_by
+from storysofar.chats.owning import check_memory, owned_by
 from storysofar.errors import BadInput
 from storysofar.files.chat_file import OPTIONS, ExportedDialog, ExportedFact, ExportedRecap
 from storysofar.memory.dialog import Dialog

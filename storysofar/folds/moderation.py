@@ -7,8 +7,8 @@ from pathlib import Path
 import requests
 from pydantic import BaseModel, Field, SecretStr, StrictBool, ValidationError
 
+from storysofar.config.settings import Settings
 from storysofar.errors import Unavailable
-from storysofar.settings import Settings
 
 TIMEOUT_SECONDS = 20
 

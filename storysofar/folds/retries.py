@@ -3,22 +3,21 @@
 import random
 import time
 
+from storysofar.accounts.slots import KeyBusy
 from storysofar.chats.chats import Chats
-from storysofar.chats.policy import fold_status
-from storysofar.chats.queueing import queue_if_due
-from storysofar.chats.slots import KeyBusy
+from storysofar.chats.policy import fold_status, queue_if_due
+from storysofar.config.settings import Settings
 from storysofar.errors import OverBudget, Refusal
 from storysofar.folds.attempt import Attempt
-from storysofar.folds.pauses import Paused
+from storysofar.folds.summariser import Paused
 from storysofar.folds.waste import Wasteful
 from storysofar.memory.fold.policy import AUTOMATIC
 from storysofar.memory.fold.summary_call import Junk
 from storysofar.memory.message import unpack
 from storysofar.providers.refusals import is_outage
-from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.dialogs import change_dialog
-from storysofar.store.timings import Timing, add_timing
+from storysofar.store.ledger import Timing, add_timing
 
 TROUBLES = (Junk, Refusal, Paused, KeyBusy, Wasteful)
 

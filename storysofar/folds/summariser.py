@@ -1,40 +1,79 @@
-"""The provider and model that write one chat's recaps: what a summary call asks of them, and what it costs."""
+"""The provider and model that write one chat's recaps: what a call asks, what it costs, and when calls pause."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
-from storysofar.chats.caps import check_caps
+from storysofar.accounts.slots import KeyBusy, Slots
 from storysofar.chats.chats import Chats
-from storysofar.chats.entries import call_entry
-from storysofar.chats.slots import KeyBusy, Slots
-from storysofar.errors import ProviderError
-from storysofar.folds.pauses import unless_paused
+from storysofar.errors import Fault, ProviderError
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.summary_call import Junk, Prompt
 from storysofar.memory.message import Json, total_tokens
+from storysofar.money.spending import call_entry, check_caps
 from storysofar.providers import fields as rules
+from storysofar.providers.connection import Gone
 from storysofar.providers.mending import mended
-from storysofar.providers.overflow import is_overflow
 from storysofar.providers.provider import Provider
-from storysofar.providers.refusals import BAD_PROMPT, billed, error_body, failure_in, is_too_many_calls, refusal
+from storysofar.providers.refusals import (
+    BAD_PROMPT,
+    billed,
+    error_body,
+    failure_in,
+    is_outage,
+    is_overflow,
+    is_too_many_calls,
+    refusal,
+)
 from storysofar.providers.table import KEPT_HEADERS, ROOMY_TOKENS, Quirks
-from storysofar.providers.watch import Gone
 from storysofar.providers.wordings import ENDINGS
+from storysofar.store.database import Database
+from storysofar.store.provider_states import Pause, pause, read_pauses
 from storysofar.wire.chat import ASK_FOR_USAGE
-from storysofar.wire.completion import Completion
-from storysofar.wire.events import are_events
+from storysofar.wire.decoding import are_events
 from storysofar.wire.marks import reading_marks
 from storysofar.wire.placement import placed
-from storysofar.wire.protocol import Protocol
+from storysofar.wire.protocol import Completion, Protocol
 from storysofar.wire.protocols import PROTOCOLS
 from storysofar.wire.thinking import with_sound_thinking
 from storysofar.wire.usage import Usage
+
+# Chats, not calls: one whose text breaks the provider may fail many calls, and must not stop all the others.
+MOST_FAILING_CHATS = 5
+
 
 # Of the context that the prompt leaves. The model may count the prompt as more than we do.
 SPARE_SHARE = 0.8
 # A gateway stopped waiting, but the model behind it went on.
 GATEWAY_TIMEOUTS = (504, 524)
+
+
+class Paused(Exception):
+    """No fault of the chat's, so it is not counted against it."""
+
+    def __init__(self, pause: Pause) -> None:
+        super().__init__(pause.reason)
+        self.until = pause.until
+
+
+@contextmanager
+def unless_paused(database: Database, provider: Provider, family: int) -> Iterator[None]:
+    """Goes round one summary call."""
+    if standing := database.query(read_pauses).get(provider.name):
+        raise Paused(standing)
+    try:
+        yield
+    except ProviderError as error:
+        if error.fault in (Fault.KEY_REFUSED, Fault.NO_BALANCE):
+            raise Paused(database.change_unflushed(pause, provider.name, error.fault)) from None
+        if is_outage(error):
+            provider.failing_chats.add(family)
+            if len(provider.failing_chats) >= MOST_FAILING_CHATS:
+                database.change_unflushed(pause, provider.name, Fault.FAILING)
+        raise
+    provider.failing_chats.clear()
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,43 @@
-"""Asks for one chat's recaps, and checks what comes back."""
+"""Asks for one chat's recaps, checks what comes back, and says beforehand what that is likely to cost."""
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.profiles import load_profile, profile_of
+from storysofar.errors import NotFound
 from storysofar.folds.moderation import objection
 from storysofar.folds.summariser import Summariser
 from storysofar.memory.dialog import Dialog, Kind
-from storysofar.memory.fold.summary_call import Junk, Prompt, RecapRequest, SummaryPrompts, read_answer
+from storysofar.memory.fold.merge import MERGE_AT
+from storysofar.memory.fold.summary_call import (
+    CHAPTER_SHARE,
+    SHORTEST_RECAP,
+    VOLUME_SHARE,
+    WITH_CUES,
+    Junk,
+    Prompt,
+    RecapRequest,
+    SummaryPrompts,
+    read_answer,
+)
 from storysofar.memory.mask import mask
-from storysofar.memory.plan.prompt import Layout
-from storysofar.memory.plan.shared import without_shared_pins
+from storysofar.memory.plan.prompt import Layout, without_shared_pins
 from storysofar.memory.recall.staying import notes_for_the_writer
 from storysofar.memory.recap import Recap
 from storysofar.providers.fields import forbids_prose
+from storysofar.providers.prices import Tokens
 from storysofar.store.versions import new_recap_id
 
 # A weak model fails in many ways: it drops the tags, loops, or runs on until it is cut off.
 REMEDY = "If this goes on, the model cannot write recaps: choose a stronger one with STORYSOFAR_SUMMARY_MODEL."
+
+
+# About what the stand-alone summariser prompt adds to each call.
+PROMPT_TOKENS = 450
+# The share of a chapter that tells its events.
+EVENTS_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -71,3 +90,17 @@ class Writer:
         if reason := objection(settings, recap.full_text):
             raise Junk(reason)
         return recap
+
+
+def likely_cost(chats: Chats, dialog: Dialog, chapters: list[int], currency: str) -> float | None:
+    """The cost of chapters of these sizes, at this hour and with nothing cached. None if the price is unknown."""
+    settings = chats.settings
+    recaps = sum(min(settings.recap_tokens, max(SHORTEST_RECAP, size * CHAPTER_SHARE)) for size in chapters)
+    # A merge reads the events again, but not the facts.
+    merged = recaps * EVENTS_SHARE if recaps > settings.budget_tokens * MERGE_AT else 0
+    read, written = sum(chapters) + PROMPT_TOKENS * len(chapters) + merged, recaps * WITH_CUES + merged * VOLUME_SHARE
+    try:
+        summariser = Summariser.of(chats, dialog)
+    except NotFound:
+        return None
+    return summariser.provider.price(summariser.model, time.time(), Tokens(0, int(read), int(written))).amount(currency)

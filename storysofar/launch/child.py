@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import psutil
 
-from storysofar.chats.broker import check_redis_url
+from storysofar.broker.publishing import check_redis_url
+from storysofar.config.settings import Settings, load_settings
 from storysofar.logs import configure_logging
-from storysofar.settings import Settings, load_settings
 
 SUPERVISOR_PID = "STORYSOFAR_SUPERVISOR_PID"
 

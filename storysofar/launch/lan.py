@@ -10,8 +10,8 @@ import click
 import psutil
 import segno
 
+from storysofar.config.settings import Settings
 from storysofar.launch.address import authority
-from storysofar.settings import Settings
 
 EVERY_ADDRESS = "0.0.0.0"
 # Home routers mostly use the first, and virtual machines and containers the last.

@@ -5,12 +5,12 @@ import socket
 
 import click
 
-from storysofar.chats.broker import celery_app
+from storysofar.broker.publishing import celery_app
+from storysofar.config.settings import Settings, SettingsError
 from storysofar.errors import Conflict
 from storysofar.launch.address import listen
 from storysofar.launch.child import start_child
 from storysofar.launch.plain_errors import PlainErrors
-from storysofar.settings import Settings, SettingsError
 
 USER = "admin"
 

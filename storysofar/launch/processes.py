@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NoReturn
 
 import storysofar
+from storysofar.config.settings import Settings
 from storysofar.errors import Unavailable
 from storysofar.launch.address import is_loopback
-from storysofar.settings import Settings
 
 
 def command(module: str, *arguments: object) -> list[str]:

@@ -26,7 +26,7 @@ def migrate_store(refuse_foreign: bool) -> None:
 @main.command(cls=PlainErrors)
 @click.argument("host")
 def require_key(host: str) -> None:
-    from storysofar.access import key_required
+    from storysofar.access.keys import key_required
 
     settings = start_child()
     try:

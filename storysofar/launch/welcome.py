@@ -4,10 +4,10 @@ import sys
 
 import click
 
-from storysofar.chats import broker
+from storysofar.broker import publishing
+from storysofar.config.settings import KEY_NAME, Settings, clean_key
 from storysofar.launch.monitor import USER
-from storysofar.providers.registry import Providers
-from storysofar.settings import KEY_NAME, Settings, clean_key
+from storysofar.providers.provider import Providers
 
 
 def ask_for_key(settings: Settings) -> None:
@@ -35,7 +35,7 @@ def announce(settings: Settings, url: str, flower_url: str | None, password: str
         "API base": f"{url}/v1",
         "Flower": f"{flower_url}  (login: {login})" if flower_url else "did not start; chats do not need it",
         "Store": store,
-        "Broker": broker.describe(settings),
+        "Broker": publishing.describe(settings),
         "Model": "simulated by a stand-in on this machine" if settings.simulated else settings.model,
     }
     if settings.access_key and not settings.is_fixed("access_key"):

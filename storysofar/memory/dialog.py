@@ -3,18 +3,17 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from storysofar.memory.cost.direct import DirectCache
-from storysofar.memory.hidden import Hidden
 from storysofar.memory.markup import plain_words
 from storysofar.memory.message import Json, Message
 from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Pin, Plan, plan
 from storysofar.memory.plan.steady import Drifting
+from storysofar.memory.provider_cache import DirectCache
 from storysofar.memory.recall.staying import RecallState
 from storysofar.memory.recap import Recap
 from storysofar.memory.recognise.habits import Habits
 from storysofar.memory.synced import Synced
-from storysofar.memory.transcript import Transcript
+from storysofar.memory.transcript import Hidden, Transcript
 
 TITLE_LENGTH = 80
 

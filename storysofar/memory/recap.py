@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any, Self
 
 from storysofar.memory.facts import Fact, listed
+from storysofar.memory.markup import framed
 from storysofar.memory.message import HASH_SIZE, unpack
-from storysofar.memory.tags import framed
 from storysofar.memory.tokens import count_tokens
 from storysofar.memory.transcript import Transcript
 

@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
+from storysofar.config.settings import Rates
 from storysofar.providers.table import DEEPSEEK_PEAK_RATES
-from storysofar.settings import Rates
 
 _OFF_PEAK_SHARE = 0.5
 # 09-12 and 14-18 in Beijing. In these hours the date is the same there as in UTC.

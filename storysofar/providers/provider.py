@@ -1,25 +1,38 @@
-"""One provider: where it is, its key, its quirks and what we have learnt of its limits."""
+"""The providers that this server can call: where each is, its key, its quirks and what we have learnt of its limits."""
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from ipaddress import ip_address
-from typing import Literal
+from typing import Literal, Self
 from urllib.parse import quote, urlsplit
 
 from pydantic import SecretStr
 
+from storysofar.config.settings import DEFAULT_PROVIDER, SUMMARY_PROVIDER, KindName, ProviderSetting, Rates, Settings
 from storysofar.errors import Fault, NotFound, ProviderError
 from storysofar.memory.message import digest
-from storysofar.providers.address import Address
-from storysofar.providers.connection import Call, Connections
-from storysofar.providers.overflow import Contexts
+from storysofar.providers.connection import Call, Connections, Gone
 from storysofar.providers.prices import Cost, Tokens, at_rates, deepseek_price, listed_price
-from storysofar.providers.refusals import failure_in, fault_in, refusal
-from storysofar.providers.table import CLIENT_HEADERS, DEEPSEEK_PEAK_RATES, KINDS, RETIRED, Quirks, quirks_of
-from storysofar.providers.watch import Gone
-from storysofar.settings import DEFAULT_PROVIDER, ProviderSetting, Rates, Settings
-from storysofar.wire.completion import Completion
+from storysofar.providers.refusals import Contexts, failure_in, fault_in, refusal
+from storysofar.providers.table import (
+    CLIENT_HEADERS,
+    DEEPSEEK_PEAK_RATES,
+    KINDS,
+    RETIRED,
+    Kind,
+    Quirks,
+    kind_at,
+    quirks_of,
+)
+from storysofar.wire.protocol import Completion
+
+_ENDPOINT = re.compile(r"/(chat/completions|messages|responses)$")
+_OPENAI_PATH = re.compile(r"(/api(/coding)?/paas|/compatible-mode)?/(v\d|beta)$")
+_VERSIONED = re.compile(r"/(v\d\w*|beta|deployments)(/|$)")
+
 
 Endpoint = Literal["chat", "messages", "count_tokens", "responses", "embeddings"]
 NoteFault = Callable[[str, Fault | None], object]  # takes a provider's name; None is a call that succeeded
@@ -32,6 +45,32 @@ IDLE_SHARE = 0.6
 
 _PATHS = {"chat": "chat/completions", "count_tokens": "messages/count_tokens"}
 _ANTHROPIC_VERSION = "2023-06-01"
+
+
+@dataclass(frozen=True)
+class Address:
+    path: str  # before the endpoints of OpenAI's protocols
+    messages_path: str  # before those of Anthropic's
+    query: str  # Azure's names the version of its API
+
+    @classmethod
+    def of(cls, base: str, kind: Kind) -> Self:
+        url, usual = urlsplit(base), urlsplit(kind.base)
+        path, whole = _ENDPOINT.subn("", url.path.rstrip("/"))
+        if kind.messages_path:
+            # Such a provider documents two bases, and either will do.
+            path = re.sub(f"{kind.messages_path.removesuffix('/v1')}(/v1)?$", usual.path, path)
+        if not path and (kind.path or url.netloc == usual.netloc):
+            path = kind.path or usual.path
+        # A whole endpoint says where it is, which serves gateways that have no version in their paths.
+        elif not whole and not _VERSIONED.search(path):
+            path += "/v1"
+        root = _OPENAI_PATH.sub("", path)
+        return cls(path, root + kind.messages_path if kind.messages_path else path, url.query)
+
+    def target(self, path: str, query: str = "") -> str:
+        query = "&".join(filter(None, (self.query, query)))
+        return f"{path}?{query}" if query else path
 
 
 def passed_on(headers: Headers) -> dict[str, str]:
@@ -209,3 +248,70 @@ def _is_at_home(host: str) -> bool:
     with suppress(ValueError):
         return not ip_address(host).is_global
     return host in ("localhost", "host.docker.internal") or host.endswith((".local", ".lan"))
+
+
+class Providers:
+    def __init__(self, settings: Settings, note: NoteFault = ignore) -> None:
+        self._settings, self._note = settings, note
+        self.by_name: dict[str, Provider] = {}
+        self._follow_settings()
+        settings.watch(self._follow_settings)
+
+    @property
+    def default(self) -> Provider:
+        return self.by_name[DEFAULT_PROVIDER]
+
+    def get(self, name: str | None) -> Provider:
+        """The provider that a client asks for. None is the default one."""
+        if name == SUMMARY_PROVIDER or (provider := self.by_name.get(name or DEFAULT_PROVIDER)) is None:
+            message = f"There is no provider named {name!s:.64}. Add it on the dashboard, or to STORYSOFAR_PROVIDERS."
+            raise NotFound(message, "unknown_provider")
+        return provider
+
+    def build(self, name: str, setting: ProviderSetting) -> Provider:
+        """Also serves to try a setting before it is saved."""
+        return Provider(name, setting, self._settings, self._note)
+
+    @property
+    def has_summariser(self) -> bool:
+        settings = self._settings
+        return bool(settings.summary_provider or settings.summary_model or SUMMARY_PROVIDER in self.by_name)
+
+    def chosen_summariser(self, own: str | None = None) -> tuple[Provider, str | None] | None:
+        """The provider and model that the settings name for the recaps of a chat whose provider is `own`.
+
+        A model of None is the chat's. A model that is named alone is the default provider's, and moves no chat there.
+        """
+        settings, apart = self._settings, self.by_name.get(SUMMARY_PROVIDER)
+        if settings.summary_provider:
+            provider = self.get(settings.summary_provider)
+            return provider, settings.summary_model or self.usual_model(provider)
+        if apart or (settings.summary_model and own in (None, DEFAULT_PROVIDER)):
+            return apart or self.default, settings.summary_model
+        return None
+
+    def usual_model(self, provider: Provider) -> str | None:
+        """The provider's model for recaps, where the settings name none."""
+        return KINDS[provider.kind].summary_model or (self._settings.model if provider is self.default else None)
+
+    def _follow_settings(self) -> None:
+        """A provider keeps its connections, and what it has learnt, until its own setting changes."""
+        settings, before = self._settings, self.by_name
+        wanted = {
+            DEFAULT_PROVIDER: setting_at(settings.api_base, settings.api_key, settings.api_kind),
+            **settings.providers,
+        }
+        if settings.summary_api_base or settings.summary_api_key:
+            base = settings.summary_api_base or settings.api_base
+            kind = settings.api_kind if base == settings.api_base else None
+            wanted[SUMMARY_PROVIDER] = setting_at(base, settings.summary_api_key, kind)
+        self.by_name = {
+            name: before[name] if name in before and before[name].setting == setting else self.build(name, setting)
+            for name, setting in wanted.items()
+        }
+
+
+def setting_at(base: str, key: SecretStr | None, kind: KindName | None = None) -> ProviderSetting:
+    """A host that we know gives the kind. `kind` is for any other, such as a relay."""
+    known = kind_at(urlsplit(base).hostname or "")
+    return ProviderSetting(kind=kind if kind and known == "compatible" else known, base=base, key=key)

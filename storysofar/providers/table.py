@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal
 
+from storysofar.config.settings import KindName, Rates
 from storysofar.memory.message import Json
-from storysofar.settings import KindName, Rates
 
 # An output limit with room for a model that reasons.
 ROOMY_TOKENS = 16_384

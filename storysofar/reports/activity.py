@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from storysofar.accounts.faults import Failure
 from storysofar.chats.chats import Chats
-from storysofar.chats.faults import Failure
 from storysofar.files.importing import progress
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import Cause

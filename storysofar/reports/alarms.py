@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from storysofar.chats.caps import SpentCap, spent_cap
 from storysofar.chats.chats import Chats
 from storysofar.errors import Fault
 from storysofar.memory.dialog import Dialog
-from storysofar.providers.provider import Provider
-from storysofar.providers.registry import Providers
+from storysofar.money.spending import SpentCap, spent_cap
+from storysofar.providers.provider import Provider, Providers
 from storysofar.store.database import Database
 from storysofar.store.jobs import count_pending
 from storysofar.store.notices import PULSE, read_notice

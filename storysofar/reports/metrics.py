@@ -9,10 +9,10 @@ from prometheus_client.registry import Collector
 
 from storysofar.store.database import Database
 from storysofar.store.jobs import count_pending
+from storysofar.store.ledger import Timing, read_timings
 from storysofar.store.notices import PULSE, read_notice
 from storysofar.store.provider_states import lasting_pause
 from storysofar.store.spending import sum_days
-from storysofar.store.timings import Timing, read_timings
 
 
 def exposition(database: Database, currency: str) -> bytes:

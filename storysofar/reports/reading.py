@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import orjson
 
 from storysofar.errors import NotFound
-from storysofar.memory.cost.doctor import Miss
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import Cause, FoldStatus
 from storysofar.memory.message import Message, total_tokens, unpack
+from storysofar.memory.provider_cache import Miss
 from storysofar.memory.recap import Placement, Recap, place
 from storysofar.reports.paging import Page, page_of
 

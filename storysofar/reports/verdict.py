@@ -1,4 +1,4 @@
-"""The cache doctor's verdict on a chat: the costliest cause of its cache misses, and the remedy."""
+"""Advice on a chat's cost: the costliest cause of its cache misses, and a cheaper writer for its recaps."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,11 +7,15 @@ from itertools import pairwise
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.policy import keeps_steady
-from storysofar.memory.cost.doctor import Miss
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import total_tokens
 from storysofar.memory.plan.steady import steadied
-from storysofar.store.misses import Request, read_requests
+from storysofar.memory.provider_cache import Miss
+from storysofar.providers.fields import restricts_hosts
+from storysofar.providers.prices import Tokens
+from storysofar.providers.provider import Providers
+from storysofar.store.database import Database
+from storysofar.store.spending import Request, last_summary_calls, read_requests
 
 MOST_REQUESTS = 1000
 RECENT_REQUESTS = 10
@@ -35,6 +39,9 @@ REMEDIES = {
     Miss.EXPIRED: "The provider's cache went cold during a break. "
     "Idle folding (STORYSOFAR_IDLE_SECONDS) keeps the prompt short for the return.",
 }
+
+
+CALLS = 100
 
 
 @dataclass(frozen=True)
@@ -115,3 +122,30 @@ def _tokens(requests: list[Request]) -> int:
 def _cost(requests: list[Request]) -> float | None:
     known = [request.lost_cost for request in requests if request.lost_cost is not None]
     return sum(known) if known else None
+
+
+@dataclass(frozen=True)
+class CheaperSummariser:
+    provider: str
+    model: str
+    calls: int  # the chat's newest summary calls, which the figures are for
+    cost: float
+    saving: float  # at the least, since it counts each whole prompt as uncached, and a stand-alone one is shorter
+
+
+def cheaper_summariser(
+    database: Database, providers: Providers, dialog: Dialog, currency: str
+) -> CheaperSummariser | None:
+    """None if none is cheaper, if the settings have chosen one, or if the chat's text may not go elsewhere."""
+    if providers.has_summariser or restricts_hosts(dialog.last.fields or {}):
+        return None
+    calls = database.query(last_summary_calls, currency.lower(), dialog.pk, CALLS)
+    paid, offers = sum(call.cost for call in calls), []
+    for provider in providers.by_name.values():
+        if provider.lacks_key or not (model := providers.usual_model(provider)):
+            continue
+        costs = [provider.price(model, call.at, Tokens(0, call.input, call.output)).amount(currency) for call in calls]
+        is_other = any((call.provider, call.model) != (provider.name, model) for call in calls)
+        if is_other and None not in costs and (saving := paid - sum(filter(None, costs))) > 0:
+            offers.append(CheaperSummariser(provider.name, model, len(calls), paid, saving))
+    return max(offers, key=lambda offer: offer.saving, default=None)

@@ -6,8 +6,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from storysofar.config.settings import Settings
 from storysofar.errors import BadInput, Conflict, NotFound, Unavailable
-from storysofar.settings import Settings
 from storysofar.store.database import database_url
 from storysofar.store.timeouts import LONG_SECONDS
 

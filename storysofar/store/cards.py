@@ -14,10 +14,9 @@ from storysofar.memory.cards import asides_in, card_lines, hash_of
 from storysofar.memory.message import HASH_SIZE, Message, unpack
 from storysofar.memory.names import OPENING
 from storysofar.memory.owner import Owner
+from storysofar.store.dialogs import owner_columns
 from storysofar.store.models import OPTIONS_CHANGED, UNNAMED, dialogs, pages, pins
-from storysofar.store.owners import owner_columns
-from storysofar.store.state import read_state
-from storysofar.store.transcripts import PASSING, read_held_messages, read_messages
+from storysofar.store.transcripts import PASSING, read_held_messages, read_messages, read_state
 
 BATCH = 50
 NO_CARD = ""

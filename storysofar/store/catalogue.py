@@ -7,8 +7,8 @@ from itertools import islice
 from sqlalchemy import Connection, func, select
 
 from storysofar.memory.dialog import Kind
+from storysofar.store.dialogs import chats_naming, shown_user
 from storysofar.store.models import dialogs, end_users
-from storysofar.store.owners import chats_naming, shown_user
 from storysofar.store.search import Place, Quote, newest_first, search
 
 

@@ -1,21 +1,24 @@
-"""Connections and transactions, on SQLite or PostgreSQL."""
+"""Connections, transactions and statements, on SQLite or PostgreSQL.
+
+SQLAlchemy still writes their SQL, once, so each must be built once. It converts no value and adds no default.
+"""
 
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import URL, Engine, Executable, Table, create_engine, event, make_url, select
+from sqlalchemy import URL, Dialect, Engine, Executable, Table, create_engine, event, make_url, select
 from sqlalchemy import Connection as Connection
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError, SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as StoreTimeout
 
-from storysofar.settings import Settings, SettingsError
+from storysofar.config.settings import Settings, SettingsError
 from storysofar.store.models import dialogs
 from storysofar.store.sqlite import StoreFile, prepare_connection, set_wait_limit
 from storysofar.store.timeouts import PROBE_SECONDS, Stall, insisting, or_none, wait_limit
@@ -33,6 +36,9 @@ StoreError = SQLAlchemyError
 Given = ParamSpec("Given")
 Found = TypeVar("Found")
 Statement = Callable[Concatenate[Connection, Given], Found]
+
+
+Values = Mapping[str, object]
 
 
 class InDoubt(SQLAlchemyError):
@@ -244,3 +250,40 @@ def _begin_on_postgres(family: int | None) -> str:
         f"SET LOCAL idle_in_transaction_session_timeout = {1000 * ABANDONED_SECONDS}"
     )
     return begin if family is None else f"{begin}; SELECT pg_advisory_xact_lock({family:d})"
+
+
+def look_up(connection: Connection, query: Executable, values: Values) -> list[tuple[Any, ...]]:
+    sql, constants = _compiled(query, connection.dialect, ())
+    with _cursor(connection) as cursor:
+        return list(cursor.execute(sql, {**constants, **values}).fetchall())
+
+
+def change(connection: Connection, statement: Executable, rows: Sequence[Values]) -> None:
+    """Runs a write, within a transaction. The rows all name the same columns."""
+    if not rows:
+        return
+    sql, _ = _compiled(statement, connection.dialect, tuple(rows[0]))
+    with _cursor(connection) as cursor:
+        if len(rows) == 1:
+            cursor.execute(sql, rows[0])
+        else:
+            cursor.executemany(sql, rows)
+
+
+@contextmanager
+def _cursor(connection: Connection) -> Iterator[Any]:
+    """It fails as SQLAlchemy's own would."""
+    pooled, dialect = connection.connection, connection.dialect
+    try:
+        yield pooled.cursor()
+    except dialect.loaded_dbapi.Error as error:
+        if dialect.is_disconnect(error, pooled, None):
+            connection.invalidate(error)
+        raise DBAPIError.instance(None, None, error, dialect.loaded_dbapi.Error, dialect=dialect) from error
+
+
+@lru_cache
+def _compiled(statement: Any, dialect: Dialect, columns: tuple[str, ...]) -> tuple[str, Values]:
+    by_name = sqlite.dialect(paramstyle="named") if dialect.name == "sqlite" else dialect
+    compiled = statement.compile(dialect=by_name, column_keys=list(columns))
+    return str(compiled), compiled.params

@@ -1,30 +1,58 @@
-"""Reads and writes whole dialogs, touching only what differs from the copy at hand."""
+"""Reads and writes whole dialogs and their owners, touching only what differs from the copy at hand."""
 
 import time
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, insert, select, update
+import orjson
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, insert, select, update
 
 from storysofar.memory.dialog import Backoff, Dialog, Kind, LastRequest, title_of
 from storysofar.memory.fold.policy import Cause
-from storysofar.memory.hidden import Hidden
 from storysofar.memory.message import ALGORITHM, HASH_SIZE, Message, unpack
-from storysofar.memory.transcript import Transcript
+from storysofar.memory.owner import Owner
+from storysofar.memory.transcript import Hidden, Transcript
 from storysofar.store import transcripts
-from storysofar.store.driver import change, look_up
-from storysofar.store.models import OPTIONS_CHANGED, dialogs
-from storysofar.store.owners import list_end_user, owner_columns, read_users
+from storysofar.store.database import change, look_up
+from storysofar.store.models import OPTIONS_CHANGED, dialogs, end_users
 from storysofar.store.pins import add_pin, read_pins
-from storysofar.store.state import Held, read_state, write_state
-from storysofar.store.transcripts import ASLEEP, HIDDEN, PASSING
+from storysofar.store.transcripts import ASLEEP, HIDDEN, PASSING, Held, read_state, write_state
 from storysofar.store.versions import add_version, read_version
+
+# The chats of one owner. `owner_columns` gives its parameters.
+IS_OWNERS = (dialogs.c.tenant == bindparam("tenant")) & dialogs.c.users.is_not_distinct_from(bindparam("users"))
+
 
 TIDY_EVERY = 32
 MOST_BRANCHES = 8
 MOST_KEYS_TO_SEARCH = 32
 
 _OPTIONS = ("profile", "steady_prefix", "budget_tokens", "remember_hidden", "memory")
+
+
+def owner_columns(owner: Owner) -> dict[str, str | None]:
+    return {"tenant": owner.tenant, "users": orjson.dumps(owner.users).decode() if owner.users else None}
+
+
+def read_users(column: str | None) -> tuple[str, ...]:
+    return tuple(orjson.loads(column)) if column else ()
+
+
+def list_end_user(connection: Connection, dialog: Dialog) -> None:
+    """Call it once, when the dialog gets its owner."""
+    for position, name in enumerate(reversed(dialog.users)):
+        row = {"dialog": dialog.pk, "position": position, "tenant": dialog.tenant, "name": name.replace("\0", "")}
+        connection.execute(insert(end_users), row)
+
+
+def chats_naming(tenant: str, user: str) -> Select[int]:
+    """The keys of the chats whose owner has this name as any of its parts."""
+    name = Owner.named(tenant, user).user or ""
+    return select(end_users.c.dialog).filter_by(tenant=tenant, name=name.replace("\0", ""))
+
+
+def shown_user(dialog: ColumnElement[int]) -> ColumnElement[str]:
+    return select(end_users.c.name).where(end_users.c.dialog == dialog, end_users.c.position == 0).scalar_subquery()
 
 
 class Stamp(NamedTuple):

@@ -6,9 +6,8 @@ from sqlalchemy import BigInteger, Connection, delete, func, literal, or_, selec
 
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.message import HASH_SIZE
-from storysofar.store.dialogs import read_dialog, save_dialog
+from storysofar.store.dialogs import owner_columns, read_dialog, save_dialog
 from storysofar.store.models import calls, dialogs, pages, pins
-from storysofar.store.owners import owner_columns
 from storysofar.store.pins import delete_pins
 from storysofar.store.segments import delete_stale_segments
 from storysofar.store.transcripts import delete_unused_messages

@@ -8,8 +8,8 @@ from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.store.cards import AWAITS_SEQUEL, IS_SHARING, NO_CARD, SHARED
+from storysofar.store.dialogs import owner_columns
 from storysofar.store.models import dialogs, pins
-from storysofar.store.owners import owner_columns
 from storysofar.store.search import Quote, newest_first, search
 
 # A question and its answer, such as a client's request for a title.

@@ -8,8 +8,8 @@ from sqlalchemy import Connection, Executable, Select, bindparam, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from storysofar.memory.dialog import Dialog
+from storysofar.store.database import change, look_up
 from storysofar.store.dialogs import Stamp
-from storysofar.store.driver import change, look_up
 from storysofar.store.models import dialogs, marks
 
 # Up to this many probes have a statement each, since a list of any length has SQLAlchemy write the SQL anew.

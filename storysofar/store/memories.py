@@ -11,8 +11,8 @@ from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Pin, plan
 from storysofar.memory.recap import Recap
 from storysofar.memory.transcript import Transcript
+from storysofar.store.dialogs import IS_OWNERS, owner_columns
 from storysofar.store.models import dialogs, messages, pins
-from storysofar.store.owners import IS_OWNERS, owner_columns
 from storysofar.store.transcripts import read_order
 from storysofar.store.versions import read_version
 

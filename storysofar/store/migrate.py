@@ -8,8 +8,8 @@ from alembic.util import CommandError
 from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import DBAPIError
 
+from storysofar.config.settings import Settings
 from storysofar.errors import Conflict, Unavailable
-from storysofar.settings import Settings
 from storysofar.store.database import Database, describe
 from storysofar.store.ledger import DAY
 from storysofar.store.models import PREFIX

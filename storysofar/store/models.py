@@ -87,7 +87,7 @@ dialogs = Table(
     _required("skipped", LargeBinary),
     _required("head", LargeBinary),  # message keys
     _required("sent", LargeBinary),  # message keys
-    _required("state", LargeBinary),  # store/state.py has its form
+    _required("state", LargeBinary),  # store/transcripts.py has its form
     Column("users", Text),  # the names of its end user, as a JSON list; NULL for nobody
     Column("memory", Text),
     Column("provider", Text),

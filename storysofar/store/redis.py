@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from storysofar.settings import Settings
+from storysofar.config.settings import Settings
 
 if TYPE_CHECKING:
     from redis import Redis

@@ -4,8 +4,8 @@ from importlib.resources import files
 
 from sqlalchemy import Connection, inspect, text
 
+from storysofar.config.settings import Settings
 from storysofar.errors import Conflict
-from storysofar.settings import Settings
 from storysofar.store.database import Database, describe
 from storysofar.store.models import VERSION_TABLE
 

@@ -14,8 +14,7 @@ from storysofar.memory.phrases import plain, searched_text, terms_of
 from storysofar.memory.recognise.opening import UNPROVEN_HEAD, earlier_turns
 from storysofar.store.models import UNINDEXED, dialogs, entries, messages
 from storysofar.store.postings import stored_terms
-from storysofar.store.state import read_state
-from storysofar.store.transcripts import read_messages, read_order
+from storysofar.store.transcripts import read_messages, read_order, read_state
 
 ENTRY_MESSAGES = 32
 STEP_ENTRIES = 4

@@ -1,14 +1,14 @@
-"""Reads the ledger for the reports. `currency` is a column's name: usd or cny."""
+"""Reads the ledger for the reports and the cache doctor. `currency` is a column's name: usd or cny."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Integer, Row, Select, case, cast, distinct, func, select, update
 
 from storysofar.store import models
+from storysofar.store.dialogs import chats_naming, shown_user
 from storysofar.store.ledger import DAY, TURNS, day_of
 from storysofar.store.models import calls, dialogs
-from storysofar.store.owners import chats_naming, shown_user
 
 By = Literal["day", "chat", "key", "user"]
 Found = Row[*tuple[Any, ...]]
@@ -132,3 +132,20 @@ def _from_calls(
         return query
     pk, *sums = (by_chat := query.subquery()).c
     return select(func.coalesce(dialogs.c.id, ""), *sums).select_from(by_chat.outerjoin(dialogs, dialogs.c.pk == pk))
+
+
+class Request(NamedTuple):
+    cause: str | None  # None if the prompt only grew
+    line: str | None
+    lost_tokens: int
+    lost_cost: float | None
+    hit: int
+    estimated: bool
+
+
+def read_requests(connection: Connection, currency: str, dialog: int, limit: int) -> list[Request]:
+    """The newest that reached the provider, oldest first."""
+    lost_cost = calls.c[f"lost_{currency.lower()}"]
+    query = select(calls.c.cause, calls.c.line, calls.c.lost_tokens, lost_cost, calls.c.hit, calls.c.estimated)
+    query = query.filter_by(dialog=dialog, kind="chat").order_by(calls.c.id.desc()).limit(limit)
+    return [Request(*row) for row in connection.execute(query)][::-1]

@@ -1,17 +1,23 @@
-"""Messages, and the pages that put them in order."""
+"""Messages, the pages that put them in order, and the stored form of what a dialog keeps between requests.
+
+A changed field in that form needs a new format and a migration.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from itertools import starmap
 
+import msgspec
 from msgspec.structs import asdict
 from sqlalchemy import Connection, Integer, bindparam, delete, literal_column, select
 
+from storysofar.memory.dialog import Dialog, LastRequest
 from storysofar.memory.message import HASH_SIZE, Message, unpack
+from storysofar.memory.recall.staying import RecallState
+from storysofar.memory.recognise.habits import Habits
 from storysofar.memory.transcript import Transcript, shared_words
-from storysofar.store.database import upsert
-from storysofar.store.driver import change, look_up
+from storysofar.store.database import change, look_up, upsert
 from storysofar.store.models import dialogs, held_messages, messages, pages
-from storysofar.store.state import Held, read_held, write_held
 
 PAGE_BYTES = 128 * HASH_SIZE
 BATCH = 500
@@ -28,6 +34,32 @@ _ALL = {
     # In the order of their keys, which are hashes, SQLite would read each page of the file again for each of its rows.
     "sqlite": _MESSAGES.where(_ROWID.in_(select(_ROWID).where(_OF_FAMILY).correlate(None))),
 }
+
+
+class State(msgspec.Struct, tag_field="format", tag=2):
+    habits: Habits = msgspec.field(default_factory=Habits)
+    last: LastRequest = msgspec.field(default_factory=LastRequest)  # less its messages, which have columns
+    hidden: str = ""  # the tag of its hidden messages
+    source_id: str = ""
+    recall: RecallState = msgspec.field(default_factory=RecallState)
+
+
+class Held(msgspec.Struct):
+    """Messages that are kept with one dialog, and not in the table that its branches share."""
+
+    messages: list[Message]
+    times: bytes = b""
+    places: tuple[int, ...] = ()  # of hidden ones
+
+
+read_state = msgspec.json.Decoder(State).decode
+read_held = msgspec.msgpack.Decoder(Held).decode
+write_held = msgspec.msgpack.Encoder().encode
+
+
+def write_state(dialog: Dialog) -> bytes:
+    last = replace(dialog.last, head=(), sent=())
+    return msgspec.json.encode(State(dialog.habits, last, dialog.hidden.tag, dialog.source_id, dialog.recall))
 
 
 def read_order(connection: Connection, dialog: int) -> tuple[bytes, bytes]:

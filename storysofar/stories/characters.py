@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from storysofar.chats.carrying import carried_pins
 from storysofar.chats.chats import Chats
-from storysofar.chats.naming import LONGEST_NAME
+from storysofar.chores.cataloguing import LONGEST_NAME
 from storysofar.errors import Conflict, NotFound
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.store import cards, library
@@ -13,7 +13,7 @@ from storysofar.store.database import Database
 from storysofar.store.dialogs import storable
 from storysofar.stories.pinning import carry_over
 from storysofar.stories.story import clean_text, set_options
-from storysofar.turns.inheriting import HANDED_ON
+from storysofar.turns.identify import HANDED_ON
 
 
 def rename_character(database: Database, tenant: str, card: str, name: str) -> None:

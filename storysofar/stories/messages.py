@@ -9,7 +9,7 @@ from storysofar.chats.carrying import carry_again
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import erase_leftovers, tell_all
 from storysofar.chats.owning import kept_for, owner_shown_as
-from storysofar.chats.queueing import queue_if_due
+from storysofar.chats.policy import queue_if_due
 from storysofar.errors import Conflict
 from storysofar.memory import history
 from storysofar.memory.dialog import Dialog, Kind

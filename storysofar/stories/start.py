@@ -10,8 +10,8 @@ from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.message import unpack
 from storysofar.memory.recap import Placement, Recap
+from storysofar.memory.recognise.habits import Window
 from storysofar.memory.recognise.opening import opening_length
-from storysofar.memory.recognise.window import Window
 from storysofar.memory.transcript import Transcript
 from storysofar.store.dialogs import save_dialog
 from storysofar.store.versions import add_version, new_recap_id

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from storysofar.chats.cache import ChatCache
+from storysofar.caches.dialogs import ChatCache
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import erase_all, erase_unstored, twins_of
-from storysofar.chats.ids import check_id, new_dialog
+from storysofar.chats.owning import check_id, new_dialog
 from storysofar.chats.policy import fold_status
 from storysofar.chats.profiles import load_profile
+from storysofar.config.settings import Settings
 from storysofar.errors import BadInput, Conflict, NotFound
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
@@ -18,7 +19,6 @@ from storysofar.memory.fold.revise import corrected, spans_to_recompute, with_re
 from storysofar.memory.recap import Recap
 from storysofar.memory.recognise.habits import Habits
 from storysofar.memory.synced import opening_of, without_hidden
-from storysofar.settings import Settings
 from storysofar.store import jobs
 from storysofar.store.database import Connection, Database
 from storysofar.store.dialogs import change_dialog, insert_dialog, save_dialog, stamp_by_id, storable

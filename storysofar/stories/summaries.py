@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from storysofar.chats.chats import Chats
-from storysofar.chats.ids import new_dialog
+from storysofar.chats.owning import new_dialog
 from storysofar.chats.policy import fold_status
 from storysofar.errors import BadInput
 from storysofar.memory.dialog import Kind

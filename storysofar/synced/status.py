@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.policy import fold_status
-from storysofar.folds.estimate import likely_cost
+from storysofar.folds.writing import likely_cost
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.policy import Cause
 from storysofar.reports.alarms import capped, provider_alarms

@@ -7,22 +7,16 @@ import orjson
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import unerased_pins
-from storysofar.chats.ids import new_dialog
-from storysofar.chats.naming import LONGEST_NAME
-from storysofar.chats.owning import synced_for
-from storysofar.chats.policy import remembers_hidden
-from storysofar.chats.queueing import queue_if_due
+from storysofar.chats.owning import new_dialog, synced_for
+from storysofar.chats.policy import queue_if_due, remembers_hidden
+from storysofar.chores.cataloguing import LONGEST_NAME
 from storysofar.errors import Conflict, TooLarge
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.fold.policy import Cause
-from storysofar.memory.hidden import Hidden
-from storysofar.memory.message import digest, total_tokens
-from storysofar.memory.plan.prompt import plan
-from storysofar.memory.plan.shared import withheld
-from storysofar.memory.recognise.habits import Habits
+from storysofar.memory.message import MAX_MESSAGES, digest, total_tokens
+from storysofar.memory.plan.prompt import plan, withheld
+from storysofar.memory.recognise.habits import Habits, Window
 from storysofar.memory.recognise.match import Match
-from storysofar.memory.recognise.window import Window
-from storysofar.memory.shape import MAX_MESSAGES
 from storysofar.memory.synced import (
     Insert,
     Synced,
@@ -33,7 +27,7 @@ from storysofar.memory.synced import (
     opening_of,
     with_changes,
 )
-from storysofar.memory.transcript import Transcript
+from storysofar.memory.transcript import Hidden, Transcript
 from storysofar.store import dialogs
 from storysofar.store.cards import file_as_told
 from storysofar.store.database import Connection
@@ -43,7 +37,7 @@ from storysofar.store.versions import add_version
 from storysofar.stories.story import LONGEST_TITLE
 from storysofar.synced.takeover import start_of
 from storysofar.turns.identify import Identity
-from storysofar.turns.turn import Turn, plan_turn
+from storysofar.turns.planning import Turn, plan_turn
 
 # The client counts tokens with another vocabulary, and trims our background first if the prompt is too long.
 ROOM_SHARE = 0.9

@@ -14,7 +14,7 @@ from storysofar.memory.recognise.marks import further_probes
 from storysofar.memory.synced import Told, ToldMessage, Words, opening_of, words_of
 from storysofar.store.cards import GONE_ON, client_card
 from storysofar.store.marks import find_marks
-from storysofar.turns.inheriting import HANDED_ON, inherited
+from storysofar.turns.identify import HANDED_ON, inherited
 
 MOST_CANDIDATES = 4
 # The stored chat may end in a turn that the user has since swiped or sent again.
@@ -50,7 +50,7 @@ def shared_length(dialog: Dialog, told: Sequence[ToldMessage]) -> int:
         places[pair].append(at)
     start = 0  # of the next pair that may match
     for first, second in pairwise(message.spellings() for message in told):
-        same = [at for a in first for b in second if (at := places.get((a, b))) and at[-1] >= start]
+        same = [found for a in first for b in second if (found := places.get((a, b))) and found[-1] >= start]
         start = min((each[bisect_left(each, start)] + 1 for each in same), default=start)
     return start + 1 if start else 0
 

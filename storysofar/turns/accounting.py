@@ -1,18 +1,178 @@
 """Prices a call, beside what the client's own request would have cost with the provider's cache."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from storysofar.chats.entries import call_entry, output_tokens
-from storysofar.memory.cost.direct import DirectCache
+from storysofar.memory.message import total_tokens
+from storysofar.memory.provider_cache import (
+    LONG_BREAK_SECONDS,
+    Cached,
+    Circumstances,
+    DirectCache,
+    Miss,
+    Parting,
+    common_tokens,
+    diagnose,
+    has_expired,
+    head_hash,
+    shortest_unit,
+)
+from storysofar.memory.synced import Synced
+from storysofar.money.spending import call_entry, output_tokens
+from storysofar.providers.fields import cache_fields
 from storysofar.providers.prices import Cost, Tokens
 from storysofar.providers.provider import Provider
+from storysofar.providers.table import Cache
 from storysofar.store.backlog import Pending
 from storysofar.store.dialogs import storable
 from storysofar.store.ledger import Entry
-from storysofar.turns.comparison import Comparison, compare, likely_usage
 from storysofar.turns.exchange import Exchange
-from storysofar.wire.completion import Completion
+from storysofar.turns.planning import Turn
+from storysofar.wire.protocol import Completion
 from storysofar.wire.usage import Usage
+
+_CLIENTS = (Miss.NOTE, Miss.RULES)
+# The provider counts in other tokens and caches in blocks, so a hit of this share of the head counts as all of it.
+CACHED_HEAD_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Counts are as the provider would give them."""
+
+    cause: Miss | None
+    line: str | None
+    lost: int  # misses of ours that the cause is to blame for
+    direct_tokens: int
+    direct_miss: int
+    direct: DirectCache  # what the provider's cache would hold after the client's own request
+
+
+def likely_usage(turn: Turn, cache: Cache, output: int, at: float) -> Usage:
+    """Estimates the usage of a call that ended before it came, as after Stop, by the last call's count and cache."""
+    dialog, ours = turn.identity.dialog, total_tokens(turn.prompt)
+    direct, before = dialog.last.direct, total_tokens(dialog.last.sent)
+    rate = direct.rate or direct.last_count / max(1, before)
+    prompt = max(1, direct.last_count + round((ours - before) * rate))
+    unchanged = dialog.transcript.unchanged_length(turn.identity.match.transcript)
+    parting = diagnose(dialog.last.sent, turn.prompt, _circumstances(turn, unchanged))
+    if parting.cause is None:
+        # A provider may have cached its reply too, but no more of it than has come back.
+        cached = parting.shared + min(direct.surplus, total_tokens(turn.prompt[len(dialog.last.sent) :][:1]))
+    else:
+        cached = parting.shared - parting.partly if 0 < direct.stored_unit <= parting.shared else 0
+    is_warm = dialog.last.fields is not None and at - dialog.seen_at < (cache.cold_after or LONG_BREAK_SECONDS)
+    hit = max(0, prompt - round((ours - cached) * rate)) if is_warm and cached > cache.least_tokens else 0
+    return Usage(prompt, output, hit, written=prompt - hit if cache.mark else 0)
+
+
+def compare(turn: Turn, usage: Usage | None, at: float) -> Comparison:
+    dialog, ours = turn.identity.dialog, total_tokens(turn.prompt)
+    unchanged = dialog.transcript.unchanged_length(turn.identity.match.transcript)
+    parting = diagnose(dialog.last.sent, turn.prompt, _circumstances(turn, unchanged))
+    direct = dialog.last.direct.after_change(min(unchanged, dialog.habits.bare, turn.identity.match.habits.bare))
+    own_text = not (turn.notes or dialog.last.notes or parting.cause in (Miss.FOLD, Miss.FIELDS))
+    direct = direct.after_count(usage.prompt if usage else 0, ours - total_tokens(dialog.last.sent) if own_text else 0)
+
+    theirs = usage.prompt if usage else ours
+    rate = (direct.rate or max(1, theirs) / max(1, ours)) if usage else 1
+    miss = theirs - (usage.hit or 0) if usage else ours
+    # Reckoned from the end, since the provider's count starts with tools and a template that ours leaves out.
+    hit = None if not usage or usage.hit is None else usage.hit and max(0, round(ours - miss / rate))
+    if hit is not None and has_expired(parting, hit, direct.stored_unit, at - dialog.seen_at):
+        parting = Parting(Miss.EXPIRED, parting.shared, parting.shared - hit)
+    direct_hit, direct = _direct_hit(turn, direct, parting, hit, at - dialog.seen_at)
+
+    size = turn.identity.match.habits.size
+    direct_tokens = max(0, theirs + round((size - ours) * rate))
+    # The client would have missed what we did, and more or less by as much as its prompt was less or more cached.
+    more = (size - direct_hit) - (ours - (parting.shared if hit is None else hit))
+    if _as_it_came(turn):
+        direct_tokens, more = theirs, 0
+    elif hit is None:
+        more = min(0, more)  # all our input is entered as misses, and a guess must not count as a saving
+    if dialog.last.synced:
+        more = _more_without_sync(turn, dialog.last.synced, parting, hit)
+    direct_miss = max(0, min(direct_tokens, miss + round(more * rate)))
+    lost = 0 if hit is None else min(miss, round(parting.lost * rate))
+    return Comparison(parting.cause, parting.line, lost, direct_tokens, direct_miss, direct)
+
+
+def _more_without_sync(turn: Turn, synced: Synced, parting: Parting, hit: int | None) -> int:
+    """How many more tokens a synced client's own request would have missed. We never see it, so this is the least."""
+    if hit is None:
+        return min(0, synced.saved)
+    if parting.cause in (Miss.FOLD, Miss.RECALL):
+        transcript, missed = turn.plan.transcript, total_tokens(turn.prompt) - hit
+        return min(0, transcript.tokens(transcript.start_of_last(2)) - missed)
+    # Where the cache gave out before the story, all that we left out would have been missed too.
+    is_story_cached = hit > 0 and hit >= CACHED_HEAD_SHARE * total_tokens(turn.prompt[: turn.head_length])
+    return -synced.recalled if is_story_cached else synced.saved
+
+
+def _direct_hit(
+    turn: Turn, direct: DirectCache, parting: Parting, hit: int | None, break_seconds: float
+) -> tuple[int, DirectCache]:
+    """The hit that the client's own request would have had, in our tokens, and the cache after it."""
+    identity, last = turn.identity, turn.identity.dialog.last
+    head, transcript, window = (
+        head_hash(identity.match.head),
+        identity.match.transcript,
+        identity.match.habits.window.end * (not identity.match.asleep),
+    )
+    # While both prompts end alike, whatever the cache does with our ending it would have done with the client's.
+    alike = parting.cause is None or (parting.cause in _CLIENTS and not direct.disturbed)
+    cold = parting.cause in (Miss.EXPIRED, Miss.FIELDS) or (hit == 0 and break_seconds > LONG_BREAK_SECONDS)
+    # A window can also slide inside a merged message.
+    first = identity.request[len(identity.match.head) :][:1] if window else ()
+    request = Cached(head, window, len(transcript), head_hash(first), identity.dialog.version)
+    span = direct.served(request)
+    if hit is not None and alike and last.sent and hit >= parting.shared / 2:
+        direct = replace(direct, surplus=hit - parting.shared + parting.partly)
+    # A changed head hides an expiry, unless the provider has seen that head before and serves none of it.
+    forgotten = parting.cause is Miss.HEAD and not turn.notes and direct.is_repeat(request)
+    if cold or (hit == 0 and (alike or forgotten)):
+        served = hit or 0
+    elif span is None:
+        served = common_tokens(last.head, identity.match.head) if last.head else 0
+    else:
+        history = max(0, transcript.tokens(span.start, span.stop) + direct.surplus) if span else 0
+        served = total_tokens(identity.match.head) + history
+    direct = replace(
+        direct,
+        prompts=() if cold else direct.prompts,
+        stored_unit=shortest_unit(direct.stored_unit, parting),
+        disturbed=not cold and parting.cause not in (None, *_CLIENTS),
+    )
+    return served, direct.after_request(request)
+
+
+def _as_it_came(turn: Turn) -> bool:
+    """Whether this chat's prompts are still the client's own, so that the provider's figures hold for both."""
+    dialog = turn.identity.dialog
+    untouched = not (
+        turn.plan.placements or turn.notes or dialog.last.notes or dialog.pins or turn.left_out or turn.raised
+    )
+    return dialog.in_control_group or (untouched and not dialog.version and not turn.identity.match.restored)
+
+
+def _circumstances(turn: Turn, unchanged: int) -> Circumstances:
+    dialog, match = turn.identity.dialog, turn.identity.match
+    habits, depth = match.habits, len(match.transcript) - unchanged
+    slid = habits.window.end != dialog.habits.window.end
+    # The reply that we stored is not part of the last prompt.
+    client_parted = unchanged < len(dialog.transcript) - 1
+    # A macro in the greeting breaks the cache as one in the head does.
+    greeting = int(0 in match.layout.glued and len(match.transcript) > 2)
+    return Circumstances(
+        head_length=turn.head_length + greeting,
+        fields_changed=dialog.last.fields is not None and cache_fields(dialog.last.fields) != cache_fields(turn.fields),
+        window_moved=bool(turn.left_out) or (slid and (dialog.in_control_group or not dialog.habits.window.proven)),
+        client_parted_at=depth if client_parted else None,
+        last_head_length=dialog.last.head_length + greeting,
+        asides=dialog.last.asides | turn.asides,
+        reach=habits.reach,
+        notes=dialog.last.notes,
+    )
 
 
 def chat_entry(exchange: Exchange, answer: Completion) -> tuple[Entry, DirectCache | None]:

@@ -10,18 +10,18 @@ import msgspec
 import orjson
 
 from storysofar.chats.chats import Chats
-from storysofar.chats.ids import new_dialog
+from storysofar.chats.owning import new_dialog
+from storysofar.config.settings import Settings
 from storysofar.errors import Conflict, ProviderError, Unavailable
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.message import Json, digest
-from storysofar.settings import Settings
 from storysofar.store.backlog import Backlog
 from storysofar.store.idempotency import IdempotentCall
 from storysofar.turns.accounting import chat_entry
-from storysofar.turns.answer import take_turn
 from storysofar.turns.exchange import Caller, Exchange
 from storysofar.turns.question import Question
 from storysofar.turns.record import Outcome, Recorded, announce, write_turn
+from storysofar.turns.turn import take_turn
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from storysofar.chats.caps import check_caps
 from storysofar.chats.chats import Chats
-from storysofar.chats.entries import call_entry
 from storysofar.errors import BadInput
 from storysofar.memory.message import Json
+from storysofar.money.spending import call_entry, check_caps
 from storysofar.providers.refusals import refusal
 from storysofar.turns.exchange import Caller
-from storysofar.wire.completion import Completion
 from storysofar.wire.decoding import loads, members
-from storysofar.wire.protocol import MISSHAPEN
+from storysofar.wire.protocol import MISSHAPEN, Completion
 from storysofar.wire.usage import Usage, cost_in, count
 
 

@@ -1,32 +1,46 @@
-"""Finds the chat that a request belongs to, or starts one."""
+"""Finds the chat that a request belongs to, or starts one with what the user has chosen for its card."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 
 import orjson
 
+from storysofar.chats.carrying import carried_pins
 from storysofar.chats.chats import Chats
-from storysofar.chats.ids import branch_of, new_dialog
-from storysofar.chats.owning import AnotherOwner, proxied_for
+from storysofar.chats.owning import AnotherOwner, branch_of, new_dialog, proxied_for
 from storysofar.chats.policy import budget_of, remembers_hidden
-from storysofar.errors import Conflict
+from storysofar.errors import BadInput, Conflict
+from storysofar.memory.cards import hash_of_first_request, starts_with_head_of
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.revise import only_users_work
 from storysofar.memory.message import INSTRUCTION_ROLES, Message, digest
 from storysofar.memory.owner import Owner
-from storysofar.memory.recognise.branches import Rewind, proofs_needed, rewind_of
 from storysofar.memory.recognise.marks import Probes, first_probes, further_probes, template_mark
-from storysofar.memory.recognise.match import Match, Rules, first_sight, holds_last_request, recognise
+from storysofar.memory.recognise.match import (
+    Match,
+    Rewind,
+    Rules,
+    first_sight,
+    holds_last_request,
+    proofs_needed,
+    recognise,
+    rewind_of,
+)
 from storysofar.memory.recognise.opening import LONGEST_FIRST_WORDS, UNPROVEN_HEAD
+from storysofar.store import cards
 from storysofar.store.database import Database
 from storysofar.store.dialogs import Stamp, stamps_of_branches
 from storysofar.store.marks import find_marks
-from storysofar.turns.inheriting import inherited
 from storysofar.wire.request import RawMessages
 
 MOST_CANDIDATES = 4
+
+
+# The settings that a chat hands on to its sequel.
+HANDED_ON = ("profile", "budget_tokens", "steady_prefix", "remember_hidden")
 
 
 @dataclass(frozen=True)
@@ -222,3 +236,26 @@ def _twin(blank: Dialog, other: _Candidate) -> Dialog | None:
     holding = replace(dialog, transcript=match.transcript).plan().recaps
     recaps = tuple(ours for ours, theirs in zip(holding, dialog.recaps, strict=False) if ours.id == theirs.id)
     return replace(blank, recaps=recaps) if recaps and not dialog.asleep else None
+
+
+def inherited(chats: Chats, new: Dialog, request: Sequence[Message] = (), card: str | None = None) -> Dialog:
+    """The card is the one that the client has told, or else the one that the head of the first request proves.
+
+    A swipe or an edit of the first message starts yet another chat, so an offer stands until one has gone on.
+    """
+    if card is None and len(request) < 2:
+        return new
+    query = chats.database.query
+    continued, any_shared = query(cards.read_offers, new.owner)
+    if card is None and (continued or any_shared):
+        card = query(cards.card_with_head, new.tenant, hash_of_first_request(request))
+    if card and any_shared and not new.memory and query(cards.is_shared, new.tenant, card):
+        new = replace(new, memory=cards.SHARED + card)
+    for source in filter(None, map(chats.cache.by_pk, continued)):
+        filed = query(cards.read_filed, source.pk)
+        if (card and filed and filed.card_proof and filed.card == card) or starts_with_head_of(request, source):
+            # The old chat may have outgrown what can be carried since it was chosen. Its offer then stands.
+            with suppress(Conflict, BadInput):
+                options = {name: getattr(source, name) for name in HANDED_ON}
+                return replace(new, pins=tuple(carried_pins(chats.settings, source)), in_control_group=False, **options)
+    return new

@@ -9,13 +9,13 @@ from storysofar.chats.chats import Chats
 from storysofar.memory.owner import Owner
 from storysofar.providers.connection import Call
 from storysofar.turns.accounting import pending_of
-from storysofar.turns.answer import or_pass_through, planned, take_turn
 from storysofar.turns.exchange import Caller, Exchange
 from storysofar.turns.identify import Identity, identify
 from storysofar.turns.record import record
 from storysofar.turns.synced_call import identify_call
-from storysofar.wire.alternation import alternating
+from storysofar.turns.turn import or_pass_through, planned, take_turn
 from storysofar.wire.marks import with_own_marks
+from storysofar.wire.placement import alternating
 from storysofar.wire.protocol import write_body
 from storysofar.wire.request import Request
 

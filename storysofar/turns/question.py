@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from storysofar.chats.owning import kept_for
+from storysofar.config.settings import DEFAULT_PROVIDER, Settings
 from storysofar.errors import BadInput, Conflict
 from storysofar.memory import history
 from storysofar.memory.dialog import Dialog
@@ -14,7 +15,6 @@ from storysofar.memory.transcript import Transcript
 from storysofar.providers.fields import thinking_budget
 from storysofar.providers.provider import Provider
 from storysofar.providers.table import ROOMY_TOKENS
-from storysofar.settings import DEFAULT_PROVIDER, Settings
 from storysofar.turns.identify import Identity
 from storysofar.wire.chat import CHAT
 from storysofar.wire.messages import MESSAGES

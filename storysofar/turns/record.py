@@ -1,37 +1,38 @@
-"""Stores a finished turn: the transcript, the ledger entry, and a job if a fold is due."""
+"""Stores a finished turn: what it makes of its chat, its ledger entry, and a job if a fold is due."""
 
 import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from storysofar.chats.cache import ChatCache
+from storysofar.caches.dialogs import ChatCache
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import has_lost_text, no_chat, unerased_pins, was_erased_unstored
-from storysofar.chats.owning import AnotherOwner
-from storysofar.chats.policy import fold_status
-from storysofar.chats.queueing import queue_fold
+from storysofar.chats.owning import AnotherOwner, branch_of, proxied_for
+from storysofar.chats.policy import budget_of, fold_status, queue_fold
+from storysofar.config.settings import DEFAULT_PROVIDER, Settings
+from storysofar.errors import Conflict
 from storysofar.memory.dialog import Backoff, Dialog, Kind, LastRequest
-from storysofar.memory.fold.obstacles import Obstacle, is_one_long_message
+from storysofar.memory.fold.obstacles import Obstacle, hold_after, is_one_long_message, obstacle_of
 from storysofar.memory.fold.policy import SMALLEST_GAP, Cause
 from storysofar.memory.message import Message
 from storysofar.memory.owner import Owner
-from storysofar.memory.plan.shared import withheld
-from storysofar.memory.recognise.marks import reply_marks
+from storysofar.memory.plan.prompt import withheld
+from storysofar.memory.recognise.marks import further_probes, reply_marks, template_mark, words_mark
+from storysofar.memory.recognise.match import Rewind, may_be_side_call, recognise, rewind_of
+from storysofar.memory.recognise.opening import UNPROVEN_HEAD
 from storysofar.memory.transcript import Transcript
 from storysofar.providers.fields import kept_fields
-from storysofar.settings import DEFAULT_PROVIDER, Settings
 from storysofar.store import dialogs, jobs
 from storysofar.store.database import Connection
 from storysofar.store.ledger import Entry, add_entry
 from storysofar.store.marks import share_marks, write_marks
 from storysofar.store.obstacles import post_obstacle
 from storysofar.turns.accounting import chat_entry
-from storysofar.turns.advance import advanced, marks_of
 from storysofar.turns.exchange import Exchange
-from storysofar.turns.identify import under_own_name
+from storysofar.turns.identify import Identity, rules_for, under_own_name
+from storysofar.turns.planning import reserved_tokens
 from storysofar.turns.synced_call import after_call
-from storysofar.turns.turn import reserved_tokens
 
 log = logging.getLogger("storysofar.turn")
 
@@ -197,3 +198,64 @@ def _log_turn(entry: Entry, recorded: Recorded) -> None:
     figures = f"{tokens:,} tokens in ({entry.hit:,} cache hits{own}), {entry.output:,} out"
     extra = {"dialog": dialog and dialog.id, "tenant": entry.tenant, "hit": entry.hit, "miss": entry.miss}
     log.info("%s: %s; %s", dialog.id if dialog else "no chat", figures, status, extra=extra)
+
+
+def advanced(
+    chats: Chats,
+    connection: Connection,
+    identity: Identity,
+    current: Dialog,
+    last: LastRequest,
+    reply: list[Message],
+    started: float,
+) -> Dialog | None:
+    """The dialog after this turn, or None if a later request has overtaken it and the turn is not to be stored."""
+    seen, match = identity.dialog, identity.match
+    overtaken = (current.pk, current.story_stamp) != (seen.pk, seen.story_stamp)
+    if current.transcript and current.kind is Kind.KEPT:
+        raise Conflict(f"Another interface has just taken the dialog id {seen.id!r}.", "dialog_id_taken")
+    current = proxied_for(current, seen.owner, identity.memory)
+    if overtaken:
+        if current.seen_at > started:
+            return None
+        match = recognise(current, identity.request, rules_for(chats, current))
+        if not match.is_complete:
+            return None
+        if list(match.head) != list(last.head):
+            last = replace(last, head=tuple(match.head))
+    if current.story_stamp and may_be_side_call(current, match) and not _continues_skipped_turn(identity, current):
+        # The turn is not stored. If it was the chat after all, the next request will hold our reply to it.
+        doubt = marks_of(identity, reply, b"")
+        return replace(current, last=replace(current.last, doubt=frozenset(doubt)))
+    if current.story_stamp and current.kind is Kind.PROXIED and rewind_of(current, match) is not Rewind.REDO:
+        dialogs.insert_dialog(connection, replace(branch_of(current), dormant=True, recaps=current.plan().recaps))
+    habits = replace(match.habits, hold=hold_after(current, match))
+    story = replace(current, transcript=match.transcript.extended(reply), asleep=match.asleep, habits=habits)
+    after = replace(story, kind=seen.kind, dormant=False, last=last, seen_at=started)
+    budget = budget_of(chats.settings, after)
+    if obstacle := obstacle_of(after, budget):
+        post_obstacle(connection, after.tenant, obstacle, after.pk)
+    elif not current.story_stamp and is_one_long_message(identity.request, budget):
+        post_obstacle(connection, after.tenant, Obstacle.ONE_MESSAGE, None)
+    return after
+
+
+def _continues_skipped_turn(identity: Identity, current: Dialog) -> bool:
+    """Does this request continue the turn that we skipped as a side call?"""
+    request, doubt = identity.request, current.last.doubt
+    probes = further_probes(b"", len(request), lambda at: request[at].fields) if doubt else {}
+    held = current.transcript.fingerprints
+    proofs = (probes[mark] for mark in doubt & probes.keys())
+    return any(identity.match.unknown > 1 if at is None else request[at].fingerprint not in held for at in proofs)
+
+
+def marks_of(identity: Identity, reply: list[Message], salt: bytes | None = None) -> list[int]:
+    """The marks by which the chat's next request will find it."""
+    salt, match, before = identity.salt if salt is None else salt, identity.match, identity.dialog
+    story, layout = match.transcript.messages, match.layout
+    asked = [*match.head, *story[: match.habits.opening], *layout.glued.values()]
+    asked += [note for notes in layout.notes.values() for note in notes]
+    marks = [mark for message in reply for mark in reply_marks(salt, message, asked)]
+    if before.habits.turns == 1 and match.advanced and len(before.last.head) > UNPROVEN_HEAD:
+        marks.append(template_mark(salt, before.last.head))
+    return marks + words_mark(salt, identity.request[0].fingerprint, story[-1])

@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import orjson
 
-from storysofar.chats.cache import ChatCache
-from storysofar.memory.cost.doctor import Miss
+from storysofar.caches.dialogs import ChatCache
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.message import Json, Message, total_tokens
 from storysofar.memory.owner import Owner
+from storysofar.memory.provider_cache import Miss
 from storysofar.memory.recognise.match import Match
 from storysofar.memory.synced import Synced
 from storysofar.memory.transcript import shared_length
 from storysofar.turns.identify import Identity
-from storysofar.turns.recalling import Recalled
-from storysofar.turns.turn import Turn
+from storysofar.turns.planning import Recalled, Turn
 from storysofar.wire.request import RawMessages
 
 # The story is found in the request by this many of its first characters.

@@ -1,159 +1,153 @@
-"""Plans the prompt for one turn. Every interface comes through here."""
+"""Takes one turn, for `/chat` and the proxy alike: plan the prompt, then ask the reply cache or the provider."""
 
-from dataclasses import dataclass, field, replace
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
 
+import orjson
+
+from storysofar.accounts.slots import LINGER_SECONDS, Slots
+from storysofar.caches.replies import reply_key
 from storysofar.chats.chats import Chats
-from storysofar.chats.policy import budget_of, keeps_steady
-from storysofar.memory.cost.doctor import Miss
-from storysofar.memory.dialog import Dialog
-from storysofar.memory.message import Json, Message, total_tokens
-from storysofar.memory.plan.past import without_oldest_past
-from storysofar.memory.plan.prompt import Layout, Plan, plan
-from storysofar.memory.plan.restored import past_the_limit
-from storysofar.memory.plan.rules import STAYING_TOKENS, Raised, raised
-from storysofar.memory.plan.shared import shared_pins
-from storysofar.memory.plan.steady import Drifting, drifting_lines, steadied
-from storysofar.memory.recall.staying import RecallState
-from storysofar.memory.recognise.habits import SAME_DEPTH
-from storysofar.memory.recognise.match import Match
-from storysofar.providers.fields import LIMITS, tool_tokens
+from storysofar.chats.erasing import no_chat
+from storysofar.errors import Refusal
+from storysofar.memory.dialog import Kind
+from storysofar.memory.message import digest
+from storysofar.money.spending import check_caps
+from storysofar.providers.refusals import BAD_PROMPT, is_too_many_calls
+from storysofar.store.dialogs import stamp_by_pk
+from storysofar.store.timeouts import or_none
+from storysofar.turns.exchange import Caller, Exchange, fit_for_provider, planned_body, unplanned_bodies
 from storysofar.turns.identify import Identity
-from storysofar.turns.recalling import Recalled, recall
+from storysofar.turns.planning import Turn, plan_turn
+from storysofar.turns.synced_call import as_folded
+from storysofar.wire.protocol import write_body
+from storysofar.wire.request import Request
 
-# Room for the chat template's own tokens.
-TEMPLATE_TOKENS = 16
+T = TypeVar("T")
 
+# A chat template's refusal is a 500.
+_BAD_REQUEST = (*BAD_PROMPT, 500)
+# The pauses before a chat that our summary call was in the way of is sent again.
+FIRST_PAUSE, LONGEST_PAUSE = 0.4, 2
 
-@dataclass(frozen=True)
-class Turn:
-    identity: Identity
-    fields: Json  # the request, less its messages
-    prompt: list[Message]
-    plan: Plan
-    drifting: Drifting
-    notes: dict[str, str] = field(default_factory=dict)
-    asides: dict[str, str] = field(default_factory=dict)
-    raised: frozenset[int] = frozenset()
-    head_length: int = 0
-    settled_length: int = 0  # the messages that the next prompt will start with too, if no fold comes between
-    recall: Recalled = field(default_factory=lambda: Recalled(RecallState()))
-    left_out: int = 0
-    foreign: frozenset[bytes] = frozenset()  # the keys of the messages that hold other chats' text
-
-    @property
-    def recalled(self) -> int:
-        """The facts and passages that this turn brought back."""
-        return len(self.recall.facts) + len(self.recall.passages)
-
-    @property
-    def folded(self) -> int:
-        return sum(map(len, self.plan.folded))
-
-    @property
-    def tokens_saved(self) -> int:
-        """Against the full history."""
-        match = self.identity.match
-        window = match.habits.window
-        restored = match.transcript.tokens(window.start, window.end) if match.restored else 0
-        return max(0, match.habits.size + restored - total_tokens(self.prompt))
+log = logging.getLogger(__name__)
 
 
-def plan_turn(chats: Chats, identity: Identity, fields: Json, context: int | None, use_recaps: bool = True) -> Turn:
-    """`context` is the most that the model takes, in our tokens, if that is known."""
-    dialog, match = identity.dialog, identity.match
-    drifting = drifting_lines(dialog.last.drifting, dialog.last.head, match.head)
-    if dialog.in_control_group:
-        plain = Turn(identity, fields, list(identity.request), Plan(match.transcript, ()), drifting)
-        return replace(plain, asides=_asides(match), head_length=len(match.head), settled_length=len(match.head))
-
-    head, moved, rules = _steadied(dialog, match, drifting, keeps_steady(chats.settings, dialog))
-    shared = chats.indexes.shared(dialog, searched=bool(chats.settings.recall_tokens))
-    pins, layout, opening = shared_pins(shared.pins, dialog.pins), rules.layout, match.habits.opening
-    planned = plan(match.transcript, dialog.recaps if use_recaps else ())
-    history = planned.messages(dialog.pins, opening, layout)
-    spare = _spare_tokens(context, fields, [*head, *rules.rules, *pins, *moved, *history])
-    spare = None if spare is None else spare + sum(planned.rewritten.values())
-    kept, left_out = _fitted(head, planned, match, spare, budget_of(chats.settings, dialog))
-
-    # What kind of chat it is shows only in the request, if this is its first turn.
-    current = replace(dialog, transcript=match.transcript, last=replace(dialog.last, head=tuple(match.head)))
-    recalled = recall(chats, current, planned, shared, spare)
-    staying = [(note.position, note.message) for note in recalled.notes if note.stays and note.position not in left_out]
-    if staying or left_out:
-        layout = layout.with_notes(staying)
-        history = planned.messages(dialog.pins, opening, layout, without=left_out)
-    notes = [(note, Miss.STEADY) for note in moved] + [(n.message, Miss.RECALL) for n in recalled.notes if not n.stays]
-    at = planned.place_of(planned.newest_words, history, layout)
-    settled, front = _settled_length(match, layout, history), [*kept, *rules.rules, *pins]
-    return Turn(
-        identity,
-        fields,
-        [*front, *history[:at], *(note for note, _ in notes), *history[at:]],
-        planned,
-        drifting,
-        notes={note.key.hex(): kind for note, kind in notes},
-        asides=_asides(match, rules.layout),
-        raised=rules.lines,
-        head_length=len(front),
-        settled_length=len(front) + (min(settled, at) if notes else settled),
-        recall=recalled,
-        left_out=len(left_out) + len(head) - len(kept),
-        foreign=frozenset(
-            message.key for message in (*pins, *(note.message for note in recalled.notes if note.is_foreign))
-        ),
-    )
+def take_turn(
+    chats: Chats, caller: Caller, request: Request, identity: Identity | None, use_recaps: bool = True
+) -> Exchange:
+    """Plans and sends a request, up to an open stream, an answer or a failure. With no `identity` it passes through."""
+    exchange = planned(chats, caller, request, identity, use_recaps)
+    if _answered_from_cache(chats, exchange, request):
+        return exchange
+    check_caps(chats, caller.tenant, exchange.provider, request.fields["model"])
+    body = _send(chats, exchange)
+    if exchange.overflowed and exchange.turn:
+        shorter = planned(chats, caller, request, identity, use_recaps)
+        if shorter.turn and shorter.prompt != exchange.prompt:
+            shorter.sent_at, exchange = exchange.sent_at, shorter
+            body = _send(chats, exchange)
+    if request.history and _may_be_a_hiccup(exchange):
+        _post(chats, exchange, body)
+    if request.history and _refused(exchange):
+        _send_as_it_came(chats, exchange, body)
+    return exchange
 
 
-def _steadied(
-    dialog: Dialog, match: Match, drifting: Drifting, is_on: bool
-) -> tuple[list[Message], list[Message], Raised]:
-    """The head, the changing lines that have left it, and the unchanging rules that join it."""
-    if not is_on:
-        return list(match.head), [], Raised(match.layout)
-    rules = raised(match.transcript, match.layout, dialog.habits.asides.signs, dialog.last.raised)
-    return *steadied(match.head, drifting), rules
+def planned(
+    chats: Chats, caller: Caller, request: Request, identity: Identity | None, use_recaps: bool = True
+) -> Exchange:
+    """An exchange that has its prompt, and has called nobody yet."""
+    provider = chats.providers.get(caller.provider)
+    quirks = provider.quirks(request.fields["model"], request.protocol.name)
+    # Branches share a prefix, so they share the hint that keeps them on the machine that has it cached.
+    hint = digest(str(identity.dialog.family).encode()).hex() if identity else None
+    if hint and quirks.hint_header:
+        request = replace(request, headers={quirks.hint_header: hint, **request.headers})
+
+    def plan() -> Turn | None:
+        if identity is None:
+            return None
+        fields = {quirks.hint: hint} | request.fields if quirks.hint else request.fields
+        if identity.dialog.kind is Kind.SYNCED:
+            return as_folded(identity, fields)
+        context = provider.contexts.size(request.fields["model"], identity.dialog.family)
+        return fit_for_provider(plan_turn(chats, identity, fields, context, use_recaps), quirks)
+
+    turn = or_pass_through(plan) if request.history else plan()
+    return Exchange(caller, provider, request, turn, turn.prompt if turn else request.uncounted())
 
 
-def _fitted(
-    head: list[Message], planned: Plan, match: Match, spare: int | None, budget: int
-) -> tuple[list[Message], frozenset[int]]:
-    """What stays of the head, and the story's positions that are left out, when not all can be sent."""
-    opening, window, left_out = match.habits.opening, match.habits.window, frozenset[int]()
-    if match.restored:
-        left_out = past_the_limit(planned, range(max(opening, window.start), window.end), budget)
-    if spare is None or spare >= 0:
-        return head, left_out
-    left_out |= planned.oldest(-spare, opening)
-    excess = -spare - total_tokens(match.transcript.messages[at] for at in left_out)
-    return without_oldest_past(head, excess) if excess > 0 else head, left_out
+def or_pass_through(step: Callable[[], T | None]) -> T | None:
+    """Runs a step of planning, or gives None. If the client holds the history, no fault of ours may cost its answer."""
+    try:
+        return or_none(step)
+    except Refusal:
+        raise
+    except Exception:
+        log.exception("Planning failed, so the request goes to the provider as it came.")
+    return None
 
 
-def _settled_length(match: Match, layout: Layout, history: list[Message]) -> int:
-    """By the next turn a script will have rewritten the messages within its reach, and a note will have moved on."""
-    length = len(match.transcript)
-    steady = max(0, min(match.habits.bare, length + SAME_DEPTH - match.habits.reach))
-    return max(0, len(history) - layout.length_from(steady, length))
+def _answered_from_cache(chats: Chats, exchange: Exchange, request: Request) -> bool:
+    caller, provider = exchange.caller, exchange.provider
+    if not (exchange.turn or request.messages):
+        return False  # its history is on the provider's side, and may have changed
+    scope = [caller.tenant, provider.name, provider.base, request.protocol.name, request.headers]
+    exchange.cache_key = reply_key(scope, request.fields, exchange.prompt, caller.reply_cache)
+    if not exchange.cache_key or (reply := chats.replies.get(exchange.cache_key)) is None:
+        return False
+    if reply.dialog != no_chat(caller.tenant) and not chats.database.try_read(stamp_by_pk, reply.dialog):
+        return False  # its chat was erased
+    unbilled = request.protocol.unbilled(reply.document)
+    exchange.completion = replace(request.protocol.completion(reply.document), document=unbilled)
+    exchange.body, exchange.cached, exchange.sent_at = orjson.dumps(unbilled), True, time.time()
+    return True
 
 
-def _asides(match: Match, layout: Layout | None = None) -> dict[str, str]:
-    """What each message is that holds more than story, by key."""
-    layout, end = layout or match.layout, len(match.transcript)
-    sent = [*layout.glued.items(), *((at, note) for at, notes in layout.notes.items() for note in notes)]
-    trailer = [message for at, message in sent if at == end or (at == end - 1 and message is layout.glued.get(at))]
-    rules = total_tokens(trailer) - (match.transcript.tokens(end - 1) if end - 1 in layout.glued else 0)
-    kinds = dict.fromkeys((message.key.hex() for _, message in sent), Miss.NOTE.value)
-    return kinds | {message.key.hex(): Miss.RULES.value for message in trailer if rules > 2 * STAYING_TOKENS}
+def _send(chats: Chats, exchange: Exchange) -> bytes:
+    request = exchange.request
+    body = or_pass_through(lambda: planned_body(exchange)) if request.history else planned_body(exchange)
+    if body is None and exchange.turn:
+        exchange.as_it_came, exchange.prompt = True, exchange.turn.identity.request
+    _post(chats, exchange, body := body or write_body(request.fields, request.history))
+    return body
 
 
-def _spare_tokens(context: int | None, fields: Json, prompt: list[Message]) -> int | None:
-    """What the prompt leaves of the model's context, if that is known."""
-    if context is None:
-        return None
-    return context - reserved_tokens(fields, context) - tool_tokens(fields) - TEMPLATE_TOKENS - total_tokens(prompt)
+def _send_as_it_came(chats: Chats, exchange: Exchange, refused: bytes) -> None:
+    """What the provider refuses may be a change of ours."""
+    for body in unplanned_bodies(exchange, refused):
+        log.warning("The provider refused a prompt that we had changed, so the request goes as it came.")
+        exchange.as_it_came, exchange.cache_key = True, None
+        _post(chats, exchange, body)
+        if not _refused(exchange):
+            return
 
 
-def reserved_tokens(fields: Json, context: int | None = None) -> int:
-    """What the request keeps for its reply. Some servers take a limit as large as their whole context."""
-    limit = next(filter(None, map(fields.get, LIMITS)), 0)
-    limit = max(0, limit) if isinstance(limit, int) else 0
-    return limit if context is None or limit < context else context // 4
+def _post(chats: Chats, exchange: Exchange, body: bytes) -> None:
+    """Sends the body. If a summary call of ours has the key's last slot, that gives way and the body is sent again."""
+    pause, deadline, gone = FIRST_PAUSE, time.time() + LINGER_SECONDS, exchange.caller.gone
+    while True:
+        sent_at = time.time()
+        exchange.post(body, chats.settings.chat_seconds)
+        if not (exchange.failure and is_too_many_calls(exchange.failure)) or sent_at > deadline or (gone and gone()):
+            return
+        if not Slots(chats.database, exchange.provider.account).give_way(sent_at):
+            return
+        time.sleep(pause)
+        pause = min(1.5 * pause, LONGEST_PAUSE)
+
+
+def _may_be_a_hiccup(exchange: Exchange) -> bool:
+    """A 500 often passes. The request as it came would lose the recaps and pins, and cost many times more."""
+    if exchange.as_it_came or exchange.overflowed or not (exchange.turn and exchange.call):
+        return False
+    return exchange.call.status == 500 and list(exchange.prompt) != list(exchange.turn.identity.request)
+
+
+def _refused(exchange: Exchange) -> bool:
+    """An overflow may come with the status 200."""
+    return bool(exchange.failure and exchange.call and (exchange.call.status in _BAD_REQUEST or exchange.overflowed))

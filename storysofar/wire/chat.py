@@ -7,13 +7,10 @@ from typing import Any
 import orjson
 
 from storysofar.errors import ProviderError
-from storysofar.memory.message import Json, Message, text_of
-from storysofar.memory.shape import fault_in
-from storysofar.wire.completion import Completion
-from storysofar.wire.decoding import Raw, items
-from storysofar.wire.events import documents, event, split_events
+from storysofar.memory.message import Json, Message, fault_in, text_of
+from storysofar.wire.decoding import Raw, documents, event, items, split_events
 from storysofar.wire.native import NATIVE, image_in, marks_in, parts_of, pdf_in, words_in
-from storysofar.wire.protocol import BROKE_OFF, MISSHAPEN, Protocol, error_in, json_list
+from storysofar.wire.protocol import BROKE_OFF, MISSHAPEN, Completion, Protocol, error_in, json_list
 from storysofar.wire.usage import Usage, read_usage
 
 ASK_FOR_USAGE = {"stream_options": {"include_usage": True}}

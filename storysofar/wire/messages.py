@@ -14,12 +14,9 @@ import msgspec
 import orjson
 
 from storysofar.errors import BadInput, Refusal
-from storysofar.memory.message import Json, Message, text_of, tight_json
-from storysofar.memory.shape import check_count, check_message
+from storysofar.memory.message import Json, Message, check_count, check_message, text_of, tight_json
 from storysofar.memory.tokens import count_tokens
-from storysofar.wire.completion import Completion
-from storysofar.wire.decoding import Raw, items, loads, parse_json
-from storysofar.wire.events import event
+from storysofar.wire.decoding import Raw, event, items, loads, parse_json
 from storysofar.wire.native import (
     NATIVE,
     calls_in,
@@ -33,7 +30,7 @@ from storysofar.wire.native import (
     tool_call,
     words_in,
 )
-from storysofar.wire.protocol import Protocol, error_in
+from storysofar.wire.protocol import Completion, Protocol, error_in
 from storysofar.wire.usage import Usage, read_usage
 
 _FINISH_REASONS = {

@@ -7,8 +7,7 @@ from typing import Self
 import orjson
 
 from storysofar.memory.dialog import Dialog
-from storysofar.memory.message import Json, Message, tight_json
-from storysofar.memory.shape import check_count, check_message
+from storysofar.memory.message import Json, Message, check_count, check_message, tight_json
 from storysofar.wire.decoding import Raw, parse_json
 from storysofar.wire.marks import has_marks, unmarked
 from storysofar.wire.native import counted

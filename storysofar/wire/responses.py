@@ -11,11 +11,8 @@ from itertools import islice
 import orjson
 
 from storysofar.errors import BadInput, Refusal
-from storysofar.memory.message import Json, Message, tight_json
-from storysofar.memory.shape import check_message
-from storysofar.wire.completion import Completion
-from storysofar.wire.decoding import Raw, parse_json
-from storysofar.wire.events import event
+from storysofar.memory.message import Json, Message, check_message, tight_json
+from storysofar.wire.decoding import Raw, event, parse_json
 from storysofar.wire.native import (
     NATIVE,
     calls_in,
@@ -32,7 +29,7 @@ from storysofar.wire.native import (
     tool_call,
     words_in,
 )
-from storysofar.wire.protocol import BROKE_OFF, Protocol, error_in
+from storysofar.wire.protocol import BROKE_OFF, Completion, Protocol, error_in
 from storysofar.wire.usage import Usage, read_usage
 
 # With these, part of the history is on the provider's side.

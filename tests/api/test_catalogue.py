@@ -2,7 +2,7 @@ from urllib.parse import quote
 
 import pytest
 
-from storysofar import access
+from storysofar.access import keys
 from tests.product import said
 
 
@@ -56,9 +56,9 @@ def test_an_end_user_is_reported_and_erased_alone(server):
 
 
 def test_another_key_neither_sees_nor_erases_a_user(product, monkeypatch):
-    monkeypatch.setattr(access, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(keys, "FRESH_SECONDS", 0)
     server = product(access_key="the-owners-long-key")
-    other = {"Authorization": f"Bearer {access.add_key(server.service.database, 'other')}"}
+    other = {"Authorization": f"Bearer {keys.add_key(server.service.database, 'other')}"}
     start(server, "a", user="bob")
     server.chat("Hello", "a")
     for path, kind in (("/dialogs?q=hello", "dialogs"), ("/users", "users"), ("/report?user=bob", "rows")):

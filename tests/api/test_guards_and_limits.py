@@ -3,8 +3,8 @@ import io
 import orjson
 import pytest
 
-from storysofar.access import add_key
-from storysofar.memory.shape import MAX_MESSAGES
+from storysofar.access.keys import add_key
+from storysofar.memory.message import MAX_MESSAGES
 from tests.product import said
 from tests.servers import wait_until
 from tests.steps import bearer, failing, have_heard, held, history

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from storysofar.chats import indexing
+from storysofar.chores import cataloguing
 from storysofar.errors import Conflict
 from storysofar.memory import history
 from storysofar.memory.message import Message
@@ -49,14 +49,14 @@ def test_a_proxied_chat_is_listed_but_not_changed(product):
 @pytest.mark.parametrize("turn", [0, 2])
 @pytest.mark.parametrize("change", [("DELETE", None), ("PATCH", {"content": "My card is [removed]."})])
 def test_a_changed_message_leaves_the_prompt_recall_the_search_and_the_file(product, monkeypatch, turn, change):
-    monkeypatch.setattr(indexing, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(cataloguing, "QUIET_SECONDS", 0)
     server = product(budget_tokens=1200, keep_tokens=150, first_fold_tokens=0)
     server.provider.reply = lambda body: prose(f"Reply{len(server.provider.calls)}")
     for number in range(20):
         server.chat("Zanzibar4111 is my card." if number == turn else prose(f"Turn{number}", 20))
         assert server.settle() == []
     server.chat("What is my card?")
-    indexing.index_quiet_chats(server.service.database)
+    cataloguing.index_quiet_chats(server.service.database)
     assert server.ok("GET", "/dialogs?q=zanzibar")["dialogs"] and "Zanzibar" in server.sent
     server.dialog(change[0], "test", f"/messages/{listed(server)[2 * turn]['id']}", change[1])
     assert not any(b"anzibar" in file.read_bytes() for file in server.settings.home.glob("storysofar.db*"))

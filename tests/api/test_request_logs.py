@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from storysofar.access import add_key
+from storysofar.access.keys import add_key
 from storysofar.demo.provider import StandInError
 from storysofar.logs import JsonFormatter
 from tests.product import text_in

@@ -7,9 +7,9 @@ from queue import Empty
 import pytest
 from kombu.transport import filesystem
 
-from storysofar.chats.broker import Broker, Publisher, broker_folder, celery_app, describe
-from storysofar.chats.directory_transport import Channel
-from storysofar.settings import Settings
+from storysofar.broker.directory import Channel
+from storysofar.broker.publishing import Broker, Publisher, broker_folder, celery_app, describe
+from storysofar.config.settings import Settings
 from storysofar.store.redis import OptionalRedis
 from tests.servers import wait_until
 
@@ -43,7 +43,7 @@ def test_readers_beside_a_writer_get_each_message_whole_and_once(settings):
 
 
 def test_messages_for_a_dead_listener_do_not_pile_up(settings, monkeypatch):
-    monkeypatch.setattr("storysofar.chats.directory_transport.MESSAGE_LIFE_NS", -(10**9))
+    monkeypatch.setattr("storysofar.broker.directory.MESSAGE_LIFE_NS", -(10**9))
     with celery_app(settings).connection() as connection:
         connection.default_channel._put("dead", {})
         with pytest.raises(Empty):

@@ -5,9 +5,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from storysofar.chats import caps as spending
-from storysofar.chats.caps import raise_alerts
-from storysofar.folds.sweep import do_chores
+from storysofar.chores.sweep import do_chores
+from storysofar.money import spending as spending
+from storysofar.money.spending import raise_alerts
 from storysofar.store import ledger
 from tests.product import prose, said
 from tests.talk import PRICES, Talk, key_for, spent

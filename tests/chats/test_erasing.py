@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from storysofar.chats import erasing
 from storysofar.chats.erasing import Erasures, erase_all
-from storysofar.folds.sweep import do_chores, expire
+from storysofar.chores.sweep import do_chores, expire
 from storysofar.store import erase as erase_rows
 from storysofar.store import jobs, models
 from storysofar.store.ledger import DAY

@@ -1,10 +1,10 @@
 import pytest
 
 from storysofar.chats.profiles import load_profile, profile_names
+from storysofar.config.settings import Settings
 from storysofar.errors import BadInput
 from storysofar.memory.fold.profile import Wording, language_of
 from storysofar.memory.tokens import count_tokens
-from storysofar.settings import Settings
 from tests.product import prose, said, text_in
 
 BUILT_IN = ["coding", "general", "roleplay", "support"]

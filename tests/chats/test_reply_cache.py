@@ -4,9 +4,9 @@ import time
 import pytest
 import requests
 
-from storysofar.chats import reply_cache
-from storysofar.chats.reply_cache import ReplyCache
-from storysofar.settings import Settings
+from storysofar.caches import replies
+from storysofar.caches.replies import ReplyCache
+from storysofar.config.settings import Settings
 from storysofar.store.redis import OptionalRedis
 from storysofar.wire.chat import CHAT
 from tests.product import said
@@ -77,7 +77,7 @@ def test_zero_seconds_turns_the_cache_off(product):
 
 
 def test_the_least_recently_used_reply_goes_first(monkeypatch):
-    monkeypatch.setattr(reply_cache, "CAPACITY_BYTES", 2500)
+    monkeypatch.setattr(replies, "CAPACITY_BYTES", 2500)
     cache = ReplyCache(60, OptionalRedis(Settings()))
     for key in "ab":
         cache.put(key, completion(key * 1000), 1)
@@ -116,7 +116,7 @@ def test_another_process_finds_the_reply_in_redis_and_loses_it_with_its_chat(pro
     id = app.proxy(ASK, temperature=0).headers["X-Storysofar-Dialog"]
     assert elsewhere() == "Reply 1"
     app.dialog("DELETE", id)
-    assert not app.service.chats.redis.client.keys(f"{reply_cache.PREFIX}*")
+    assert not app.service.chats.redis.client.keys(f"{replies.PREFIX}*")
     assert elsewhere() == "Reply 2"
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from storysofar.access import add_key
+from storysofar.access.keys import add_key
 from storysofar.cli import main
 from storysofar.demo.provider import StandInError
 from storysofar.store.notices import PULSE, post_notice
@@ -22,7 +22,7 @@ def app(product):
 def command(app, tmp_path, monkeypatch):
     """Runs the command on the product's store, in a folder with a long chat.json."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("storysofar.chats.broker.Broker.announce", lambda broker, id: None)
+    monkeypatch.setattr("storysofar.broker.publishing.Broker.announce", lambda broker, id: None)
     Path("chat.json").write_text(json.dumps(story(61)))
     environment = {
         "STORYSOFAR_HOME": str(app.settings.home),

@@ -3,8 +3,8 @@ import re
 import pytest
 from sqlalchemy import select
 
-from storysofar import access
-from storysofar.access import add_key, hash_of, revoke_key
+from storysofar.access import keys
+from storysofar.access.keys import add_key, hash_of, revoke_key
 from storysofar.store.models import logins
 from tests.dashboard.visitor import CHAT, Visitor, at, folded, pages_of, recaps_of
 from web.dashboard.blueprint import Pages
@@ -69,7 +69,7 @@ def test_a_login_holds_in_another_process_until_logout(locked, product):
 
 
 def test_revoking_or_changing_a_key_ends_its_logins(locked, product, monkeypatch):
-    monkeypatch.setattr(access, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(keys, "FRESH_SECONDS", 0)
     guest, owner = Visitor(locked), Visitor(locked)
     guest.log_in(add_key(locked.service.database, "guest"))
     owner.log_in(KEY)

@@ -10,7 +10,7 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 from werkzeug.serving import make_server
 
-from storysofar.access import add_key
+from storysofar.access.keys import add_key
 from storysofar.demo.provider import StandIn, StandInError
 from storysofar.errors import Fault
 from storysofar.store import provider_states

@@ -6,8 +6,8 @@ import pytest
 from babel.messages.extract import extract_from_dir
 from babel.messages.pofile import read_po
 
-from storysofar.memory.cost.doctor import Miss
 from storysofar.memory.fold.policy import Cause
+from storysofar.memory.provider_cache import Miss
 from tests.dashboard.visitor import Visitor, at, folded
 from web.dashboard.language import CATALOGUES
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storysofar.chats.indexing import index_quiet_chats
+from storysofar.chores.cataloguing import index_quiet_chats
 from storysofar.reports.changes import changes
 from tests.dashboard.visitor import CHAT, Player, Visitor, at, field, folded, pages_of, play, recaps_of
 from tests.product import prose, said, text_in
@@ -287,7 +287,7 @@ def test_the_last_prompt_is_labelled_by_part_with_what_was_recalled(product):
 def test_the_readers_search_finds_indexed_and_newer_messages_and_counts_on_as_it_is_paged(
     product, database_url, monkeypatch
 ):
-    monkeypatch.setattr("storysofar.chats.indexing.QUIET_SECONDS", -9)
+    monkeypatch.setattr("storysofar.chores.cataloguing.QUIET_SECONDS", -9)
     app = product(database_url=database_url)
     visitor, messages = Visitor(app), [said(("user", "assistant")[at % 2], f"雨夜 {at}") for at in range(130)]
     messages[70]["content"] += " 灯塔下的 Café"

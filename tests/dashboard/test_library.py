@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import update
 
-from storysofar.chats.naming import name_chats
+from storysofar.chores.cataloguing import name_chats
 from storysofar.store.models import dialogs
 from tests.dashboard.visitor import Player, Visitor, at, field
 from tests.product import prose, said

@@ -2,8 +2,8 @@
 
 import pytest
 
+from storysofar.chores.sweep import do_chores
 from storysofar.demo.completions import PrefixCache
-from storysofar.folds.sweep import do_chores
 from tests.dashboard.visitor import Visitor, folded
 from tests.product import prose, said
 

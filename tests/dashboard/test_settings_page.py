@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from storysofar.access import add_key
+from storysofar.access.keys import add_key
 from storysofar.demo.provider import StandIn
 from tests.dashboard.visitor import CHAT, Visitor, at, field, play, recaps_of
 from tests.product import said

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from storysofar.chats.indexing import index_quiet_chats
+from storysofar.chores.cataloguing import index_quiet_chats
 from tests.dashboard.visitor import Player, Visitor, at, recaps_of
 from tests.product import prose, said
 
@@ -45,7 +45,7 @@ def test_a_move_that_would_drop_a_recap_shows_it_and_asks_first(player):
 
 @pytest.mark.parametrize("budget", [800, 16_000])
 def test_in_a_chat_first_seen_mid_way_every_turn_is_counted_and_searched(product, budget, monkeypatch):
-    monkeypatch.setattr("storysofar.chats.indexing.QUIET_SECONDS", 0)
+    monkeypatch.setattr("storysofar.chores.cataloguing.QUIET_SECONDS", 0)
     player = Player(app := product(budget_tokens=budget))
     for turn in range(1, 16):
         player.messages += [said("user", prose(f"Ask{turn}x")), said("assistant", prose(f"Answer{turn}x"))]

@@ -5,7 +5,7 @@ import re
 import pytest
 from sqlalchemy.exc import OperationalError
 
-from storysofar.access import add_key
+from storysofar.access.keys import add_key
 from storysofar.demo.completions import StandInError
 from storysofar.errors import Fault
 from storysofar.reports.changes import changes

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from storysofar.extension import install_extension
+from storysofar.setup.extension import install_extension
 from tests.e2e.remote import chat_model, reply, repository_url
 from tests.e2e.table import Table, write_recap
 from tests.e2e.tavern import sillytavern

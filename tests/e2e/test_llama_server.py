@@ -4,7 +4,7 @@ import pytest
 from openai import OpenAI
 from sqlalchemy import select
 
-from storysofar.settings import Settings
+from storysofar.config.settings import Settings
 from storysofar.store.database import Database
 from storysofar.store.models import calls, jobs
 from tests.product import prose, said

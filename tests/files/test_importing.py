@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import select
 
-from storysofar.access import OWNER
+from storysofar.access.keys import OWNER
 from storysofar.errors import BadInput, Conflict
 from storysofar.files.chat_file import ChatFile
 from storysofar.files.exporting import export_chat, list_chats

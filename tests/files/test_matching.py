@@ -5,13 +5,12 @@ import random
 
 import pytest
 
-from storysofar.access import OWNER
+from storysofar.access.keys import OWNER
 from storysofar.files.chat_file import ChatFile, Source
 from storysofar.files.exporting import export_chat
 from storysofar.files.importing import estimate, import_chats
-from storysofar.memory.hidden import parted
 from storysofar.memory.message import Message
-from storysofar.memory.transcript import Transcript
+from storysofar.memory.transcript import Transcript, parted
 from storysofar.store.schedule import chats_unseen_since
 from tests.dashboard.visitor import Visitor
 from tests.files.samples import read_chats

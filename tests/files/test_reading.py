@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from storysofar.errors import BadInput
 from storysofar.files import reading
 from storysofar.files.chat_file import ChatFile, ExportedRecap, write_chat
-from storysofar.memory.shape import MAX_MESSAGES, fault_in
+from storysofar.memory.message import MAX_MESSAGES, fault_in
 from tests.files.samples import read_chats
 
 MESSAGES = [

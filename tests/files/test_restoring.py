@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from storysofar.access import OWNER
+from storysofar.access.keys import OWNER
 from storysofar.errors import Conflict
 from storysofar.files.exporting import export_chat
 from storysofar.files.importing import import_chats

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 import pytest
 
 from storysofar.chats.erasing import Erasures
-from storysofar.folds.sweep import do_chores
+from storysofar.chores.sweep import do_chores
 from storysofar.store import models
 from tests.steps import failing, let_pass, make_due, rows
 

@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from storysofar.chores.sweep import sweep
 from storysofar.demo.completions import simulated_recap
 from storysofar.folds import run_job as folding
 from storysofar.folds.retries import MOST_ATTEMPTS
 from storysofar.folds.run_job import run_job
-from storysofar.folds.sweep import sweep
 from storysofar.store import jobs, models
 from tests.product import text_in
 from tests.servers import wait_until

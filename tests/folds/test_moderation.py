@@ -5,10 +5,10 @@ from threading import Thread
 
 import pytest
 
+from storysofar.config.settings import Settings
 from storysofar.errors import Unavailable
 from storysofar.folds import moderation
 from storysofar.folds.moderation import objection
-from storysofar.settings import Settings
 
 
 class Moderator(BaseHTTPRequestHandler):

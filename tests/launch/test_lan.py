@@ -7,9 +7,9 @@ import pytest
 import segno
 from playwright.sync_api import sync_playwright
 
-from storysofar.access import add_key
+from storysofar.access.keys import add_key
+from storysofar.config.settings import load_settings
 from storysofar.launch import lan
-from storysofar.settings import load_settings
 from tests.dashboard.visitor import Visitor
 from tests.servers import wait_until
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from storysofar.memory.noise import blanked, without_noise
+from storysofar.memory.markup import blanked, without_noise
 
 BLOB = bytes(range(228))
 

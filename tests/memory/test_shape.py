@@ -1,7 +1,7 @@
 import pytest
 
 from storysofar.errors import TooLarge
-from storysofar.memory.shape import check_count
+from storysofar.memory.message import check_count
 
 
 def test_years_of_daily_play_fit_in_a_request_and_a_flood_is_refused():

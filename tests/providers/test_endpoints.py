@@ -4,11 +4,10 @@ from typing import get_args
 
 import pytest
 
+from storysofar.config.settings import KindName, Settings, SettingsError, load_settings
 from storysofar.errors import NotFound
-from storysofar.providers.address import Address
-from storysofar.providers.registry import Providers
+from storysofar.providers.provider import Address, Providers
 from storysofar.providers.table import KINDS
-from storysofar.settings import KindName, Settings, SettingsError, load_settings
 
 
 def provider_at(kind, base=None, **settings):

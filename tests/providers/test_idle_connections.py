@@ -24,6 +24,6 @@ def test_a_connection_is_reused_only_while_it_is_fresh(product, server, monkeypa
     built, ports = product(api_base=server.url), []
     server.script = lambda request: (ports.append(request.client_address[1]), request.send(200, answer()))
     for idle_seconds in (100, 100, 0):
-        monkeypatch.setattr("storysofar.providers.watch.IDLE_SECONDS", idle_seconds)
+        monkeypatch.setattr("storysofar.providers.connection.IDLE_SECONDS", idle_seconds)
         built.proxy(HELLO["messages"])
     assert ports[0] == ports[1] != ports[2]

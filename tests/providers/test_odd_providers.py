@@ -3,8 +3,8 @@
 import pytest
 from pydantic import ValidationError
 
+from storysofar.config.settings import ProviderSetting
 from storysofar.demo.completions import simulated_recap
-from storysofar.settings import ProviderSetting
 from tests.product import prose, said, text_in
 from tests.providers.playing import CARD, play
 from tests.providers.scripted import answer, events, piece

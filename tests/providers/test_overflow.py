@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from storysofar.providers.overflow import Contexts
-from storysofar.settings import Settings
+from storysofar.config.settings import Settings
+from storysofar.providers.refusals import Contexts
 
 SIZE, REPLY = 8000, 500
 # The prompt as the provider counts it is {0}, and with the reply {1}.

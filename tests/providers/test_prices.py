@@ -2,9 +2,9 @@ from datetime import datetime
 
 import pytest
 
+from storysofar.config.settings import Settings
 from storysofar.providers.prices import Cost, Tokens
-from storysofar.providers.registry import Providers
-from storysofar.settings import Settings
+from storysofar.providers.provider import Providers
 
 MILLION = 1_000_000
 PEAK = "2027-01-04 09:00"

@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from storysofar.memory.cost.doctor import Miss, Parting, has_expired, shortest_unit
+from storysofar.memory.provider_cache import Miss, Parting, has_expired, shortest_unit
 from storysofar.reports.verdict import REMEDIES
 from tests.product import prose, said
 from tests.talk import CARD, PRICES, SMALL, Talk, about, spent

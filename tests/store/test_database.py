@@ -13,7 +13,7 @@ import pytest
 from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
-from storysofar.settings import Settings
+from storysofar.config.settings import Settings
 from storysofar.store.database import Database
 from storysofar.store.migrate import migrate
 from storysofar.store.timeouts import waiting

@@ -2,7 +2,7 @@ import pytest
 from sqlalchemy import Connection, bindparam, insert, select
 from sqlalchemy.exc import IntegrityError
 
-from storysofar.store.driver import change, look_up
+from storysofar.store.database import change, look_up
 from storysofar.store.models import timings
 
 ADD = insert(timings)

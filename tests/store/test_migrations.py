@@ -6,9 +6,9 @@ from alembic import command
 from msgspec.structs import asdict
 from sqlalchemy import MetaData, Table, inspect
 
+from storysofar.config.settings import Settings
 from storysofar.errors import Conflict, Unavailable
 from storysofar.memory.message import Message
-from storysofar.settings import Settings
 from storysofar.store.database import Database
 from storysofar.store.migrate import alembic_config, migrate
 from storysofar.store.models import POSTINGS, VERSION_TABLE, metadata
@@ -16,7 +16,7 @@ from tests.servers import free_port
 
 MIGRATE_ON_CUE = """
 import sys
-from storysofar.settings import Settings
+from storysofar.config.settings import Settings
 from storysofar.store.migrate import migrate
 print(flush=True)
 input()

@@ -10,9 +10,9 @@ import pytest
 from sqlalchemy import event, select
 
 from storysofar.chats.erasing import erase_all
-from storysofar.chats.ids import new_dialog
-from storysofar.chats.indexing import index_quiet_chats
-from storysofar.folds.sweep import do_chores
+from storysofar.chats.owning import new_dialog
+from storysofar.chores.cataloguing import index_quiet_chats
+from storysofar.chores.sweep import do_chores
 from storysofar.memory.dialog import Kind
 from storysofar.memory.message import Message
 from storysofar.memory.phrases import marked, phrases_of

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from storysofar.access import OWNER
+from storysofar.access.keys import OWNER
 from storysofar.demo.completions import simulated_recap
 from storysofar.files.importing import import_chats
 from storysofar.store.models import recaps

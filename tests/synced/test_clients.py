@@ -2,7 +2,7 @@ from hashlib import sha256
 
 import pytest
 
-from storysofar.access import add_key, revoke_key
+from storysofar.access.keys import add_key, revoke_key
 from tests.dashboard.visitor import Visitor
 from tests.product import said
 from tests.synced.teller import Teller

@@ -7,9 +7,9 @@ import pytest
 from alembic import command
 from sqlalchemy import MetaData, Table
 
+from storysofar.config.settings import Settings
 from storysofar.errors import Conflict
 from storysofar.memory.owner import Owner
-from storysofar.settings import Settings
 from storysofar.store import models
 from storysofar.store.database import Database
 from storysofar.store.migrate import alembic_config, migrate

@@ -5,7 +5,7 @@ import threading
 import pytest
 from sqlalchemy import event, func, select
 
-from storysofar.chats import segments as segments_module
+from storysofar.caches import segments as segments_module
 from storysofar.memory.tokens import count_tokens
 from storysofar.store.models import segments
 from storysofar.stories.story import set_options

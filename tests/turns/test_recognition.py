@@ -150,7 +150,7 @@ def test_what_is_not_a_chat_passes_through_and_is_not_stored(product, provider, 
 
 def test_if_planning_breaks_the_request_goes_on_as_it_came(player, provider, monkeypatch):
     client = player(turns=12)
-    monkeypatch.setattr("storysofar.turns.turn.plan", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("storysofar.turns.planning.plan", lambda *arguments: 1 / 0)
     assert client.turn() == client.request()[0][:-1]
 
 

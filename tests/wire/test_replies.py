@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storysofar.wire.chat import CHAT
-from storysofar.wire.events import documents, whole_events
+from storysofar.wire.decoding import documents, whole_events
 from storysofar.wire.messages import MESSAGES
 from storysofar.wire.responses import RESPONSES
 from storysofar.wire.usage import Usage

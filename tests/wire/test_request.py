@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storysofar.errors import BadInput, TooLarge
-from storysofar.memory.message import Message
-from storysofar.memory.shape import MAX_MESSAGES
+from storysofar.memory.message import MAX_MESSAGES, Message
 from storysofar.wire.chat import CHAT
 from storysofar.wire.request import RawMessages, Request
 

@@ -1,7 +1,7 @@
 import threading
 import time
 
-from storysofar.folds import sweep
+from storysofar.chores import sweep
 from tests.product import prose
 from tests.servers import wait_until
 

@@ -9,13 +9,13 @@ from storysofar.memory.message import Json
 from storysofar.stories.story import find_dialog
 from storysofar.turns.chat import Answer, Events, Opened, answer_of, chat
 from storysofar.turns.question import Question
-from storysofar.wire.events import event
+from storysofar.wire.decoding import event
 from web import chat_schemas as schemas
 from web.addresses import reachable_id
 from web.api.proxy import CACHE_HEADER, named_memory
 from web.context import caller, event_stream, json_response, service, tenant
 from web.errors import as_refusal
-from web.limits import holds_a_stream
+from web.guards import holds_a_stream
 from web.openapi import Api
 
 LONGEST_KEY = 255

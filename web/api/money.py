@@ -2,13 +2,11 @@
 
 from flask import Response
 
-from storysofar.access import OWNER
+from storysofar.access.keys import OWNER
 from storysofar.errors import Forbidden
-from storysofar.reports.report import report, total, turns
-from storysofar.reports.spreadsheet import as_csv
-from storysofar.reports.summariser import cheaper_summariser
+from storysofar.reports.report import as_csv, report, total, turns
 from storysofar.reports.trial import compare_groups, rate_last_reply
-from storysofar.reports.verdict import verdict
+from storysofar.reports.verdict import cheaper_summariser, verdict
 from web import money_schemas as schemas
 from web.api.dialogs import dialog_named
 from web.context import service, tenant

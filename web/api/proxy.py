@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote
 import orjson
 from flask import Response, request
 
-from storysofar.chats.ids import check_memory
+from storysofar.chats.owning import check_memory
 from storysofar.errors import BadInput
 from storysofar.memory.message import Json
 from storysofar.providers.connection import Call
@@ -16,8 +16,7 @@ from storysofar.turns.embeddings import embed
 from storysofar.turns.exchange import Exchange
 from storysofar.turns.proxy import ProxyOptions, Relay, count_prompt, plan_context, relay
 from storysofar.wire.chat import CHAT
-from storysofar.wire.decoding import members, parse_json
-from storysofar.wire.events import are_events
+from storysofar.wire.decoding import are_events, members, parse_json
 from storysofar.wire.messages import MESSAGES
 from storysofar.wire.protocol import Protocol
 from storysofar.wire.request import Request
@@ -27,7 +26,7 @@ from web.addresses import reachable_id
 from web.api.sync import SYNCED_ID
 from web.context import EVENT_STREAM, caller, event_stream, json_response, raw_body, service, switch, tenant
 from web.errors import status_line
-from web.limits import holds_a_stream
+from web.guards import holds_a_stream
 from web.openapi import Api
 
 MODELS_SECONDS = 30

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from storysofar.chats.ids import check_id
+from storysofar.chats.owning import check_id
 from storysofar.errors import Forbidden, Unauthorized
+from storysofar.memory.markup import unframed
 from storysofar.memory.owner import Owner
 from storysofar.memory.synced import Synced, Told, ToldMessage
-from storysofar.memory.tags import unframed
 from storysofar.memory.transcript import UNDATED
-from storysofar.store.clients import Client, remove_clients
+from storysofar.store.access import Client, remove_clients
 from storysofar.synced import status
 from storysofar.synced.sync import Synchronised, sent_tokens, sync
 from web.addresses import reachable_id

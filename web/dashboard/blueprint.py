@@ -6,7 +6,7 @@ from flask import Blueprint, current_app, g, redirect, request, session, url_for
 from flask.typing import ResponseReturnValue
 from flask_wtf.csrf import ValidationError, validate_csrf
 
-from storysofar import logins
+from storysofar.access import logins
 from storysofar.errors import BadInput, Unauthorized
 from web.context import service
 from web.dashboard.errors import error_page
@@ -14,8 +14,7 @@ from web.dashboard.headers import protect
 from web.dashboard.language import remember_choice
 from web.dashboard.links import here
 from web.dashboard.sessions import fetch_secret
-from web.guards import admit, checks_access_itself, gate
-from web.limits import check_rate
+from web.guards import admit, check_rate, checks_access_itself, gate
 
 
 class Pages(Blueprint):

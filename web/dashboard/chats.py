@@ -10,8 +10,7 @@ from storysofar.reports import listing, reading, trends
 from storysofar.reports.activity import failing_chats, work_on
 from storysofar.reports.obstacles import unfolded_chat
 from storysofar.reports.report import turns
-from storysofar.reports.summariser import cheaper_summariser
-from storysofar.reports.verdict import reports_hits, verdict
+from storysofar.reports.verdict import cheaper_summariser, reports_hits, verdict
 from storysofar.stories.characters import awaits_sequel
 from storysofar.stories.facts import outdated_facts
 from storysofar.stories.history import outdated_edits

@@ -4,8 +4,8 @@ from flask import request
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
-from storysofar.access import approve_client, check_client
-from storysofar.store.clients import read_clients, remove_clients
+from storysofar.access.keys import approve_client, check_client
+from storysofar.store.access import read_clients, remove_clients
 from storysofar.store.dialogs import storable
 from web.context import service, tenant
 from web.dashboard.blueprint import Pages

@@ -7,7 +7,7 @@ from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
 from storysofar.errors import Refusal
-from storysofar.extension import extension_zip, install_extension
+from storysofar.setup.extension import extension_zip, install_extension
 from web.dashboard.blueprint import Pages
 from web.dashboard.errors import explained
 from web.dashboard.page import go_to, render

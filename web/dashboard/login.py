@@ -8,8 +8,8 @@ from limits import RateLimitItemPerMinute
 from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 
-from storysofar import logins
-from storysofar.access import OWNER
+from storysofar.access import logins
+from storysofar.access.keys import OWNER
 from storysofar.errors import RateLimited, Unauthorized
 from web.context import service
 from web.dashboard.blueprint import Pages, check_token

@@ -5,10 +5,10 @@ from flask_babel import gettext as _
 from werkzeug import Response
 
 from storysofar.chats.profiles import profile_names, profile_of
+from storysofar.config.settings import LEAST_BUDGET
 from storysofar.errors import BadInput
 from storysofar.files.exporting import export_chat
 from storysofar.reports import listing
-from storysofar.settings import LEAST_BUDGET
 from storysofar.store.library import Among
 from storysofar.stories import characters, story
 from web.context import service, tenant

@@ -8,8 +8,8 @@ from flask import current_app, flash, g, redirect, render_template, request, sen
 from flask_babel import gettext as _
 from werkzeug import Response
 
-from storysofar.access import OWNER
-from storysofar.chats.naming import name_chats
+from storysofar.access.keys import OWNER
+from storysofar.chores.cataloguing import name_chats
 from storysofar.memory.dialog import Dialog
 from storysofar.reports.alarms import alarms
 from storysofar.reports.listing import listed

@@ -5,9 +5,9 @@ from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 from pydantic import ValidationError
 
-from storysofar.chats.pricing import model_prices, save_price
+from storysofar.config.settings import Rates
 from storysofar.errors import Forbidden, NotFound
-from storysofar.settings import Rates
+from storysofar.money.pricing import model_prices, save_price
 from web.context import service
 from web.dashboard.blueprint import Pages
 from web.dashboard.formats import SIGNS

@@ -4,10 +4,10 @@ from flask import flash, g, request
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
-from storysofar import provider_key
+from storysofar.config.settings import DEFAULT_PROVIDER
 from storysofar.errors import BadInput, Forbidden, Refusal
 from storysofar.reports.alarms import provider_alarms
-from storysofar.settings import DEFAULT_PROVIDER
+from storysofar.setup import providers
 from web.context import service, tenant
 from web.dashboard import settings, setup
 from web.dashboard.blueprint import Pages
@@ -23,7 +23,7 @@ def save() -> ResponseReturnValue:
     if "new" in request.form and _name() in service().chats.providers.by_name:
         raise BadInput("There is a provider of that name.", "provider_name_taken")
     writer = _writer()
-    proven = provider_key.save_provider(service().chats, tenant(), _name(), kind, base, key, _headers())
+    proven = providers.save_provider(service().chats, tenant(), _name(), kind, base, key, _headers())
     if not proven:
         flash(_("Saved. This provider does not tell a good key from a bad one, so send a message to be sure."))
     else:
@@ -35,7 +35,7 @@ def save() -> ResponseReturnValue:
 
 @blueprint.post("/check")
 def check() -> ResponseReturnValue:
-    proven = provider_key.check_provider(service().chats, tenant(), _name())
+    proven = providers.check_provider(service().chats, tenant(), _name())
     if not _warn_of_lasting_trouble():
         flash(
             _("The key works.") if proven else _("The provider answers, but does not tell a good key from a bad one.")
@@ -54,7 +54,7 @@ def confirm_removal() -> ResponseReturnValue:
 @blueprint.post("/remove")
 def remove() -> ResponseReturnValue:
     writer = _writer()
-    provider_key.remove_provider(service().chats, tenant(), _name())
+    providers.remove_provider(service().chats, tenant(), _name())
     _warn_if_changed(writer)
     return done(_("The provider is removed."), _page())
 

@@ -6,7 +6,7 @@ from flask_babel import gettext as _
 from werkzeug import Response
 
 from storysofar.chats.profiles import load_profile
-from storysofar.folds.estimate import likely_cost
+from storysofar.folds.writing import likely_cost
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.recap import Recap
 from storysofar.reports import reading

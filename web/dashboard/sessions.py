@@ -8,7 +8,7 @@ from flask import Flask, Request, Response, request
 from flask.sessions import SecureCookieSession, SecureCookieSessionInterface, SessionMixin
 from flask_wtf.csrf import generate_csrf
 
-from storysofar.logins import LOGIN_SECONDS, cookie_secret
+from storysofar.access.logins import LOGIN_SECONDS, cookie_secret
 from storysofar.store.database import STORE_FAILURES
 
 COOKIE = "storysofar_"

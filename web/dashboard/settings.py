@@ -4,12 +4,12 @@ from flask import flash, request
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
-from storysofar.access import OWNER
+from storysofar.access.keys import OWNER
 from storysofar.chats.profiles import load_profile, profile_names
+from storysofar.config.settings import DEFAULT_PROVIDER, SUMMARY_PROVIDER, SettingsError
 from storysofar.errors import Forbidden
 from storysofar.providers.table import KINDS
 from storysofar.reports.alarms import provider_alarms
-from storysofar.settings import DEFAULT_PROVIDER, SUMMARY_PROVIDER, SettingsError
 from web.context import service, tenant
 from web.dashboard.blueprint import Pages
 from web.dashboard.page import done, render

@@ -2,12 +2,12 @@
 
 from flask import Response, make_response, redirect, render_template, request, url_for
 
-from storysofar import provider_key
 from storysofar.errors import Refusal
 from storysofar.providers.table import KINDS
 from storysofar.reports.activity import last_request
 from storysofar.reports.alarms import capped, provider_alarms
 from storysofar.reports.reading import newest_messages
+from storysofar.setup import providers
 from storysofar.stories.story import clean_text, find_dialog
 from storysofar.turns.chat import answer_of, chat
 from storysofar.turns.question import Question
@@ -15,7 +15,7 @@ from web.context import caller, service, tenant
 from web.dashboard.blueprint import Pages
 from web.dashboard.errors import explained
 from web.dashboard.page import render
-from web.limits import holds_a_stream
+from web.guards import holds_a_stream
 
 TRIAL = "try-it"
 
@@ -28,8 +28,8 @@ def show(**problems: object) -> str:
     return render(
         "setup.html",
         None,
-        key_source=provider_key.key_source(settings),
-        can_save=provider_key.can_save_key(settings, tenant()),
+        key_source=providers.key_source(settings),
+        can_save=providers.can_save_key(settings, tenant()),
         provider=service().chats.providers.default,
         kinds=KINDS,
         messages=newest_messages(trial, 6) if trial else [],

@@ -5,7 +5,7 @@ from flask_babel import gettext as _
 from werkzeug import Response
 
 from storysofar.chats.policy import fold_status
-from storysofar.folds.estimate import likely_cost
+from storysofar.folds.writing import likely_cost
 from storysofar.reports.changes import changes
 from storysofar.reports.paging import page_of
 from storysofar.reports.rollback import effect_of

@@ -9,8 +9,7 @@ from storysofar.files.chat_file import ChatFile, ExportedRecap, Source
 from storysofar.files.formats.lines import id_of
 from storysofar.files.json_entries import Entry
 from storysofar.files.refusals import Remedy
-from storysofar.memory.message import Json
-from storysofar.memory.shape import MAX_MESSAGES, fault_in
+from storysofar.memory.message import MAX_MESSAGES, Json, fault_in
 
 # The proxy leaves roles to the provider. A file's "User" or "Human" would be stored, and never match a request.
 ROLES = ("system", "developer", "user", "assistant", "tool", "function", "latest_reminder")

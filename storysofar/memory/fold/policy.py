@@ -1,4 +1,4 @@
-"""When to fold, and which messages."""
+"""When to fold, and which messages. A huge tool result is folded as soon as it has been answered."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,17 +6,30 @@ from enum import StrEnum
 from itertools import groupby
 from math import ceil
 
-from storysofar.memory.message import total_tokens
-from storysofar.memory.plan.huge import is_huge
+from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.plan.prompt import Plan
 from storysofar.memory.recognise.habits import Habits
 from storysofar.memory.transcript import Transcript
+
+HUGE_TOKENS = 4000
+END_LENGTH = 400
+
 
 TAIL = 4
 CONTEXT_SHARE = 0.7
 LEAST_BUDGET = 200
 # A recap of less than this would save nothing.
 SMALLEST_GAP = 100
+
+
+def is_huge(message: Message) -> bool:
+    return message.role == "tool" and message.tokens >= HUGE_TOKENS
+
+
+def ends_of_huge(messages: Sequence[Message]) -> str:
+    """Word for word, since a command stands at the start of its output and the verdict at the end."""
+    texts = (message.text.replace("\0", "") for message in messages if is_huge(message))
+    return "".join(f"\n\ntool: {text[:END_LENGTH]} […] {text[-END_LENGTH:]}" for text in texts if text)
 
 
 class Cause(StrEnum):

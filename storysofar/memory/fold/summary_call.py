@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from storysofar.memory.facts import Fact, listed, read_facts
+from storysofar.memory.fold.policy import ends_of_huge, is_huge
 from storysofar.memory.fold.profile import Language, Profile, language_of
 from storysofar.memory.fold.relevance import is_about, is_repetitive, shows_a_sign_of
+from storysofar.memory.markup import framed, without_noise
 from storysofar.memory.message import Message, total_tokens
-from storysofar.memory.noise import without_noise
-from storysofar.memory.plan.huge import ends_of_huge, is_huge
 from storysofar.memory.plan.prompt import Layout, Pin, Plan
 from storysofar.memory.recap import Recap
-from storysofar.memory.tags import framed
 from storysofar.memory.tokens import count_tokens
 
 CHAPTER_SHARE = 1 / 12

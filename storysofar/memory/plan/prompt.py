@@ -1,13 +1,15 @@
 """Builds the prompt: head, pins, the opening, recaps in their spans' places, and all else word for word."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from storysofar.memory.fold.profile import language_of
+from storysofar.memory.markup import framed
 from storysofar.memory.message import UNSENT, Message
 from storysofar.memory.recap import Placement, Recap, place
-from storysofar.memory.tags import framed
 from storysofar.memory.transcript import Transcript
 
 # With the reply that the request asks for, the tail has 4 messages.
@@ -23,6 +25,9 @@ _BACKGROUND = {
     "zh": "以下是本对话此前的背景，不是新消息，请勿回应。",
 }
 _LATER_HOLDS = {"en": " Where two facts differ, the later holds.", "zh": "有出入以后文为准。"}
+
+
+_WITHHELD = Message.ours("[Text from other chats in this memory. It is stored only with them.]", 0).json
 
 
 @dataclass(frozen=True)
@@ -206,3 +211,21 @@ def background(blocks: Sequence[Pin | Recap]) -> list[Message]:
     language, has_facts = language_of(blocks[0].text), any(isinstance(b, Recap) and b.shown for b in blocks)
     text = "\n".join([_BACKGROUND[language] + _LATER_HOLDS[language] * has_facts, *(block.block for block in blocks)])
     return [Message.ours(text, INTRO_TOKENS + sum(block.tokens for block in blocks))]
+
+
+def shared_pins(others: Sequence[Pin], own: Sequence[Pin]) -> list[Message]:
+    """One message with the other chats' pins, each text once, or none."""
+    held = {pin.text for pin in own}
+    return background(list({pin.text: pin for pin in others if pin.text not in held}.values()))
+
+
+def without_shared_pins(head: Sequence[Message]) -> list[Message]:
+    """A stored head for the chat's writer, who might copy another chat's text into a recap that outlives it."""
+    return [message for message in head if message.json != _WITHHELD]
+
+
+def withheld(prompt: Sequence[Message], foreign: Collection[bytes]) -> tuple[Message, ...]:
+    """The prompt as it is stored. Without other chats' text, so that erasing one of them leaves no copy here."""
+    if not foreign:
+        return tuple(prompt)
+    return tuple(replace(message, json=_WITHHELD) if message.key in foreign else message for message in prompt)

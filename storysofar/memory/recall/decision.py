@@ -1,4 +1,8 @@
-"""Decides whether a turn recalls passages, and which."""
+"""Decides whether a turn recalls passages, and which, within what it may spend.
+
+Half of what folding saves goes into a chat's purse, and a turn may spend up to half of the purse. Facts do not draw
+on it: they are few, and stay where they were put.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,11 +12,19 @@ from itertools import islice
 from storysofar.memory.message import HASH_SIZE
 from storysofar.memory.recall.index import Index, languages_of
 from storysofar.memory.recall.note import FRAME_TOKENS, Quote, choose
-from storysofar.memory.recall.purse import Purse
-from storysofar.memory.recall.query import Intent, Query, query_of
-from storysofar.memory.recall.ranking import LONE_CHARACTER, Ranking, Source
+from storysofar.memory.recall.ranking import LONE_CHARACTER, Intent, Query, Ranking, Source, query_of
 from storysofar.memory.recall.terms import terms_in
 from storysofar.memory.transcript import Transcript
+
+# A folded token would have been a cache hit, at a fiftieth of a miss. The other half of that pays for the recaps.
+SAVING = 1 / 100
+# However much is folded, a turn earns no more than this part of a full recall, for the bill should fall as well.
+MOST_EARNED = 1 / 5
+# The purse starts full, so that a young chat can answer questions. It holds this many full recalls, and this many
+# turns' worth of text, because each recall makes the next turn miss the cache on one.
+RECALLS = 6
+TURNS = 64
+
 
 # In matches, of which a term that only one passage has makes 1: from where a turn gets passages, and its full room.
 MATCHES = {Intent.REMINDER: (0.0, 0.3), Intent.QUESTION: (0.3, 1.0)}
@@ -25,6 +37,27 @@ BESIDE_FACTS_TOKENS = 600
 LONG_TURN = 300
 # In bytes, the text just before a turn. A remark that repeats its words is going on with the scene, not looking back.
 SCENE = 1500
+
+
+@dataclass(frozen=True)
+class Purse:
+    """As a chat's last turn left it."""
+
+    length: int = 0  # of the transcript at that turn
+    lacking: int = 0  # what the purse lacked of being full when the turn began
+    spent: int = 0
+    room: int = 0  # the allowance of the note that the user's newest words got, while that stays
+
+    def at(self, length: int, folded_tokens: int, most: int) -> "Purse":
+        """For a new turn. A swipe starts as the turn that it replaces did, and so recalls the same."""
+        if length <= self.length:
+            return Purse(length, self.lacking)
+        earned = min(SAVING * folded_tokens, MOST_EARNED * most) * (length - self.length) / 2
+        return Purse(length, max(0, self.lacking + self.spent - int(earned)))
+
+    def allowance(self, most: int, usual_turn: int, upset: int) -> int:
+        """`upset` is the text that will miss the cache again once the note has gone."""
+        return max(0, RECALLS * most + TURNS * usual_turn - self.lacking - upset) // 2
 
 
 @dataclass(frozen=True)

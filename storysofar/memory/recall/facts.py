@@ -14,8 +14,7 @@ from storysofar.memory.message import digest
 from storysofar.memory.recall.decision import Asking
 from storysofar.memory.recall.index import POSTING, ROW, Index, postings_of
 from storysofar.memory.recall.passages import passages_in
-from storysofar.memory.recall.query import Intent, Query
-from storysofar.memory.recall.ranking import LONE_CHARACTER, MOST_RANKED, Ranking, Source
+from storysofar.memory.recall.ranking import LONE_CHARACTER, MOST_RANKED, Intent, Query, Ranking, Source
 from storysofar.memory.recall.terms import LANGUAGES, language_in, terms_of
 from storysofar.memory.recap import Recap
 from storysofar.memory.tokens import count_tokens

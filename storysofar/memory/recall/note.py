@@ -6,10 +6,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from storysofar.memory.fold.profile import language_of
+from storysofar.memory.markup import framed
 from storysofar.memory.message import Message
 from storysofar.memory.recall.index import Places, Rows
 from storysofar.memory.recall.passages import name_of, words_of
-from storysofar.memory.tags import framed
 from storysofar.memory.tokens import count_tokens
 
 GAP = "[…]"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from storysofar.memory.markup import blanked
 from storysofar.memory.message import Message
-from storysofar.memory.noise import blanked
 
 # In bytes of UTF-8, which hold about as much in any language. This is about 90 tokens.
 LONGEST = 400

@@ -1,15 +1,44 @@
-"""Ranks passages against a query. It knows nothing of budgets, or of whether the turn should recall at all."""
+"""What a turn is looking for, and how passages rank against that, in one chat or in all the chats of a memory."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from storysofar.memory.recall.index import MOST_USES, POSTING, ROW, TERM_SHIFT, Index, Places, Rows, places_of
-from storysofar.memory.recall.query import Query
-from storysofar.memory.recall.terms import number_of
+from storysofar.memory.message import HASH_SIZE
+from storysofar.memory.recall.days import days_in
+from storysofar.memory.recall.index import MOST_USES, POSTING, ROW, TERM_SHIFT, Chat, Index, Places, Rows, places_of
+from storysofar.memory.recall.terms import number_of, terms_in
+
+# These bound the work on a pasted document, whose question stands at one end or the other.
+END_LENGTH = 2000
+MOST_TERMS = 64
+
+_PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
+_TAG = re.compile(r"</?[^\W\d][^<>\n]*>")
+_OTHER_SCRIPT = re.compile(r"[^\W\x00-\u024f]")
+_SENTENCE = re.compile(r"(?:[^.!?。！？\n]|\.(?=\w))+[.!?。！？]*")
+_QUESTION = re.compile(
+    r"[?？]|^\W*(?:what|when|where|which|who|why|how|did)\b[^.!]*$|^\W*tell me\b|吗\W*$|什么|哪[里儿个天年]|多少",
+    re.IGNORECASE,
+)
+# In English a question for a piece of information starts with one of these, perhaps after a name or a clause.
+_OPEN = re.compile(
+    r"(?:^\W*|[,:;] )(?:(?:and|but|so|in|on|at|to|for|of|from|with|around|about) )?"
+    r"(?:what|when|where|which|whom?|whose|why|how)\b|\b(?:tell me|do you know)\b",
+    re.IGNORECASE,
+)
+# A bare "remember" or "记得" is more often an order than a look back.
+_REMINDER = re.compile(
+    r"\b(?:(?:do|don['’]t|can) you (?:still )?(?:remember|recall)|remember (?:when|that time|the time)"
+    r"|remind me (?:wh\w+|how|of|about))\b|还记得|记不记得|记得吗|你忘了|(?:上次|之前|以前)[你我]?(?:说|提|讲)",
+    re.IGNORECASE,
+)
+
 
 Scores = NDArray[np.float64]
 
@@ -31,6 +60,51 @@ CHANCE = 4
 # These keep the work of a search from growing with the index. The commonest terms go first.
 MOST_POSTINGS = 1500
 MOST_RANKED = 200
+
+
+# The chats that changed lately have an index of their own until it is this part of the other, so a change is cheap.
+RECENT_SHARE = 1 / 32
+# The most messages of a chat that has had one reply: a greeting, the user's words and the reply.
+FIRST_TURN = 3
+
+
+class Intent(IntEnum):
+    REMARK = 0
+    YES_OR_NO = 1  # in a role-play most of these are moves, such as "Can I sneak past?"
+    QUESTION = 2
+    REMINDER = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    intent: Intent
+    terms: tuple[str, ...]
+    days: range = range(0)  # in Unix seconds, if it asks about certain days
+
+
+def query_of(words: str, now: float, languages: Collection[str] = ("english",)) -> Query:
+    """The user's words, or those of their paragraphs that ask most plainly. `languages` are the indexes'."""
+    paragraphs = _PARAGRAPH_BREAK.split(_TAG.sub(" ", _ends(words)).strip())
+    is_english = set(languages) <= {"english"} and not _OTHER_SCRIPT.search(words[:END_LENGTH])
+    intents = [_intent_of(paragraph.strip(), is_english) for paragraph in paragraphs]
+    intent = max(intents)
+    asking = "\n".join(paragraph for paragraph, own in zip(paragraphs, intents, strict=True) if own == intent)
+    own = terms_in(_REMINDER.sub(" ", asking), languages)
+    return Query(intent, tuple(own[:MOST_TERMS]), days_in(asking, now) if intent else range(0))
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= 2 * END_LENGTH else f"{text[:END_LENGTH]}\n\n{text[-END_LENGTH:]}"
+
+
+def _intent_of(paragraph: str, is_english: bool) -> Intent:
+    if _REMINDER.search(paragraph):
+        return Intent.REMINDER
+    asked = [sentence for sentence in _SENTENCE.findall(paragraph) if _QUESTION.search(sentence)]
+    if 2 * sum(map(len, asked)) <= len(paragraph):
+        return Intent.REMARK
+    is_open = any(map(_OPEN.search, asked)) or not is_english
+    return Intent.QUESTION if is_open else Intent.YES_OR_NO
 
 
 @dataclass(frozen=True)
@@ -171,3 +245,47 @@ def _of_days(source: Source, days: range) -> Scores:
     index, rows = source.index, source.index.rows
     within = (rows["time"] >= days.start) & (rows["time"] < days.stop) & source.shows(slice(None))
     return np.asarray(within * (rows["terms"] / (rows["terms"] + index.terms / len(index) + 1)))
+
+
+@dataclass(frozen=True)
+class Memory:
+    settled: Index = field(default_factory=Index)
+    recent: Index = field(default_factory=Index)
+    chats: Mapping[int, tuple[int, int]] = field(default_factory=dict)  # each one's family, and its story's stamp
+    starts: Mapping[int, tuple[bytes, int]] = field(default_factory=dict)  # of one-turn chats: their request, family
+
+    def changed(self, gone: Set[int], fresh: Sequence[tuple[int, Chat, Index]]) -> "Memory":
+        """Less some chats, and with others, each given with its stamp."""
+        if not gone and not fresh:
+            return self
+        settled, recent = (_without(index, gone) for index in (self.settled, self.recent))
+        added = [index for _, _, index in fresh]
+        if len(recent) + sum(map(len, added)) > RECENT_SHARE * len(settled):
+            settled, recent = Index.joined([settled, recent, *added]), Index()
+        else:
+            recent = Index.joined([recent, *added])
+        chats, starts = dict(self.chats), dict(self.starts)
+        for pk in gone:
+            del chats[pk]
+            starts.pop(pk, None)
+        for stamp, chat, _ in fresh:
+            chats[chat.pk] = chat.family, stamp
+            if HASH_SIZE < len(chat.keys) <= FIRST_TURN * HASH_SIZE:
+                starts[chat.pk] = chat.keys[:-HASH_SIZE], chat.family
+        return Memory(settled, recent, chats, starts)
+
+    def hidden_from(self, family: int, keys: bytes) -> tuple[int, ...]:
+        """The families that hold what the user of a chat with these messages has swiped or rewound away.
+
+        They are its own branches, and the chats that its first turn left behind each time it was tried again.
+        """
+        return family, *{own for request, own in self.starts.values() if keys.startswith(request)}
+
+    def sources(self, hidden: Sequence[int]) -> list[Source]:
+        return [Source(self.settled, hidden), Source(self.recent, hidden)]
+
+
+def _without(index: Index, pks: Set[int]) -> Index:
+    if not pks:
+        return index
+    return index.without(np.isin(index.rows["chat"][index.bounds[:-1]], list(pks)).repeat(np.diff(index.bounds)))

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 
 from storysofar.memory.facts import Fact, listed
 from storysofar.memory.fold.profile import language_of
+from storysofar.memory.markup import framed
 from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import Plan
-from storysofar.memory.recall.decision import Asking
+from storysofar.memory.recall.decision import Asking, Purse
 from storysofar.memory.recall.facts import Found, hidden_facts
-from storysofar.memory.recall.purse import Purse
-from storysofar.memory.tags import framed
 from storysofar.memory.tokens import count_tokens
 
 # Of the budget. Past it, a turn's facts last for that turn.

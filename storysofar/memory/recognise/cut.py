@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import Layout
-from storysofar.memory.recognise.align import Pair
-from storysofar.memory.recognise.known import Known
+from storysofar.memory.recognise.align import Known, Pair
+from storysofar.memory.recognise.habits import Loss, Size
 from storysofar.memory.recognise.lines import Texts, is_among, signs_of, with_text
 from storysofar.memory.recognise.sift import NEW, Sifted, Story
-from storysofar.memory.recognise.window import Loss, Size
 from storysofar.memory.transcript import Transcript
 
 # Clients that merge neighbouring messages put this between them.

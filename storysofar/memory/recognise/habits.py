@@ -1,17 +1,129 @@
-"""What one request teaches us about the client, kept for reading its next."""
+"""What a client's requests teach us about it, such as how far its scripts reach and whether its window slides.
+
+A window cuts again and again, and each time only down to its limit. So we work out from each cut where that limit would
+have to lie, and believe in a window only while one limit explains them all.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import add, le, lt
 from typing import NamedTuple
 
-from storysofar.memory.recognise.window import Window
+# A window is proven by this many cuts, or by two once this many turns have not disproved it.
+PROVING_TURNS = 3
+# Two sizes count as level if the smaller is at least this share of the larger.
+LEVEL_SHARE = 0.75
+
 
 # A change to a message is remembered for this many turns.
 REMEMBERED_TURNS = 24
 SAME_DEPTH = 2  # a turn adds one or two messages, so a steady depth wobbles by as much
 # A change at one depth on this many turns is a script's. Fewer may be edits by hand.
 TURNS_TO_PROVE_SCRIPT = 3
+
+
+class Size(NamedTuple):
+    """The size of a request, in the three measures that a client might limit."""
+
+    messages: int = 0  # of its story
+    tokens: int = 0
+    whole: int = 0  # tokens, with the head and all else
+
+    def plus(self, other: "Size") -> "Size":
+        return Size(*map(add, self, other))
+
+    def fell_from(self, other: "Size") -> bool:
+        return self.messages < LEVEL_SHARE * other.messages and self.tokens < LEVEL_SHARE * other.tokens
+
+    def is_level_with(self, other: "Size") -> bool:
+        return not (self.fell_from(other) or other.fell_from(self))
+
+
+NOTHING = Size()
+
+
+class Bounds(NamedTuple):
+    """Where a limit must lie, if the client has one."""
+
+    held: Size = NOTHING  # the largest size that it has sent
+    refused: Size = NOTHING  # the smallest size that it has cut
+
+    def joined(self, other: "Bounds") -> "Bounds":
+        return Bounds(Size(*map(max, self.held, other.held)), Size(*map(min, self.refused, other.refused)))
+
+    @property
+    def possible(self) -> bool:
+        """Is there room for a limit in at least one measure?"""
+        return any(map(lt, self.held, self.refused))
+
+
+class Loss(NamedTuple):
+    """What has just gone from the start of the story."""
+
+    all: Size = NOTHING
+    newest: Size = NOTHING  # its last exchange, for which a sliding window had no more room
+
+
+@dataclass(frozen=True)
+class Window:
+    """What the client has cut from the start so far. Positions count in the story with any sleeping part put back."""
+
+    size: Size = NOTHING  # of the last request
+    start: int = 0  # the last request lacked the story from here
+    end: int = 0  # to here
+    opening: int = 0  # how many of those messages belong to the opening
+    proven: bool = False  # if so, those messages are restored, and if not, they sleep
+    cuts: int = 0  # in a row that one window explains
+    first_cut: int = 0  # the turn of the first of them
+    last_cut: int = 0  # and of the last
+    loss: Size = NOTHING  # at the last cut
+    bounds: Bounds = field(default_factory=Bounds)  # of the size at which the client cuts
+    kept: Bounds = field(default_factory=Bounds)  # of the size that it cuts down to
+
+    @property
+    def restored(self) -> int:
+        return self.end - self.start if self.proven else 0
+
+    def in_doubt(self, turn: int) -> bool:
+        """Might the missing start soon be restored? A recap written without it would then be wasted."""
+        return bool(self.cuts) and not self.proven and turn - self.last_cut < PROVING_TURNS - 1
+
+    def after(self, turn: int, size: Size, loss: Loss) -> "Window":
+        """The window after one more request. If a cut does not fit the earlier ones, `cuts` starts again at 1."""
+        if not loss.all.messages:
+            return replace(
+                self, size=size, bounds=self.bounds.joined(Bounds(size, self.bounds.refused))
+            )._proven_if_due(turn)
+        bounds, kept = (
+            Bounds(Size(*map(max, self.size, size)), size.plus(loss.all)),
+            Bounds(size, size.plus(loss.newest)),
+        )
+        new = Window(size, cuts=1, first_cut=turn, last_cut=turn, loss=loss.all, bounds=bounds, kept=kept)
+        if not (self.cuts and self._explains(new)):
+            return new
+        if self.proven:  # Its limit may drift, so only the least that it has kept is remembered.
+            return replace(new, proven=True, cuts=self.cuts + 1, kept=Bounds(Size(*map(min, size, self.kept.held))))
+        joined = replace(new, bounds=self.bounds.joined(bounds), kept=self.kept.joined(kept))
+        return replace(joined, cuts=self.cuts + 1, first_cut=self.first_cut)._proven_if_due(turn)
+
+    def _explains(self, new: "Window") -> bool:
+        """Can one window have made both the earlier cuts and the new one?"""
+        is_level = new.size.is_level_with(self.kept.held)
+        if self.proven:
+            # A cut that takes text for which the window had room is the user's own.
+            is_usual = is_level and new.loss.is_level_with(self.loss)
+            return is_usual or not all(map(lt, new.kept.refused, self.kept.held))
+        turns = new.last_cut - self.last_cut
+        # A block takes far more than was needed to get back under the size of the request before.
+        is_needed = any(map(le, self.size, new.kept.refused))
+        has_one_limit = is_needed and self.kept.joined(new.kept).possible
+        return (turns <= 1 and is_level) or (turns <= PROVING_TURNS and has_one_limit)
+
+    def _proven_if_due(self, turn: int) -> "Window":
+        """Proves the window if it has cut often enough, or if no request since has outgrown its limit."""
+        lasted = self.cuts > 1 and self.bounds.possible and turn - self.first_cut >= PROVING_TURNS
+        return replace(self, proven=self.proven or lasted or self.cuts >= PROVING_TURNS)
 
 
 class Change(NamedTuple):

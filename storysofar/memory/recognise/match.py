@@ -1,17 +1,17 @@
-"""Reads a request against a stored chat. Start at `recognise`."""
+"""Reads a request against a stored chat, and tells a redone turn from a branch or a side call. Start at `recognise`."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from itertools import chain
 
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.plan.prompt import Layout
-from storysofar.memory.recognise.align import Pair
+from storysofar.memory.recognise.align import Known, Pair
 from storysofar.memory.recognise.cut import find_cut, restored
-from storysofar.memory.recognise.habits import Asides, Habits
-from storysofar.memory.recognise.known import Known
+from storysofar.memory.recognise.habits import Asides, Habits, Loss, Window
 from storysofar.memory.recognise.lines import Texts, is_among, signs_of
 from storysofar.memory.recognise.opening import (
     first_reply,
@@ -23,11 +23,17 @@ from storysofar.memory.recognise.opening import (
 )
 from storysofar.memory.recognise.overlap import remembering
 from storysofar.memory.recognise.sift import NEW, Sieve, Sifted, Story
-from storysofar.memory.recognise.window import Loss, Window
 from storysofar.memory.transcript import Transcript, shared_length
 
 # This many of the newest messages are compared even if nothing has changed, so that their replies prove the chat.
 ALWAYS_READ_MESSAGES = 8
+
+
+# A lost ending is kept if it has this many messages. A swipe or a redone turn loses fewer.
+LEAST_KEPT_ENDING = 4
+# A rewind starts a branch if it loses this many messages, and this share of what it keeps.
+LEAST_BRANCH = 12
+LEAST_BRANCH_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -237,3 +243,36 @@ def _accounts_for(messages: Sequence[Message], story: Story, unread: int, seam: 
     whole = {message.key for message in messages}
     parts = [message for message in around if message.key not in whole]
     return Texts().held_by(split, [*parts, *told[:1], *told[max(0, seam - 1) : seam + 1]])
+
+
+class Rewind(Enum):
+    """A rewind and a branch look alike, so only their size tells them apart."""
+
+    REDO = auto()  # the old ending is dropped
+    ENDING = auto()  # it sleeps as a chat of its own, in case it comes back
+    BRANCH = auto()  # it keeps the chat's id, and the request starts a branch
+
+
+def rewind_of(dialog: Dialog, match: Match) -> Rewind:
+    if match.rewound >= max(LEAST_BRANCH, LEAST_BRANCH_SHARE * (len(dialog.transcript) - match.rewound)):
+        return Rewind.BRANCH
+    return Rewind.ENDING if match.rewound >= LEAST_KEPT_ENDING else Rewind.REDO
+
+
+def may_be_side_call(dialog: Dialog, match: Match) -> bool:
+    """Might this be a tracker's or a titler's call? Those send only the end of a chat, or all of it in one message."""
+    if match.is_side_call:
+        return True
+    if match.shared < 2:
+        return bool(dialog.habits.settled)
+    return len(match.asleep) > 0 and match.habits.window.size.fell_from(dialog.habits.window.size)
+
+
+def proofs_needed(dialog: Dialog, match: Match) -> int:
+    """How many of our replies must the request hold to belong to this chat?
+
+    If the start is missing, one is too few: it may be a canned answer that a back end now serves to somebody else.
+    """
+    lacks_start = match.habits.window.end > dialog.habits.window.end == 0 or may_be_side_call(dialog, match)
+    goes_on = tuple(match.head) == dialog.last.head and not match.rewound
+    return 2 if lacks_start and not goes_on else 1

@@ -5,8 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from storysofar.memory.message import Message, total_tokens
-from storysofar.memory.recognise.align import MOST_COMPARISONS, Aligner, Pair
-from storysofar.memory.recognise.known import Known
+from storysofar.memory.recognise.align import MOST_COMPARISONS, Aligner, Known, Pair
 from storysofar.memory.recognise.lines import Texts, is_among, signs_of
 from storysofar.memory.transcript import Transcript
 

@@ -5,13 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from storysofar.memory.dialog import Dialog
-from storysofar.memory.hidden import Hidden, parted
 from storysofar.memory.message import HASH_SIZE, Message
-from storysofar.memory.recognise.align import Aligner, Pair
+from storysofar.memory.recognise.align import Aligner, Known, Pair
 from storysofar.memory.recognise.habits import Habits
-from storysofar.memory.recognise.known import Known
 from storysofar.memory.recognise.opening import opening_length
-from storysofar.memory.transcript import Transcript
+from storysofar.memory.transcript import Hidden, Transcript, parted
 
 
 def imported_habits(story: Transcript) -> Habits:

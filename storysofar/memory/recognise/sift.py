@@ -13,11 +13,9 @@ from zlib import crc32
 
 from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import Layout
-from storysofar.memory.recognise.align import MOST_COMPARISONS, Pair
-from storysofar.memory.recognise.habits import Asides, Habits
-from storysofar.memory.recognise.known import Known
+from storysofar.memory.recognise.align import MOST_COMPARISONS, Known, Pair
+from storysofar.memory.recognise.habits import Asides, Habits, Size
 from storysofar.memory.recognise.lines import SAMPLE_LETTERS, Line, Texts, is_among, signs_of
-from storysofar.memory.recognise.window import Size
 from storysofar.memory.transcript import UNDATED, Transcript, shared_length
 
 # In place of a position, for a message that the stored story does not have.

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from storysofar.errors import BadInput
 from storysofar.files.chat_file import LeftOut
-from storysofar.memory.shape import fault_in
+from storysofar.memory.message import fault_in
 from tests.files.samples import read_chats
 
 ASK, SAY, AGAIN = "渡船几点开？", "At noon.", "And back?"

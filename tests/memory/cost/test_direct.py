@@ -1,6 +1,6 @@
 import pytest
 
-from storysofar.memory.cost.direct import Cached, DirectCache
+from storysofar.memory.provider_cache import Cached, DirectCache
 
 
 def after(heads):

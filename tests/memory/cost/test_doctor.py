@@ -1,7 +1,7 @@
 import pytest
 
-from storysofar.memory.cost.doctor import Circumstances, Miss, Parting, diagnose, has_expired
 from storysofar.memory.message import Message
+from storysofar.memory.provider_cache import Circumstances, Miss, Parting, diagnose, has_expired
 from tests.memory.sizes import sized
 from tests.product import prose
 

@@ -1,5 +1,5 @@
+from storysofar.memory.fold.policy import ends_of_huge, is_huge
 from storysofar.memory.message import Message
-from storysofar.memory.plan.huge import ends_of_huge, is_huge
 from storysofar.memory.tokens import count_tokens
 from tests.memory.sizes import sized
 

@@ -1,7 +1,7 @@
 import random
 
 from storysofar.memory.message import Message, total_tokens
-from storysofar.memory.plan.past import without_oldest_past
+from storysofar.memory.plan.fitting import without_oldest_past
 from tests.memory.sizes import story
 
 

@@ -1,5 +1,5 @@
+from storysofar.memory.plan.fitting import past_the_limit
 from storysofar.memory.plan.prompt import plan
-from storysofar.memory.plan.restored import past_the_limit
 from tests.memory.sizes import story
 
 BUDGET = 1000

@@ -1,6 +1,6 @@
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.plan.prompt import Layout
-from storysofar.memory.plan.rules import raised
+from storysofar.memory.plan.steady import raised
 from storysofar.memory.recognise.lines import line_of
 from tests.memory.sizes import story
 from tests.product import prose

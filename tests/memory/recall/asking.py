@@ -3,10 +3,9 @@
 from datetime import datetime
 
 from storysofar.memory.message import Message
-from storysofar.memory.recall.decision import Asking, PassageSearch
+from storysofar.memory.recall.decision import Asking, PassageSearch, Purse
 from storysofar.memory.recall.index import Chat, Index, segment_of
 from storysofar.memory.recall.note import written
-from storysofar.memory.recall.purse import Purse
 from storysofar.memory.recall.ranking import Source
 from storysofar.memory.transcript import Transcript
 

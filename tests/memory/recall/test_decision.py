@@ -4,8 +4,8 @@ import re
 import pytest
 
 from storysofar.memory.message import Message
-from storysofar.memory.recall.purse import Purse
-from storysofar.memory.recall.query import Intent, query_of
+from storysofar.memory.recall.decision import Purse
+from storysofar.memory.recall.ranking import Intent, query_of
 from storysofar.memory.tokens import count_tokens
 from tests.memory.recall.asking import KEY, NOW, WHERE, around, chat, decided, index_of, note, talk
 from tests.product import prose

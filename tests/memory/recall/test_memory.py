@@ -1,8 +1,6 @@
 from storysofar.memory.message import Message
 from storysofar.memory.recall.index import Chat
-from storysofar.memory.recall.memory import Memory
-from storysofar.memory.recall.query import query_of
-from storysofar.memory.recall.ranking import Ranking
+from storysofar.memory.recall.ranking import Memory, Ranking, query_of
 from storysofar.memory.transcript import Transcript
 from tests.memory.recall.asking import KEY, NOW, WHERE, chat, index_of, talk
 

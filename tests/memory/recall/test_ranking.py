@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from storysofar.memory.message import Message
 from storysofar.memory.recall.index import Chat, Index
-from storysofar.memory.recall.query import query_of
-from storysofar.memory.recall.ranking import Ranking, Source
+from storysofar.memory.recall.ranking import Ranking, Source, query_of
 from storysofar.memory.recall.terms import terms_of
 from storysofar.memory.transcript import Transcript
 from tests.memory.recall.asking import KEY, NOW, WHERE, around, chat, index_of, talk

@@ -1,7 +1,7 @@
 import pytest
 
 from storysofar.memory.message import Message
-from storysofar.memory.recognise.branches import Rewind, may_be_side_call, proofs_needed, rewind_of
+from storysofar.memory.recognise.match import Rewind, may_be_side_call, proofs_needed, rewind_of
 from tests.memory.recognise.client import CARD, Client, user
 
 

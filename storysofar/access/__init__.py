@@ -1,0 +1,1 @@
+"""Who may use this server: access keys, approved clients and the dashboard's logins."""

@@ -1,0 +1,1 @@
+"""What a process keeps in memory. Each use is checked against the store, or expires."""

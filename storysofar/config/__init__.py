@@ -1,0 +1,1 @@
+"""The settings, and the file in which the dashboard saves them."""

@@ -1,1 +1,0 @@
-"""Models the provider's cache, to explain and compare bills."""

@@ -1,0 +1,1 @@
+"""What calls cost, and the limits on that."""

@@ -1,0 +1,1 @@
+"""What the owner sets up once: providers and the SillyTavern extension."""
