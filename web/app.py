@@ -25,7 +25,6 @@ def create_app(settings: Settings) -> Flask:
     app.url_map.converters["anything"] = Anything
     for interface in (proxy, chat, catalogue, dialogs, facts, messages, memory, money, status, sync):
         app.register_blueprint(interface.api)
-    app.wsgi_app = sync.with_synced_prefix(app.wsgi_app)  # type: ignore[assignment]
     install_dashboard(app)
     remember_owner_key(settings, service.database)
     encoding()  # or the first chat would wait for the vocabulary

@@ -5,10 +5,10 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from flask import Flask, Response, current_app, g, request
 from limits import RateLimitItemPerMinute
@@ -23,6 +23,10 @@ from storysofar.store.access import Client, is_approved, read_client
 from storysofar.store.redis import OptionalRedis
 from web.context import service
 
+if TYPE_CHECKING:
+    from _typeshed.wsgi import StartResponse, WSGIApplication, WSGIEnvironment
+
+SYNCED_ID = "storysofar.synced_id"  # in the environ
 View = TypeVar("View", bound=Callable[..., object])
 
 _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -32,8 +36,22 @@ _FOREIGN = "Another site's page needs an access key to call this server. Set STO
 
 def install_guards(app: Flask, gate: Gate) -> None:
     app.extensions["gate"] = gate
+    app.wsgi_app = _with_synced_prefix(app.wsgi_app)  # type: ignore[assignment]
     app.before_request(_guard)
     app.after_request(_stamp)
+
+
+def _with_synced_prefix(app: "WSGIApplication") -> "WSGIApplication":
+    """`/synced/{id}` before a proxy's address names the chat, for clients that can change a URL but add no header."""
+
+    def route(environ: "WSGIEnvironment", start_response: "StartResponse") -> Iterable[bytes]:
+        if (path := environ.get("PATH_INFO", "")).startswith("/synced/"):
+            id, _, rest = path.removeprefix("/synced/").partition("/")
+            environ[SYNCED_ID] = id.encode("latin-1").decode(errors="replace").replace("\0", "")
+            environ["PATH_INFO"] = f"/{rest}"
+        return app(environ, start_response)
+
+    return route
 
 
 def gate() -> Gate:

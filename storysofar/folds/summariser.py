@@ -35,10 +35,9 @@ from storysofar.wire.chat import ASK_FOR_USAGE
 from storysofar.wire.decoding import are_events
 from storysofar.wire.marks import reading_marks
 from storysofar.wire.placement import placed
-from storysofar.wire.protocol import Completion, Protocol
+from storysofar.wire.protocol import Completion, Protocol, Usage
 from storysofar.wire.protocols import PROTOCOLS
 from storysofar.wire.thinking import with_sound_thinking
-from storysofar.wire.usage import Usage
 
 # Chats, not calls: one whose text breaks the provider may fail many calls, and must not stop all the others.
 MOST_FAILING_CHATS = 5

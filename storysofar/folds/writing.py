@@ -24,7 +24,7 @@ from storysofar.memory.fold.summary_call import (
 )
 from storysofar.memory.mask import mask
 from storysofar.memory.plan.prompt import Layout, without_shared_pins
-from storysofar.memory.recall.staying import notes_for_the_writer
+from storysofar.memory.recall.facts import notes_for_the_writer
 from storysofar.memory.recap import Recap
 from storysofar.providers.fields import forbids_prose
 from storysofar.providers.prices import Tokens

@@ -9,7 +9,7 @@ from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Pin, Plan, plan
 from storysofar.memory.plan.steady import Drifting
 from storysofar.memory.provider_cache import DirectCache
-from storysofar.memory.recall.staying import RecallState
+from storysofar.memory.recall.facts import RecallState
 from storysofar.memory.recap import Recap
 from storysofar.memory.recognise.habits import Habits
 from storysofar.memory.synced import Synced

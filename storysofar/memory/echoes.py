@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from storysofar.memory.message import HASH_SIZE, Message, unpack
-from storysofar.memory.recall.terms import terms_of
+from storysofar.memory.recall.index import terms_of
 from storysofar.memory.recap import Recap
 from storysofar.memory.transcript import Transcript
 

@@ -10,8 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from storysofar.errors import BadInput, TooLarge
-from storysofar.memory.memo import memoised
-from storysofar.memory.tokens import count_tokens
+from storysofar.memory.tokens import count_tokens, memoised
 
 Json = dict[str, Any]
 

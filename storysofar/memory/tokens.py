@@ -1,15 +1,19 @@
-"""Token counts through tiktoken with DeepSeek's own vocabulary, which needs no download."""
+"""Token counts through tiktoken with DeepSeek's own vocabulary, and a memo for text that comes in every request."""
 
 import re
 import threading
-from functools import cache
+from collections.abc import Callable, Hashable
+from functools import cache, wraps
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 import tiktoken
 
-from storysofar.memory.memo import memoised
+Given = TypeVar("Given")
+Result = TypeVar("Result")
+
 
 # tiktoken's regex engine overflows its stack on very long runs of one character.
 SLICE = 8192
@@ -36,6 +40,35 @@ _PATTERN = "|".join(
 _LINE_START = re.compile(r"\n(?=\S)")
 
 _loading = threading.Lock()
+
+
+def memoised(
+    key_of: Callable[[Given], Hashable], most: int, size_of: Callable[[Any], int] = lambda _: 1
+) -> Callable[[Callable[[Given], Result]], Callable[[Given], Result]]:
+    """Unlike `lru_cache`, it keeps a hash and not the argument, so no text of an erased chat stays behind.
+
+    `most` limits the sum of the results' sizes.
+    """
+
+    def decorate(function: Callable[[Given], Result]) -> Callable[[Given], Result]:
+        results: dict[Hashable, Result] = {}
+        total = 0
+
+        @wraps(function)
+        def remembered(given: Given) -> Result:
+            nonlocal total
+            if (result := results.get(key := key_of(given))) is None:
+                # Starting afresh needs no lock, and costs each chat one slower turn.
+                if total >= most:
+                    results.clear()
+                    total = 0
+                result = results[key] = function(given)
+                total += max(1, size_of(result))
+            return result
+
+        return remembered
+
+    return decorate
 
 
 class _Model(msgspec.Struct):

@@ -19,8 +19,7 @@ from storysofar.store.ledger import DAY, Entry, day_of, spent_today, today
 from storysofar.store.notices import post_notice, post_once
 from storysofar.store.pricing import unpriced_today
 from storysofar.wire.native import calls_in
-from storysofar.wire.protocol import TEXT_FIELDS, Completion
-from storysofar.wire.usage import Usage
+from storysofar.wire.protocol import TEXT_FIELDS, Completion, Usage
 
 WEBHOOK_SECONDS = 5
 RETRY_SECONDS = 300

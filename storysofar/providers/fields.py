@@ -6,9 +6,8 @@ from typing import Any
 
 import orjson
 
-from storysofar.memory.memo import memoised
 from storysofar.memory.message import Json, digest
-from storysofar.memory.tokens import count_tokens
+from storysofar.memory.tokens import count_tokens, memoised
 from storysofar.providers.table import KEPT_HEADERS
 
 REASONING = (

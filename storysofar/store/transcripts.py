@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Integer, bindparam, delete, literal_column, s
 
 from storysofar.memory.dialog import Dialog, LastRequest
 from storysofar.memory.message import HASH_SIZE, Message, unpack
-from storysofar.memory.recall.staying import RecallState
+from storysofar.memory.recall.facts import RecallState
 from storysofar.memory.recognise.habits import Habits
 from storysofar.memory.transcript import Transcript, shared_words
 from storysofar.store.database import change, look_up, upsert

@@ -14,7 +14,7 @@ from storysofar.memory.fold.amending import renamings, replaced
 from storysofar.memory.fold.marked_facts import among, marked, renamed, reworded, with_facts
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.message import unpack
-from storysofar.memory.recall.terms import language_in, terms_of
+from storysofar.memory.recall.index import language_in, terms_of
 from storysofar.memory.recap import Placement, Recap, place
 from storysofar.store.database import Connection, Database
 from storysofar.store.dialogs import storable

@@ -27,8 +27,7 @@ from storysofar.store.dialogs import storable
 from storysofar.store.ledger import Entry
 from storysofar.turns.exchange import Exchange
 from storysofar.turns.planning import Turn
-from storysofar.wire.protocol import Completion
-from storysofar.wire.usage import Usage
+from storysofar.wire.protocol import Completion, Usage
 
 _CLIENTS = (Miss.NOTE, Miss.RULES)
 # The provider counts in other tokens and caches in blocks, so a hit of this share of the head counts as all of it.

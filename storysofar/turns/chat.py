@@ -95,15 +95,20 @@ def _turn(chats: Chats, caller: Caller, question: Question, stream: bool, idempo
     reply_cache = False if question.regenerate else caller.reply_cache
     caller = replace(caller, provider=question.provider_for(dialog), reply_cache=reply_cache)
     request = question.request(settings, dialog, chats.providers.get(caller.provider), stream)
-    exchange = take_turn(chats, caller, request, question.identity(settings, dialog), question.use_summary)
-    try:
+    answers: list[Answer] = []
+
+    def record(exchange: Exchange, is_relayed: bool) -> None:
+        # Naming the memory that the dialog is in changes nothing, so it must not undo a move out of it meanwhile.
+        asked = replace(question, memory=None) if dialog.memory else question
+        if is_relayed:
+            answers.append(_commit(chats, exchange, asked, idempotent))
+        else:
+            _enter_call(chats.backlog, exchange, dialog)
+
+    recognise = partial(question.identity, settings, dialog)
+    with take_turn(chats, caller, request, recognise, record, question.use_summary) as exchange:
         yield from _reply(exchange)
-    except BaseException:
-        _enter_call(chats.backlog, exchange, dialog)
-        raise
-    # Naming the memory that the dialog is in changes nothing, so it must not undo a move out of it meanwhile.
-    question = replace(question, memory=None) if dialog.memory else question
-    yield _commit(chats, exchange, question, idempotent)
+    yield from answers
 
 
 def _reply(exchange: Exchange) -> Events:

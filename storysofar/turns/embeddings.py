@@ -12,8 +12,7 @@ from storysofar.money.spending import call_entry, check_caps
 from storysofar.providers.refusals import refusal
 from storysofar.turns.exchange import Caller
 from storysofar.wire.decoding import loads, members
-from storysofar.wire.protocol import MISSHAPEN, Completion
-from storysofar.wire.usage import Usage, cost_in, count
+from storysofar.wire.protocol import MISSHAPEN, Completion, Usage, cost_in, count
 
 
 def embed(chats: Chats, caller: Caller, model: str, body: bytes, headers: Mapping[str, str], query: str) -> bytes:

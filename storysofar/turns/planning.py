@@ -18,10 +18,17 @@ from storysofar.memory.plan.prompt import Layout, Plan, plan, shared_pins
 from storysofar.memory.plan.steady import STAYING_TOKENS, Drifting, Raised, drifting_lines, raised, steadied
 from storysofar.memory.provider_cache import Miss
 from storysofar.memory.recall.decision import Asking, PassageSearch
-from storysofar.memory.recall.facts import FactSearch, room_for_facts
+from storysofar.memory.recall.facts import (
+    FactNote,
+    FactSearch,
+    RecallState,
+    note_of,
+    resolved,
+    room_for_facts,
+    with_new_notes,
+)
 from storysofar.memory.recall.note import Quote, written
 from storysofar.memory.recall.ranking import Source
-from storysofar.memory.recall.staying import FactNote, RecallState, note_of, resolved, with_new_notes
 from storysofar.memory.recognise.habits import SAME_DEPTH
 from storysofar.memory.recognise.match import Match
 from storysofar.providers.fields import LIMITS, tool_tokens

@@ -1,7 +1,8 @@
-"""The proxy, whose clients hold their own history: recognise the chat, take the turn, relay the answer, record."""
+"""The proxy, whose clients hold their own history: it finds their chats, relays the answers and records them."""
 
 import logging
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,15 +31,6 @@ class ProxyOptions:
     synced_id: str | None = None  # the synced chat whose client has folded this request
 
 
-def relay(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> "Relay":
-    return Relay(chats, take_turn(chats, caller, request, _identity(chats, caller, request, options)))
-
-
-def plan_context(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> "Relay":
-    """Plans the prompt and calls nobody, which is all that a back end that calls the model itself needs."""
-    return Relay(chats, planned(chats, caller, request, _identity(chats, caller, request, options)))
-
-
 def count_prompt(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> Call:
     """Asks the provider for the size of the prompt that we would send."""
     exchange = planned(chats, caller, request, _identity(chats, caller, request, options))
@@ -62,10 +54,16 @@ def _identity(chats: Chats, caller: Caller, request: Request, options: ProxyOpti
 class Relay:
     """An answer on its way to the client. The view must call `close` once it is sent, or given up."""
 
-    def __init__(self, chats: Chats, exchange: Exchange) -> None:
-        self.exchange = exchange
-        self._chats = chats
-        self._finished = self._recorded = False
+    def __init__(
+        self, chats: Chats, caller: Caller, request: Request, options: ProxyOptions, calls_provider: bool = True
+    ) -> None:
+        """A back end that calls the model itself needs only the planned prompt."""
+        self._chats, self._finished = chats, False
+        # The turn outlasts the view that starts it, and is recorded when this stack is closed.
+        self._turn = ExitStack()
+        recognise = partial(_identity, chats, caller, request, options)
+        turn = take_turn(chats, caller, request, recognise, partial(_record, chats), calls_provider=calls_provider)
+        self.exchange = self._turn.enter_context(turn)
 
     def planned_messages(self) -> bytes:
         """The prompt as JSON, for a client that sends it itself."""
@@ -94,28 +92,26 @@ class Relay:
         if self._chats.settings.supervised:
             self._chats.unrecorded.add(self, self.exchange.caller.tenant)
         else:
-            self._record()
+            self._turn.close()
 
     def close(self) -> None:
         try:
             if self.exchange.call:
                 self.exchange.call.close()
             self.finish()
-            self._record()
+            self._turn.close()
         finally:
             self._chats.unrecorded.remove(self)
 
-    def _record(self) -> None:
-        exchange = self.exchange
-        if self._recorded:
-            return
-        self._recorded = True
-        try:
-            exchange.conclude()
-            if exchange.failure:
-                self._chats.faults.note_failure(exchange.caller.tenant, exchange.failure)
-            # A chat that overflows is recorded although it got no answer, for it needs its folds most.
-            if exchange.completion or (exchange.turn and (exchange.overflowed or not exchange.sent_at)):
-                self._chats.backlog.write(partial(record, self._chats, exchange), partial(pending_of, exchange))
-        except Exception:
-            log.exception("The turn was answered, but could not be recorded.")
+
+def _record(chats: Chats, exchange: Exchange, _is_relayed: bool) -> None:
+    """The client holds the history, so a reply that broke off is recorded as far as it came."""
+    try:
+        exchange.conclude()
+        if exchange.failure:
+            chats.faults.note_failure(exchange.caller.tenant, exchange.failure)
+        # A chat that overflows is recorded although it got no answer, for it needs its folds most.
+        if exchange.completion or (exchange.turn and (exchange.overflowed or not exchange.sent_at)):
+            chats.backlog.write(partial(record, chats, exchange), partial(pending_of, exchange))
+    except Exception:
+        log.exception("The turn was answered, but could not be recorded.")

@@ -1,8 +1,9 @@
-"""Takes one turn, for `/chat` and the proxy alike: plan the prompt, then ask the reply cache or the provider."""
+"""One whole turn, for `/chat` and the proxy alike: recognise the chat, plan the prompt, get the answer, record."""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -36,23 +37,45 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.4, 2
 log = logging.getLogger(__name__)
 
 
+@contextmanager
 def take_turn(
-    chats: Chats, caller: Caller, request: Request, identity: Identity | None, use_recaps: bool = True
-) -> Exchange:
-    """Plans and sends a request, up to an open stream, an answer or a failure. With no `identity` it passes through."""
+    chats: Chats,
+    caller: Caller,
+    request: Request,
+    recognise: Callable[[], Identity | None],
+    record: Callable[[Exchange, bool], None],
+    use_recaps: bool = True,
+    calls_provider: bool = True,
+) -> Iterator[Exchange]:
+    """Gives an exchange with an open stream, an answer or a failure, and records it once the caller has relayed that.
+
+    The interfaces differ in two steps. If `recognise` finds no chat, the request passes through. `record` is told
+    whether the answer was relayed to its end.
+    """
+    identity = recognise()
     exchange = planned(chats, caller, request, identity, use_recaps)
-    if _answered_from_cache(chats, exchange, request):
-        return exchange
-    check_caps(chats, caller.tenant, exchange.provider, request.fields["model"])
+    if calls_provider and not _answered_from_cache(chats, exchange, request):
+        check_caps(chats, caller.tenant, exchange.provider, request.fields["model"])
+        exchange = _ask_provider(chats, exchange, replan=lambda: planned(chats, caller, request, identity, use_recaps))
+    try:
+        yield exchange
+    except BaseException:
+        record(exchange, False)
+        raise
+    record(exchange, True)
+
+
+def _ask_provider(chats: Chats, exchange: Exchange, replan: Callable[[], Exchange]) -> Exchange:
+    """After an overflow it tries a shorter prompt, after a 500 the same one, and after a refusal the client's own."""
     body = _send(chats, exchange)
     if exchange.overflowed and exchange.turn:
-        shorter = planned(chats, caller, request, identity, use_recaps)
+        shorter = replan()
         if shorter.turn and shorter.prompt != exchange.prompt:
             shorter.sent_at, exchange = exchange.sent_at, shorter
             body = _send(chats, exchange)
-    if request.history and _may_be_a_hiccup(exchange):
+    if exchange.request.history and _may_be_a_hiccup(exchange):
         _post(chats, exchange, body)
-    if request.history and _refused(exchange):
+    if exchange.request.history and _refused(exchange):
         _send_as_it_came(chats, exchange, body)
     return exchange
 

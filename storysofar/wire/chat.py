@@ -10,8 +10,7 @@ from storysofar.errors import ProviderError
 from storysofar.memory.message import Json, Message, fault_in, text_of
 from storysofar.wire.decoding import Raw, documents, event, items, split_events
 from storysofar.wire.native import NATIVE, image_in, marks_in, parts_of, pdf_in, words_in
-from storysofar.wire.protocol import BROKE_OFF, MISSHAPEN, Completion, Protocol, error_in, json_list
-from storysofar.wire.usage import Usage, read_usage
+from storysofar.wire.protocol import BROKE_OFF, MISSHAPEN, Completion, Protocol, Usage, error_in, json_list, read_usage
 
 ASK_FOR_USAGE = {"stream_options": {"include_usage": True}}
 

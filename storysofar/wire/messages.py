@@ -30,8 +30,7 @@ from storysofar.wire.native import (
     tool_call,
     words_in,
 )
-from storysofar.wire.protocol import Completion, Protocol, error_in
-from storysofar.wire.usage import Usage, read_usage
+from storysofar.wire.protocol import Completion, Protocol, Usage, error_in, read_usage
 
 _FINISH_REASONS = {
     "end_turn": "stop",

@@ -29,8 +29,7 @@ from storysofar.wire.native import (
     tool_call,
     words_in,
 )
-from storysofar.wire.protocol import BROKE_OFF, Completion, Protocol, error_in
-from storysofar.wire.usage import Usage, read_usage
+from storysofar.wire.protocol import BROKE_OFF, Completion, Protocol, Usage, error_in, read_usage
 
 # With these, part of the history is on the provider's side.
 _STATEFUL_FIELDS = ("previous_response_id", "conversation", "background")

@@ -14,7 +14,7 @@ from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recall.decision import Asking
 from storysofar.memory.recall.facts import ChatFacts, FactSearch
-from storysofar.memory.recall.terms import language_in, terms_of
+from storysofar.memory.recall.index import language_in, terms_of
 from storysofar.memory.recap import Recap
 from storysofar.memory.tokens import count_tokens
 from storysofar.memory.transcript import Transcript

@@ -1,4 +1,4 @@
-from storysofar.memory.memo import memoised
+from storysofar.memory.tokens import memoised
 
 
 def test_results_are_forgotten_once_their_sizes_add_up_to_the_limit():

@@ -5,9 +5,8 @@ import weakref
 
 import pytest
 
-from storysofar.memory.memo import memoised
 from storysofar.memory.recognise.lines import line_of, lines_in
-from storysofar.memory.tokens import count_tokens, encoding
+from storysofar.memory.tokens import count_tokens, encoding, memoised
 
 BITS = [*"\n\n\n \r\t\u3000\xa0\x1c\x85\u200b\u0301_.，éß😀", "word", "Word", "中文", "1234", "<tag>"]
 

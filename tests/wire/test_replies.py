@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from storysofar.wire.chat import CHAT
 from storysofar.wire.decoding import documents, whole_events
 from storysofar.wire.messages import MESSAGES
+from storysofar.wire.protocol import Usage
 from storysofar.wire.responses import RESPONSES
-from storysofar.wire.usage import Usage
 from tests.providers.scripted import answer, events, piece
 
 STREAM = (

@@ -14,7 +14,7 @@ from storysofar.providers.refusals import refusal
 from storysofar.stories.summaries import summarise
 from storysofar.turns.embeddings import embed
 from storysofar.turns.exchange import Exchange
-from storysofar.turns.proxy import ProxyOptions, Relay, count_prompt, plan_context, relay
+from storysofar.turns.proxy import ProxyOptions, Relay, count_prompt
 from storysofar.wire.chat import CHAT
 from storysofar.wire.decoding import are_events, members, parse_json
 from storysofar.wire.messages import MESSAGES
@@ -23,10 +23,9 @@ from storysofar.wire.request import Request
 from storysofar.wire.responses import RESPONSES
 from web import schemas
 from web.addresses import reachable_id
-from web.api.sync import SYNCED_ID
 from web.context import EVENT_STREAM, caller, event_stream, json_response, raw_body, service, switch, tenant
 from web.errors import status_line
-from web.guards import holds_a_stream
+from web.guards import SYNCED_ID, holds_a_stream
 from web.openapi import Api
 
 MODELS_SECONDS = 30
@@ -115,7 +114,7 @@ def context(provider: str | None = None) -> Response:
 
     Folds are queued as usual.
     """
-    answer = plan_context(service().chats, caller(provider), *_request(CHAT))
+    answer = Relay(service().chats, caller(provider), *_request(CHAT), calls_provider=False)
     saved = turn.tokens_saved if (turn := answer.exchange.turn) else 0
     messages = orjson.Fragment(answer.planned_messages())
     answer.finish()
@@ -137,7 +136,7 @@ def summaries() -> Response:
 
 def _relayed(protocol: Protocol, provider: str | None) -> Response:
     with service().chats.faults.noting_failure(tenant()):
-        answer = relay(service().chats, caller(provider), *_request(protocol))
+        answer = Relay(service().chats, caller(provider), *_request(protocol))
     exchange = answer.exchange
     if exchange.streams:
         response = event_stream(answer.stream())

@@ -1,8 +1,7 @@
 """Synced chats, and the clients that are approved for them."""
 
-from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -22,10 +21,6 @@ from web.guards import client, open_to_clients
 from web.openapi import Api
 from web.schemas import Body, DialogId, Done, MemoryName, Name
 
-if TYPE_CHECKING:
-    from _typeshed.wsgi import StartResponse, WSGIApplication, WSGIEnvironment
-
-SYNCED_ID = "storysofar.synced_id"
 LIKELY_YEARS = range(1971, 3000)  # a message of any other is dated when it is stored
 Count = Annotated[int, Field(ge=0, le=10**9)]
 
@@ -168,19 +163,6 @@ def disconnect() -> Done:
     """Give your token up."""
     service().database.change(remove_clients, tenant(), _this_client().hash)
     return Done(message="The token is no longer approved.")
-
-
-def with_synced_prefix(app: "WSGIApplication") -> "WSGIApplication":
-    """`/synced/{id}` before a proxy's address names the chat, for clients that can change a URL but add no header."""
-
-    def route(environ: "WSGIEnvironment", start_response: "StartResponse") -> Iterable[bytes]:
-        if (path := environ.get("PATH_INFO", "")).startswith("/synced/"):
-            id, _, rest = path.removeprefix("/synced/").partition("/")
-            environ[SYNCED_ID] = id.encode("latin-1").decode(errors="replace").replace("\0", "")
-            environ["PATH_INFO"] = f"/{rest}"
-        return app(environ, start_response)
-
-    return route
 
 
 def _this_client() -> Client:

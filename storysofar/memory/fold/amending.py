@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from storysofar.memory.recall.terms import terms_of
+from storysofar.memory.recall.index import terms_of
 
 # Comparing takes quadratic time, so a longer stretch of changed text counts as one change.
 MOST_WORDS_COMPARED = 1500

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from storysofar.memory.facts import Fact
 from storysofar.memory.fold.amending import replaced
 from storysofar.memory.message import unpack
-from storysofar.memory.recall.terms import language_in, terms_of
+from storysofar.memory.recall.index import language_in, terms_of
 from storysofar.memory.recap import Recap
 
 # A new fact says the same as an old one if either has this share of the other's terms.

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
-from storysofar.memory.memo import memoised
 from storysofar.memory.message import Json, Message, digest
 from storysofar.memory.plan.prompt import Layout
 from storysofar.memory.recognise.lines import line_of, lines_in, with_text
-from storysofar.memory.tokens import count_tokens
+from storysofar.memory.tokens import count_tokens, memoised
 from storysofar.memory.transcript import Transcript
 
 # A line that stays for this many requests was an edit to the card, and goes back to its place.

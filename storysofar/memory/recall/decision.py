@@ -10,10 +10,9 @@ from functools import cached_property
 from itertools import islice
 
 from storysofar.memory.message import HASH_SIZE
-from storysofar.memory.recall.index import Index, languages_of
+from storysofar.memory.recall.index import Index, languages_of, terms_in
 from storysofar.memory.recall.note import FRAME_TOKENS, Quote, choose
 from storysofar.memory.recall.ranking import LONE_CHARACTER, Intent, Query, Ranking, Source, query_of
-from storysofar.memory.recall.terms import terms_in
 from storysofar.memory.transcript import Transcript
 
 # A folded token would have been a cache hit, at a fiftieth of a miss. The other half of that pays for the recaps.

@@ -1,7 +1,11 @@
-"""Finds the facts that a turn alludes to, among those that are not in the prompt."""
+"""Finds the facts that a turn alludes to, and keeps them where they were put until that turn is folded.
+
+A chat keeps only their ids. Each prompt looks them up again, so a correction holds at once, and a fact is gone as soon
+as its chapter no longer holds, or it is back in a recap.
+"""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -9,13 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from storysofar.memory.facts import Fact, fact_id
-from storysofar.memory.message import digest
-from storysofar.memory.recall.decision import Asking
-from storysofar.memory.recall.index import POSTING, ROW, Index, postings_of
+from storysofar.memory.facts import Fact, fact_id, listed
+from storysofar.memory.fold.profile import language_of
+from storysofar.memory.markup import framed
+from storysofar.memory.message import Message, digest
+from storysofar.memory.plan.prompt import Plan
+from storysofar.memory.recall.decision import Asking, Purse
+from storysofar.memory.recall.index import LANGUAGES, POSTING, ROW, Index, language_in, postings_of, terms_of
 from storysofar.memory.recall.passages import passages_in
 from storysofar.memory.recall.ranking import LONE_CHARACTER, MOST_RANKED, Intent, Query, Ranking, Source
-from storysofar.memory.recall.terms import LANGUAGES, language_in, terms_of
 from storysofar.memory.recap import Recap
 from storysofar.memory.tokens import count_tokens
 
@@ -33,6 +39,17 @@ FRAME_TOKENS, SEPARATOR_TOKENS = 25, 1
 
 # The full stop after an initial or a title, as in "Dr. Pell", ends none.
 _SENTENCE = re.compile(r"[^\s\-•*].*?(?:(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!?](?=\s+[^a-z])|[。！？]|$)")
+
+
+# Of the budget. Past it, a turn's facts last for that turn.
+STAYING_SHARE = 1 / 8
+
+_INTRO = {
+    ("en", False): "Notes from earlier, which may have changed since. Do not answer them.",
+    ("en", True): "Notes from other chats with this user, which may have changed since. Do not answer them.",
+    ("zh", False): "此前的记录，之后或有变化，请勿回应。",
+    ("zh", True): "与该用户其他对话中的记录，之后或有变化，请勿回应。",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,3 +208,70 @@ def _sentences(events: str) -> Iterator[Fact]:
     for start, end, _, _ in passages_in(events, is_reply=False):
         for found in _SENTENCE.finditer(events, start, end):
             yield Fact(fact_id("", found[0].strip()), "", found[0].strip())
+
+
+@dataclass(frozen=True)
+class FactNote:
+    """The facts that one turn recalled, from its own chat or from the others in its memory."""
+
+    position: int  # of the user's words, before which it stands
+    fingerprint: bytes  # of those words
+    ids: tuple[str, ...]
+    tokens: int
+    is_foreign: bool = False
+    stays: bool = True
+
+
+@dataclass(frozen=True)
+class RecallState:
+    """What recall keeps with a dialog from one turn to the next. It holds no text."""
+
+    notes: tuple[FactNote, ...] = ()
+    purse: Purse = field(default_factory=Purse)
+
+    def standing(self, plan: Plan) -> list[FactNote]:
+        """The notes whose turns are still there, unchanged and after the last recap, and that of the newest words."""
+        messages, start = plan.transcript.messages, plan.placements[-1].end if plan.placements else 0
+        return [
+            note
+            for note in self.notes
+            if note.position == plan.newest_words or (note.stays and start <= note.position < plan.newest_words)
+            if messages[note.position].fingerprint == note.fingerprint
+        ]
+
+    def staying_tokens(self, plan: Plan) -> int:
+        return sum(note.tokens for note in self.standing(plan) if note.stays)
+
+
+def with_new_notes(standing: Sequence[FactNote], asking: Asking, found: Sequence[Found], budget: int) -> list[FactNote]:
+    """Other chats' facts get a note of their own, which this chat's writer is never shown."""
+    notes, fingerprint = list(standing), asking.transcript.messages[asking.position].fingerprint
+    for is_foreign in (True, False):
+        if facts := [each.fact for each in found if each.is_foreign == is_foreign]:
+            tokens = note_of(facts, is_foreign).tokens
+            stays = sum(note.tokens for note in notes) + tokens <= budget * STAYING_SHARE
+            notes.append(FactNote(asking.position, fingerprint, tuple(f.id for f in facts), tokens, is_foreign, stays))
+    return notes
+
+
+def notes_for_the_writer(state: RecallState, plan: Plan, masked: Callable[[str], str]) -> dict[int, list[Message]]:
+    """By position, the chat's own notes as its prompts had them, so that a summary call is read from the cache."""
+    own = [note for note in state.standing(plan) if note.stays and not note.is_foreign]
+    facts = hidden_facts(plan.recaps) if own else {}
+    notes = resolved(own, lambda id, _: facts.get(id))
+    return {note.position: [note_of(found, False, masked)] for note, found in notes}
+
+
+def resolved(
+    notes: Sequence[FactNote], find: Callable[[str, bool], Fact | None]
+) -> Iterator[tuple[FactNote, list[Fact]]]:
+    """Each note that still has facts, with them. `find` takes an id, and whether it is another chat's."""
+    for note in notes:
+        if facts := [fact for id in note.ids if (fact := find(id, note.is_foreign))]:
+            yield note, facts
+
+
+def note_of(facts: Sequence[Fact], is_foreign: bool, masked: Callable[[str], str] = str) -> Message:
+    lines = masked(listed(facts))
+    text = f"{_INTRO[language_of(lines), is_foreign]}\n{framed('recalled', lines)}"
+    return Message.ours(text, count_tokens(text))

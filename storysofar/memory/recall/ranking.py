@@ -11,8 +11,19 @@ from numpy.typing import NDArray
 
 from storysofar.memory.message import HASH_SIZE
 from storysofar.memory.recall.days import days_in
-from storysofar.memory.recall.index import MOST_USES, POSTING, ROW, TERM_SHIFT, Chat, Index, Places, Rows, places_of
-from storysofar.memory.recall.terms import number_of, terms_in
+from storysofar.memory.recall.index import (
+    MOST_USES,
+    POSTING,
+    ROW,
+    TERM_SHIFT,
+    Chat,
+    Index,
+    Places,
+    Rows,
+    number_of,
+    places_of,
+    terms_in,
+)
 
 # These bound the work on a pasted document, whose question stands at one end or the other.
 END_LENGTH = 2000

@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storysofar.memory.message import Message
-from storysofar.memory.recall.index import Chat, Index
+from storysofar.memory.recall.index import Chat, Index, terms_of
 from storysofar.memory.recall.ranking import Ranking, Source, query_of
-from storysofar.memory.recall.terms import terms_of
 from storysofar.memory.transcript import Transcript
 from tests.memory.recall.asking import KEY, NOW, WHERE, around, chat, index_of, talk
 
