@@ -106,6 +106,7 @@ def test_no_endpoint_shows_or_changes_another_tenants_dialog(on_each_store):
         "recap_id": server.dialog("GET", "private", "/recaps")["recaps"][0]["id"],
         "pin_id": server.dialog("POST", "private", "/pins", {"text": "private-pin"})["id"],
         "message_id": server.dialog("GET", "private", "/messages")["messages"][0]["id"],
+        "fact_id": "0" * 12,
         "provider": "default",
         "user": "ann",
         "model": "any",
@@ -115,7 +116,7 @@ def test_no_endpoint_shows_or_changes_another_tenants_dialog(on_each_store):
     before = [rows(server, table) for table in tables]
     document = server.ok("GET", "/openapi.json")
     values = {"text": "Changed", "version": 1, "source": "private", "title": "Changed", "mode": "full", "rating": 1}
-    values |= {"role": "user", "content": "Changed"}
+    values |= {"role": "user", "content": "Changed", "messages": [], "old": "private", "new": "Changed"}
 
     def body_for(operation):
         schema = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema")

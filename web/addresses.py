@@ -44,10 +44,11 @@ def reachable_id(id: str) -> str:
 
 
 def _is_misread(id: str) -> bool:
+    """Twelve digits serve as the id of a message, a fact or anything else."""
     router = current_app.url_map.bind("")
     for route in documented_routes(current_app):
         if ID in route.rule.rule:
-            arguments = dict.fromkeys(route.rule.arguments, "1") | {"id": id}
+            arguments = dict.fromkeys(route.rule.arguments, "1" * 12) | {"id": id}
             path = unquote(router.build(route.rule.endpoint, arguments, route.method))
             read = router.match(path, route.method)[1]
             # A message's views look for a dialog of the whole name first.

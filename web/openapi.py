@@ -20,7 +20,7 @@ from web.schemas import Error
 
 Schema = type[BaseModel]
 
-_ARGUMENT = re.compile(r"<(?:\w+:)?(\w+)>")
+_ARGUMENT = re.compile(r"<(?:[^:>]+:)?(\w+)>")
 _COMPONENTS = "#/components/schemas/{model}"
 
 

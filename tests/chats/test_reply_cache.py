@@ -38,7 +38,8 @@ def test_an_identical_prompt_gets_the_same_reply_streamed_or_not(product, provid
     app, provider.reply = product(), lambda body: {"content": "利马。", **extra}
     fresh, cached = answer(app, stream=first), answer(app, stream=second)
     assert cached.message == fresh.message == said("assistant", "利马。", **extra)
-    assert (cached.finish_reason, cached.usage.prompt, len(provider.chat_calls)) == (fresh.finish_reason, 0, 1)
+    assert (cached.finish_reason, len(provider.chat_calls)) == (fresh.finish_reason, 1)
+    assert b'"prompt_tokens":0' in app.proxy(ASK, temperature=0, stream=second).data
 
 
 @pytest.mark.parametrize(

@@ -181,7 +181,7 @@ def test_recall_lasts_one_turn_sits_before_the_newest_message_and_repeats_on_a_s
     assert client.turn()[: len(prompt) - 2] == prompt[:-2]
     for _ in range(8):
         client.turn()
-    assert not any("<recalled>" in text_in(call) for call in provider.summary_calls)
+    assert not any("Earlier passages" in text_in(call) for call in provider.summary_calls)
     client.history[3] = client.write("user")
     client.history.append(said("user", "How many goats does Ilse keep?"))
     assert fact not in text_in({"messages": client.ask()})

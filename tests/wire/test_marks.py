@@ -83,7 +83,7 @@ def test_a_clients_marks_stay_for_a_model_that_we_do_not_mark(app):
 
 
 def test_claude_is_marked_through_openrouter_and_its_writes_are_priced_for_an_hour(app, server):
-    usage = {"prompt_tokens": 10**5, "completion_tokens": 0, "prompt_tokens_details": {"cache_write_tokens": 10**5}}
+    usage = {"prompt_tokens": 10**5, "completion_tokens": 100, "prompt_tokens_details": {"cache_write_tokens": 10**5}}
     answer = {"choices": [{"message": said("assistant", prose("Reply")), "finish_reason": "stop"}], "usage": usage}
     server.script = lambda request: request.send(200, answer)
     product = app(providers={"or": {"kind": "openrouter", "base": server.url, "key": "k"}})
@@ -93,8 +93,8 @@ def test_claude_is_marked_through_openrouter_and_its_writes_are_priced_for_an_ho
         history += [answer["choices"][0]["message"], said("user", "Go on.")]
     assert marks_in(server.seen[-1][1])[0] == (CARD, HOUR)
     with product.service.database.read() as connection:
-        # Anthropic's list: $3 a million, and twice that to write for an hour.
-        assert connection.exec_driver_sql("select max(usd) from storysofar_calls").scalar() == pytest.approx(0.6)
+        # Anthropic's list: $3 a million, and twice that to write for an hour. Output costs $15.
+        assert connection.exec_driver_sql("select max(usd) from storysofar_calls").scalar() == pytest.approx(0.6015)
 
 
 def test_openai_gets_the_last_turns_breakpoint_again_and_none_on_a_changing_end(app):

@@ -57,7 +57,7 @@ def test_deepseek_renders_each_prompt_and_a_summary_call_starts_as_the_chats_own
     limit = {"max_tokens": None} if kind is ResponsesClient else {}
     kind(app(), "default", model="DeepSeek-V4.1-Flash", **limit).play_past_a_fold()
     *_, before, summary, folded = map(rendered, provider.calls)
-    shared = summary[: summary.index("Step out of character")].removesuffix("<｜User｜>").removesuffix("\n\n")
+    shared = summary[: summary.index("---\nThe chat stops here")].removesuffix("<｜User｜>").removesuffix("\n\n")
     assert before.startswith(shared) and "Turn 2 is" in shared
     assert "<story_so_far>" in folded and folded.startswith(shared[: shared.index("Turn 0 is")])
 

@@ -28,7 +28,12 @@ def list_facts(id: str, query: schemas.FactsQuery) -> schemas.Facts:
     )
 
 
-@api.serves("PATCH", "/dialog/<path:id>/facts/<fact_id>", answers={200: schemas.FactState}, body=schemas.FactChange)
+@api.serves(
+    "PATCH",
+    "/dialog/<path:id>/facts/<string(length=12):fact_id>",
+    answers={200: schemas.FactState},
+    body=schemas.FactChange,
+)
 @open_to_clients
 def change(id: str, fact_id: str) -> schemas.Body:
     """Correct or pin a fact, in a new version.
@@ -44,7 +49,7 @@ def change(id: str, fact_id: str) -> schemas.Body:
     return _state(dialog, facts.find_fact(dialog, fact_id))
 
 
-@api.serves("DELETE", "/dialog/<path:id>/facts/<fact_id>")
+@api.serves("DELETE", "/dialog/<path:id>/facts/<string(length=12):fact_id>")
 @open_to_clients
 def remove(id: str, fact_id: str) -> schemas.Done:
     """Remove a fact, in a new version.

@@ -62,8 +62,8 @@ def dismiss(id: str) -> Response:
 
 @blueprint.post("/rename-in-facts/<path:id>")
 def rename(id: str) -> Response:
-    old, new = request.form["old"], request.form["new"]
-    if not (count := facts.rename(service().chats, dialog_named(id), old, new)):
+    dialog, old, new = dialog_named(id), request.form["old"], request.form["new"]
+    if not (count := facts.rename(service().chats, dialog, old, new)):
         flash(_("No fact has these words. Upper and lower case count."), "warning")
         return redirect(url_for("facts.show", id=id, old=old, new=new), 303)
     flash(_("Facts changed: %(count)s. You can take this back under Versions.", count=count))
