@@ -3,8 +3,10 @@
 import json
 import shutil
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from unittest.mock import patch
 from urllib.parse import quote
 
@@ -17,6 +19,7 @@ from storysofar.demo.provider import StandIn
 from storysofar.store.migrate import migrate
 from tests.product import Product, prose, said
 from tests.roleplayer import Quirks, Roleplayer, Scribe, through
+from tests.synced.teller import Teller
 
 STORES = Path(__file__).parent / "data" / "stores"
 SETTINGS = {"budget_tokens": 800, "recall_tokens": 0, "idle_seconds": 0, "access_key": "fixture-owner"}
@@ -98,14 +101,27 @@ def write_store():
         first = product.dialog("GET", "云南", "/recaps")["recaps"][0]
         product.dialog("PUT", "云南", f"/recaps/{first['id']}", {"text": "先去昆明。"})
         product.dialog("POST", id, "/pins", {"text": "The oil lasts nine nights."})
+        provider.summarise = lambda body: (
+            f"<recap>{prose('Then', 20)}<facts>- ! Maren: has the lamp | light</facts></recap>"
+        )
+        teller = Teller(product, SimpleNamespace(labels=count()), "synced", character={"id": "maren", "name": "Maren"})
+        teller.play(2).messages[1]["hidden"] = True
+        teller.messages[2]["sent_length"] = 40
+        teller.play(10)
+        fact = product.dialog("GET", "synced", "/facts")["facts"][0]
+        product.dialog("PATCH", "synced", f"/facts/{fact['id']}", {"text": "has the green lamp"})
         paths = [
             f"/dialog/{quote(each)}/{part}"
-            for each in (id, "云南")
+            for each in (id, "云南", "synced")
             for part in ("summaries", "recaps", "pins", "export")
         ]
         with patch("storysofar.chores.cataloguing.QUIET_SECONDS", 0):
             index_quiet_chats(product.service.database)
-        paths += ["/report?by=chat", *(f"/dialogs?q={quote(words)}" for words in ("去哪里", '"stop 2" harb'))]
+        paths += [
+            "/dialog/synced/facts",
+            "/report?by=chat",
+            *(f"/dialogs?q={quote(words)}" for words in ("去哪里", '"stop 2" harb')),
+        ]
         answers = {path: product.ok("GET", path) for path in paths}
         expected = {"answers": answers, "key": add_key(product.service.database, "second"), "dialog": id}
         (store := STORES / f"{version('storysofar')}.db").unlink(missing_ok=True)
