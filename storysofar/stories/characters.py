@@ -13,7 +13,7 @@ from storysofar.store.database import Database
 from storysofar.store.dialogs import storable
 from storysofar.stories.pinning import carry_over
 from storysofar.stories.story import clean_text, set_options
-from storysofar.turns.identify import HANDED_ON
+from storysofar.turns.identify import INHERITED_OPTIONS
 
 
 def rename_character(database: Database, tenant: str, card: str, name: str) -> None:
@@ -44,7 +44,7 @@ def move_chats(database: Database, tenant: str, ids: Collection[str], card: str 
 def take_up(chats: Chats, source: Dialog, sequel: Dialog) -> None:
     """The user says that this is the new chat that the source was waiting for."""
     carry_over(chats, source, sequel.id)
-    set_options(chats, sequel, **{name: getattr(source, name) for name in HANDED_ON})
+    set_options(chats, sequel, **{name: getattr(source, name) for name in INHERITED_OPTIONS})
     continue_in_new_chat(chats, source, wanted=False)
     if (filed := chats.database.query(cards.read_filed, source.pk)) and filed.card and filed.card_proof:
         move_chats(chats.database, source.tenant, [sequel.id], filed.card)

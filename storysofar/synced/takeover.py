@@ -14,7 +14,7 @@ from storysofar.memory.recognise.marks import further_probes
 from storysofar.memory.synced import Told, ToldMessage, Words, opening_of, words_of
 from storysofar.store.cards import GONE_ON, client_card
 from storysofar.store.marks import find_marks
-from storysofar.turns.identify import HANDED_ON, inherited
+from storysofar.turns.identify import INHERITED_OPTIONS, with_card_choices
 
 MOST_CANDIDATES = 4
 # The stored chat may end in a turn that the user has since swiped or sent again.
@@ -28,7 +28,7 @@ def start_of(chats: Chats, new: Dialog, told: Told) -> Dialog:
     if (relative := _relative(chats, told)) is None:
         is_carried = any(pin.source for pin in new.pins)
         if told.character and len(told.messages) < GONE_ON and not is_carried:
-            heir = inherited(chats, replace(new, pins=()), card=client_card(told.character[0]))
+            heir = with_card_choices(chats, replace(new, pins=()), card=client_card(told.character[0]))
             return replace(heir, pins=(*heir.pins, *new.pins))
         return new
     parted_at = shared_length(relative, told.messages)
@@ -39,7 +39,7 @@ def start_of(chats: Chats, new: Dialog, told: Told) -> Dialog:
     branch = replace(new, transcript=relative.transcript, recaps=relative.recaps, pins=(*pins, *new.pins))
     if new.story_stamp:  # it was given options or pins before its first call, and keeps them
         return branch
-    options = {name: getattr(relative, name) for name in (*HANDED_ON, "memory")}
+    options = {name: getattr(relative, name) for name in (*INHERITED_OPTIONS, "memory")}
     return replace(branch, family=relative.family, parent=relative.pk, **options)
 
 

@@ -1,4 +1,8 @@
-"""Prices a call, beside what the client's own request would have cost with the provider's cache."""
+"""Prices a chat call, and estimates what it would have cost without us. Start at `chat_entry`.
+
+"Direct" means the client's own request, sent straight to the provider and served from its cache. "Our tokens" are
+counted with our vocabulary, and `rate` turns them into the provider's.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -29,83 +33,116 @@ from storysofar.turns.exchange import Exchange
 from storysofar.turns.planning import Turn
 from storysofar.wire.protocol import Completion, Usage
 
-_CLIENTS = (Miss.NOTE, Miss.RULES)
+# The client causes these misses itself, so going direct would have them too.
+_CLIENT_CAUSES = (Miss.NOTE, Miss.RULES)
 # The provider counts in other tokens and caches in blocks, so a hit of this share of the head counts as all of it.
 CACHED_HEAD_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Counts are as the provider would give them."""
+    """Our call beside the direct one, in the provider's tokens."""
 
-    cause: Miss | None
-    line: str | None
-    lost: int  # misses of ours that the cause is to blame for
+    cause: Miss | None  # why our prompt missed the cache
+    line: str | None  # the line of the head that changed
+    lost: int  # the tokens that missed for that cause
     direct_tokens: int
     direct_miss: int
     direct: DirectCache  # what the provider's cache would hold after the client's own request
 
 
-def likely_usage(turn: Turn, cache: Cache, output: int, at: float) -> Usage:
-    """Estimates the usage of a call that ended before it came, as after Stop, by the last call's count and cache."""
-    dialog, ours = turn.identity.dialog, total_tokens(turn.prompt)
+def chat_entry(exchange: Exchange, answer: Completion) -> tuple[Entry, DirectCache | None]:
+    """The call's ledger entry, and what the provider's cache would now hold for the client's own requests."""
+    caller, turn, model = exchange.caller, exchange.turn, exchange.fields["model"]
+    provider = exchange.provider
+    is_estimate = answer.usage is None
+    if turn and is_estimate and turn.identity.dialog.last.direct.last_count and not exchange.as_it_came:
+        cache = provider.quirks(model, exchange.request.protocol.name).cache
+        answer = replace(answer, usage=_likely_usage(turn, cache, output_tokens(answer), exchange.sent_at))
+    entry = call_entry(provider, caller.tenant, "chat", model, exchange.sent_at, exchange.prompt, answer)
+    entry = replace(
+        entry,
+        estimated=is_estimate or entry.estimated,
+        added_ms=round(1000 * (exchange.sent_at - caller.started), 2),
+        total_ms=round(1000 * (exchange.ended_at - caller.started), 2),
+    )
+    direct_tokens, direct_miss, direct = entry.hit + entry.miss, entry.miss, None
+    if turn and not exchange.as_it_came:
+        dialog, usage = turn.identity.dialog, answer.usage
+        comparison = _compare(turn, replace(usage, hit=None) if usage and exchange.cached else usage, entry.at)
+        direct_tokens, direct_miss, direct = comparison.direct_tokens, comparison.direct_miss, comparison.direct
+        entry = replace(
+            entry, version=dialog.version, swipe=turn.identity.match.swipe, in_control_group=dialog.in_control_group
+        )
+        if comparison.cause and not exchange.cached:
+            entry = _with_diagnosis(provider, entry, comparison)
+    # A repeated request would be all cache hits at the provider, so our reply cache saves only hits and output.
+    direct_miss = 0 if exchange.cached else direct_miss
+    cost = _direct_cost(provider, entry, answer.usage, direct_tokens - direct_miss, direct_miss)
+    entry = replace(entry, direct_usd=cost.usd, direct_cny=cost.cny, direct_tokens=direct_tokens)
+    return _as_cached_reply(provider, entry) if exchange.cached else entry, direct
+
+
+def pending_of(exchange: Exchange) -> Pending:
+    """What the backlog needs to know of a turn that waits for the store: its ledger entry and its size in memory."""
+    entry = chat_entry(exchange, exchange.completion)[0] if exchange.completion else None
+    story = exchange.turn.plan.transcript.messages if exchange.turn else ()
+    return Pending(entry, sum(map(len, {message.json for message in (*exchange.prompt, *story)})))
+
+
+def _likely_usage(turn: Turn, cache: Cache, output: int, at: float) -> Usage:
+    """Estimates usage that the provider never reported, as after Stop, from the last call's count and cache."""
+    dialog, our_count = turn.identity.dialog, total_tokens(turn.prompt)
     direct, before = dialog.last.direct, total_tokens(dialog.last.sent)
     rate = direct.rate or direct.last_count / max(1, before)
-    prompt = max(1, direct.last_count + round((ours - before) * rate))
+    prompt = max(1, direct.last_count + round((our_count - before) * rate))
     unchanged = dialog.transcript.unchanged_length(turn.identity.match.transcript)
     parting = diagnose(dialog.last.sent, turn.prompt, _circumstances(turn, unchanged))
     if parting.cause is None:
-        # A provider may have cached its reply too, but no more of it than has come back.
+        # The provider may have cached its last reply too. Count at most the part that this prompt repeats.
         cached = parting.shared + min(direct.surplus, total_tokens(turn.prompt[len(dialog.last.sent) :][:1]))
     else:
         cached = parting.shared - parting.partly if 0 < direct.stored_unit <= parting.shared else 0
     is_warm = dialog.last.fields is not None and at - dialog.seen_at < (cache.cold_after or LONG_BREAK_SECONDS)
-    hit = max(0, prompt - round((ours - cached) * rate)) if is_warm and cached > cache.least_tokens else 0
+    hit = max(0, prompt - round((our_count - cached) * rate)) if is_warm and cached > cache.least_tokens else 0
     return Usage(prompt, output, hit, written=prompt - hit if cache.mark else 0)
 
 
-def compare(turn: Turn, usage: Usage | None, at: float) -> Comparison:
-    dialog, ours = turn.identity.dialog, total_tokens(turn.prompt)
+def _compare(turn: Turn, usage: Usage | None, at: float) -> Comparison:
+    """Works out why our prompt missed the cache, and how many tokens the direct request would have sent and missed."""
+    dialog, our_count = turn.identity.dialog, total_tokens(turn.prompt)
     unchanged = dialog.transcript.unchanged_length(turn.identity.match.transcript)
     parting = diagnose(dialog.last.sent, turn.prompt, _circumstances(turn, unchanged))
     direct = dialog.last.direct.after_change(min(unchanged, dialog.habits.bare, turn.identity.match.habits.bare))
-    own_text = not (turn.notes or dialog.last.notes or parting.cause in (Miss.FOLD, Miss.FIELDS))
-    direct = direct.after_count(usage.prompt if usage else 0, ours - total_tokens(dialog.last.sent) if own_text else 0)
+    is_plain_growth = not (turn.notes or dialog.last.notes or parting.cause in (Miss.FOLD, Miss.FIELDS))
+    direct = direct.after_count(
+        usage.prompt if usage else 0, our_count - total_tokens(dialog.last.sent) if is_plain_growth else 0
+    )
 
-    theirs = usage.prompt if usage else ours
-    rate = (direct.rate or max(1, theirs) / max(1, ours)) if usage else 1
-    miss = theirs - (usage.hit or 0) if usage else ours
-    # Reckoned from the end, since the provider's count starts with tools and a template that ours leaves out.
-    hit = None if not usage or usage.hit is None else usage.hit and max(0, round(ours - miss / rate))
+    their_count = usage.prompt if usage else our_count
+    rate = (direct.rate or max(1, their_count) / max(1, our_count)) if usage else 1
+    miss = their_count - (usage.hit or 0) if usage else our_count
+    # The hit in our tokens. We subtract the misses, since the provider's hits include tools and a template.
+    hit = None if not usage or usage.hit is None else usage.hit and max(0, round(our_count - miss / rate))
     if hit is not None and has_expired(parting, hit, direct.stored_unit, at - dialog.seen_at):
         parting = Parting(Miss.EXPIRED, parting.shared, parting.shared - hit)
     direct_hit, direct = _direct_hit(turn, direct, parting, hit, at - dialog.seen_at)
 
     size = turn.identity.match.habits.size
-    direct_tokens = max(0, theirs + round((size - ours) * rate))
-    # The client would have missed what we did, and more or less by as much as its prompt was less or more cached.
-    more = (size - direct_hit) - (ours - (parting.shared if hit is None else hit))
-    if _as_it_came(turn):
-        direct_tokens, more = theirs, 0
+    direct_tokens = max(0, their_count + round((size - our_count) * rate))
+    # The direct request's misses are ours, plus the difference between the uncached parts of the two prompts.
+    extra_misses = (size - direct_hit) - (our_count - (parting.shared if hit is None else hit))
+    if _is_untouched(turn):
+        direct_tokens, extra_misses = their_count, 0
     elif hit is None:
-        more = min(0, more)  # all our input is entered as misses, and a guess must not count as a saving
+        extra_misses = min(
+            0, extra_misses
+        )  # all our input is entered as misses, and a guess must not count as a saving
     if dialog.last.synced:
-        more = _more_without_sync(turn, dialog.last.synced, parting, hit)
-    direct_miss = max(0, min(direct_tokens, miss + round(more * rate)))
+        extra_misses = _extra_misses_without_sync(turn, dialog.last.synced, parting, hit)
+    direct_miss = max(0, min(direct_tokens, miss + round(extra_misses * rate)))
     lost = 0 if hit is None else min(miss, round(parting.lost * rate))
     return Comparison(parting.cause, parting.line, lost, direct_tokens, direct_miss, direct)
-
-
-def _more_without_sync(turn: Turn, synced: Synced, parting: Parting, hit: int | None) -> int:
-    """How many more tokens a synced client's own request would have missed. We never see it, so this is the least."""
-    if hit is None:
-        return min(0, synced.saved)
-    if parting.cause in (Miss.FOLD, Miss.RECALL):
-        transcript, missed = turn.plan.transcript, total_tokens(turn.prompt) - hit
-        return min(0, transcript.tokens(transcript.start_of_last(2)) - missed)
-    # Where the cache gave out before the story, all that we left out would have been missed too.
-    is_story_cached = hit > 0 and hit >= CACHED_HEAD_SHARE * total_tokens(turn.prompt[: turn.head_length])
-    return -synced.recalled if is_story_cached else synced.saved
 
 
 def _direct_hit(
@@ -118,18 +155,18 @@ def _direct_hit(
         identity.match.transcript,
         identity.match.habits.window.end * (not identity.match.asleep),
     )
-    # While both prompts end alike, whatever the cache does with our ending it would have done with the client's.
-    alike = parting.cause is None or (parting.cause in _CLIENTS and not direct.disturbed)
-    cold = parting.cause in (Miss.EXPIRED, Miss.FIELDS) or (hit == 0 and break_seconds > LONG_BREAK_SECONDS)
+    # If our prompt and the client's end alike, the cache would have treated both endings the same.
+    ends_alike = parting.cause is None or (parting.cause in _CLIENT_CAUSES and not direct.disturbed)
+    is_cold = parting.cause in (Miss.EXPIRED, Miss.FIELDS) or (hit == 0 and break_seconds > LONG_BREAK_SECONDS)
     # A window can also slide inside a merged message.
     first = identity.request[len(identity.match.head) :][:1] if window else ()
     request = Cached(head, window, len(transcript), head_hash(first), identity.dialog.version)
     span = direct.served(request)
-    if hit is not None and alike and last.sent and hit >= parting.shared / 2:
+    if hit is not None and ends_alike and last.sent and hit >= parting.shared / 2:
         direct = replace(direct, surplus=hit - parting.shared + parting.partly)
-    # A changed head hides an expiry, unless the provider has seen that head before and serves none of it.
-    forgotten = parting.cause is Miss.HEAD and not turn.notes and direct.is_repeat(request)
-    if cold or (hit == 0 and (alike or forgotten)):
+    # A changed head misses anyway, so it shows an expiry only if the provider has had this very head before.
+    is_forgotten = parting.cause is Miss.HEAD and not turn.notes and direct.is_repeat(request)
+    if is_cold or (hit == 0 and (ends_alike or is_forgotten)):
         served = hit or 0
     elif span is None:
         served = common_tokens(last.head, identity.match.head) if last.head else 0
@@ -138,14 +175,26 @@ def _direct_hit(
         served = total_tokens(identity.match.head) + history
     direct = replace(
         direct,
-        prompts=() if cold else direct.prompts,
+        prompts=() if is_cold else direct.prompts,
         stored_unit=shortest_unit(direct.stored_unit, parting),
-        disturbed=not cold and parting.cause not in (None, *_CLIENTS),
+        disturbed=not is_cold and parting.cause not in (None, *_CLIENT_CAUSES),
     )
     return served, direct.after_request(request)
 
 
-def _as_it_came(turn: Turn) -> bool:
+def _extra_misses_without_sync(turn: Turn, synced: Synced, parting: Parting, hit: int | None) -> int:
+    """How many more tokens a synced client would have missed without us. A lower bound: we never see that request."""
+    if hit is None:
+        return min(0, synced.saved)
+    if parting.cause in (Miss.FOLD, Miss.RECALL):
+        transcript, missed = turn.plan.transcript, total_tokens(turn.prompt) - hit
+        return min(0, transcript.tokens(transcript.start_of_last(2)) - missed)
+    # If the hit ended before the story began, everything that we left out would have missed too.
+    is_story_cached = hit > 0 and hit >= CACHED_HEAD_SHARE * total_tokens(turn.prompt[: turn.head_length])
+    return -synced.recalled if is_story_cached else synced.saved
+
+
+def _is_untouched(turn: Turn) -> bool:
     """Whether this chat's prompts are still the client's own, so that the provider's figures hold for both."""
     dialog = turn.identity.dialog
     untouched = not (
@@ -155,6 +204,7 @@ def _as_it_came(turn: Turn) -> bool:
 
 
 def _circumstances(turn: Turn, unchanged: int) -> Circumstances:
+    """What `diagnose` needs besides the prompts. The first `unchanged` stored messages are as they were."""
     dialog, match = turn.identity.dialog, turn.identity.match
     habits, depth = match.habits, len(match.transcript) - unchanged
     slid = habits.window.end != dialog.habits.window.end
@@ -174,47 +224,8 @@ def _circumstances(turn: Turn, unchanged: int) -> Circumstances:
     )
 
 
-def chat_entry(exchange: Exchange, answer: Completion) -> tuple[Entry, DirectCache | None]:
-    """The call's ledger entry, and what the provider's cache would now hold for the client's own requests."""
-    caller, turn, model = exchange.caller, exchange.turn, exchange.fields["model"]
-    provider = exchange.provider
-    is_estimate = answer.usage is None
-    if turn and is_estimate and turn.identity.dialog.last.direct.last_count and not exchange.as_it_came:
-        cache = provider.quirks(model, exchange.request.protocol.name).cache
-        answer = replace(answer, usage=likely_usage(turn, cache, output_tokens(answer), exchange.sent_at))
-    entry = call_entry(provider, caller.tenant, "chat", model, exchange.sent_at, exchange.prompt, answer)
-    entry = replace(
-        entry,
-        estimated=is_estimate or entry.estimated,
-        added_ms=round(1000 * (exchange.sent_at - caller.started), 2),
-        total_ms=round(1000 * (exchange.ended_at - caller.started), 2),
-    )
-    direct_tokens, direct_miss, direct = entry.hit + entry.miss, entry.miss, None
-    if turn and not exchange.as_it_came:
-        dialog, usage = turn.identity.dialog, answer.usage
-        comparison = compare(turn, replace(usage, hit=None) if usage and exchange.cached else usage, entry.at)
-        direct_tokens, direct_miss, direct = comparison.direct_tokens, comparison.direct_miss, comparison.direct
-        entry = replace(
-            entry, version=dialog.version, swipe=turn.identity.match.swipe, in_control_group=dialog.in_control_group
-        )
-        if comparison.cause and not exchange.cached:
-            entry = _with_diagnosis(provider, entry, comparison)
-    # The provider has seen a repeated request, so the reply cache saves only hits and output.
-    direct_miss = 0 if exchange.cached else direct_miss
-    cost = _direct_cost(provider, entry, answer.usage, direct_tokens - direct_miss, direct_miss)
-    entry = replace(entry, direct_usd=cost.usd, direct_cny=cost.cny, direct_tokens=direct_tokens)
-    return _free(provider, entry) if exchange.cached else entry, direct
-
-
-def pending_of(exchange: Exchange) -> Pending:
-    """What a turn holds while it waits for the store."""
-    entry = chat_entry(exchange, exchange.completion)[0] if exchange.completion else None
-    story = exchange.turn.plan.transcript.messages if exchange.turn else ()
-    return Pending(entry, sum(map(len, {message.json for message in (*exchange.prompt, *story)})))
-
-
 def _direct_cost(provider: Provider, entry: Entry, usage: Usage | None, hit: int, miss: int) -> Cost:
-    """Where the provider gave its own figure for our call, the list only says how the two calls compare."""
+    """Prices the direct request. If the provider reported our call's cost, scales that by the ratio of list prices."""
     writes = (usage.written, usage.written_long) if usage else (0, 0)
     searches = usage.searches if usage else 0
     direct = Tokens(hit, miss, entry.output, min(miss, writes[0]), min(miss, writes[1]), searches)
@@ -222,11 +233,12 @@ def _direct_cost(provider: Provider, entry: Entry, usage: Usage | None, hit: int
         return provider.price(entry.model, entry.at, direct)
     cost = provider.price(entry.model, entry.at, direct)
     listed = provider.price(entry.model, entry.at, Tokens(entry.hit, entry.miss, entry.output, *writes, searches))
-    ours, theirs = listed.usd or listed.cny, cost.usd or cost.cny or 0
-    return provider.in_dollars(usage.cost * (theirs / ours if ours else 1))
+    our_price, direct_price = listed.usd or listed.cny, cost.usd or cost.cny or 0
+    return provider.in_dollars(usage.cost * (direct_price / our_price if our_price else 1))
 
 
 def _with_diagnosis(provider: Provider, entry: Entry, comparison: Comparison) -> Entry:
+    """Adds the cause of the cache miss to the entry, and what the miss cost."""
     lost = comparison.lost
     as_miss, as_hit = (provider.price(entry.model, entry.at, Tokens(hit, lost - hit, 0)) for hit in (0, lost))
     lost_usd = None if as_miss.usd is None or as_hit.usd is None else as_miss.usd - as_hit.usd
@@ -235,6 +247,6 @@ def _with_diagnosis(provider: Provider, entry: Entry, comparison: Comparison) ->
     return replace(entry, cause=comparison.cause, line=line, lost_tokens=lost, lost_usd=lost_usd, lost_cny=lost_cny)
 
 
-def _free(provider: Provider, entry: Entry) -> Entry:
+def _as_cached_reply(provider: Provider, entry: Entry) -> Entry:
     nothing = provider.price(entry.model, entry.at, Tokens(0, 0, 0))
     return replace(entry, kind="cached", hit=0, miss=0, output=0, usd=nothing.usd, cny=nothing.cny)

@@ -20,7 +20,7 @@ from storysofar.store.idempotency import IdempotentCall
 from storysofar.turns.accounting import chat_entry
 from storysofar.turns.exchange import Caller, Exchange
 from storysofar.turns.question import Question
-from storysofar.turns.record import Outcome, Recorded, announce, write_turn
+from storysofar.turns.record import Outcome, Recorded, after_commit, write_turn
 from storysofar.turns.turn import take_turn
 
 
@@ -43,7 +43,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Opened:
-    """The provider has taken the call. Until now a refusal could still be the response's status."""
+    """The first event: the provider has accepted the call. An error before it can still set the HTTP status."""
 
     left_out: int
 
@@ -54,12 +54,12 @@ Events = Generator[Opened | str | Answer, None, None]
 def chat(
     chats: Chats, caller: Caller, question: Question, stream: bool = False, idempotency_key: str | None = None
 ) -> Events:
-    """Gives `Opened`, the reply's text in pieces, and the answer once it is stored. Closing it early stores no turn."""
+    """Takes a turn. Yields `Opened`, pieces of the reply, then the stored `Answer`. Closing early stores no turn."""
     with chats.faults.noting_failure(caller.tenant):
-        yield from _once(chats, caller, question, stream, idempotency_key)
+        yield from _turn_once(chats, caller, question, stream, idempotency_key)
 
 
-def _once(chats: Chats, caller: Caller, question: Question, stream: bool, idempotency_key: str | None) -> Events:
+def _turn_once(chats: Chats, caller: Caller, question: Question, stream: bool, idempotency_key: str | None) -> Events:
     """Takes the turn, unless a call with the same key has been answered."""
     if not idempotency_key:
         yield from _turn(chats, caller, question, stream, None)
@@ -77,7 +77,7 @@ def _once(chats: Chats, caller: Caller, question: Question, stream: bool, idempo
 
 
 def answer_of(events: Events) -> Answer:
-    """For a caller that does not stream."""
+    """Runs the turn to its end and returns the answer, for a caller that does not stream."""
     *_, answer = events
     assert isinstance(answer, Answer)
     return answer
@@ -98,12 +98,12 @@ def _turn(chats: Chats, caller: Caller, question: Question, stream: bool, idempo
     answers: list[Answer] = []
 
     def record(exchange: Exchange, is_relayed: bool) -> None:
-        # Naming the memory that the dialog is in changes nothing, so it must not undo a move out of it meanwhile.
+        # If the dialog was in this memory already, do not set it again: the user may have moved it out meanwhile.
         asked = replace(question, memory=None) if dialog.memory else question
         if is_relayed:
             answers.append(_commit(chats, exchange, asked, idempotent))
         else:
-            _enter_call(chats.backlog, exchange, dialog)
+            _bill_only(chats.backlog, exchange, dialog)
 
     recognise = partial(question.identity, settings, dialog)
     with take_turn(chats, caller, request, recognise, record, question.use_summary) as exchange:
@@ -112,7 +112,7 @@ def _turn(chats: Chats, caller: Caller, question: Question, stream: bool, idempo
 
 
 def _reply(exchange: Exchange) -> Events:
-    """Raises unless the reply is whole, and says something."""
+    """Yields the reply as it comes. Raises if it breaks off or is empty."""
     assert exchange.turn
     with closing(exchange):
         if exchange.failure:
@@ -129,7 +129,7 @@ def _commit(chats: Chats, exchange: Exchange, question: Question, idempotent: Id
     assert exchange.turn
     outcome, dialog = Outcome.of(exchange), exchange.turn.identity.dialog
     with chats.backlog.entering_on_failure(outcome.entry), chats.database.write(dialog.family) as connection:
-        # Another web process may have answered a retry meanwhile. Then this call is only paid for.
+        # Another web process may have answered a retry meanwhile. Then we store only this call's cost.
         if earlier := idempotent and idempotent.answer(connection):
             recorded = write_turn(chats, connection, replace(outcome, last=None))
             answer = msgspec.json.decode(earlier, type=Answer)
@@ -141,12 +141,12 @@ def _commit(chats: Chats, exchange: Exchange, question: Question, idempotent: Id
             answer = _answer(chats.settings.currency, exchange, recorded)
             if idempotent:
                 idempotent.keep(connection, recorded.dialog.pk, msgspec.json.encode(answer))
-    announce(chats, exchange, recorded)
+    after_commit(chats, exchange, recorded)
     return answer
 
 
 def _advance(settings: Settings, question: Question, outcome: Outcome, current: Dialog) -> Dialog:
-    """We hold the only copy, so what has happened to the dialog meanwhile is added to, never replaced."""
+    """Adds the turn to the dialog. We hold the only copy, so turns that were stored meanwhile must stay."""
     turn, last = outcome.exchange.turn, outcome.last
     assert turn and last
     identity, seen = turn.identity, turn.identity.dialog
@@ -163,7 +163,7 @@ def _advance(settings: Settings, question: Question, outcome: Outcome, current: 
 
 
 def _with_later_changes(outcome: Outcome, last: LastRequest, current: Dialog) -> LastRequest:
-    """A system prompt or a provider that another turn set meanwhile stays, unless this one began later and sets one."""
+    """Keeps a system prompt or provider that a parallel turn set, unless this turn began later and sets its own."""
     turn, caller = outcome.exchange.turn, outcome.exchange.caller
     assert turn
     seen, is_later = turn.identity.dialog, caller.started >= current.seen_at
@@ -174,8 +174,8 @@ def _with_later_changes(outcome: Outcome, last: LastRequest, current: Dialog) ->
     return last
 
 
-def _enter_call(backlog: Backlog, exchange: Exchange, dialog: Dialog) -> None:
-    """For a call that leaves no turn, but may have been billed."""
+def _bill_only(backlog: Backlog, exchange: Exchange, dialog: Dialog) -> None:
+    """Enters a call in the ledger without storing its turn, because the provider may have billed it."""
     if exchange.completion:
         entry, _ = chat_entry(replace(exchange, turn=None), exchange.completion)
         backlog.enter(replace(entry, dialog=dialog.pk if dialog.story_stamp else None))

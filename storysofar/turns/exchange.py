@@ -1,4 +1,4 @@
-"""One request on its way to the provider, written as that provider needs it, and its answer on the way back."""
+"""One call to the provider: writing the request as that provider needs it, and reading its answer."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -26,8 +26,8 @@ from storysofar.wire.thinking import is_signed, with_sound_thinking, without_thi
 @dataclass(frozen=True)
 class Caller:
     tenant: str
-    gone: Gone | None = None
-    reply_cache: bool | None = None  # None leaves it to the temperature
+    gone: Gone | None = None  # tells whether the client has hung up
+    reply_cache: bool | None = None  # whether to use it; if None, the request's temperature decides
     started: float = field(default_factory=time.time)
     provider: str | None = None  # by name; None is the default one
 
@@ -41,8 +41,8 @@ class Exchange:
     request: Request
     turn: Turn | None  # None if the request only passes through
     prompt: Sequence[Message]
-    as_it_came: bool = False  # the provider refused the turn's prompt, and got the client's own
-    marked_long: bool = False  # our last cache mark asked for an hour
+    as_it_came: bool = False  # we fell back from the turn's prompt to the client's own
+    marked_long: bool = False  # our last cache mark asked the provider to keep the prefix for an hour
     call: Call | None = None
     body: bytes = b""  # the whole answer, unless it streams
     failure: ProviderError | None = None
@@ -53,8 +53,8 @@ class Exchange:
     sent_at: float = 0
     ended_at: float = 0
     _hides_usage: bool = False
-    _judged: bool = False
-    _coming: Iterator[bytes] = field(default_factory=lambda: iter(()))
+    _checked: bool = False
+    _unread: Iterator[bytes] = field(default_factory=lambda: iter(()))
     _streamed: list[bytes] = field(default_factory=list)
 
     @property
@@ -63,20 +63,20 @@ class Exchange:
 
     @property
     def streams(self) -> bool:
-        """Some providers stream unasked, and some do not when asked."""
+        """Is the answer a stream? Some providers stream unasked, and some do not when asked."""
         return not self.failure and (self.call.streams if self.call else self.fields.get("stream") is True)
 
     def fields_with_usage(self) -> Json:
-        """Most providers report the usage of a chat stream only when asked. The client is not shown what we asked."""
+        """The fields to send. Most providers report a stream's usage only if asked, so we ask, and hide the event."""
         fields = self.fields
         silent = self.request.protocol is CHAT and not self.provider.quirks(fields["model"]).streams_usage
         self._hides_usage = silent and fields.get("stream") is True and "stream_options" not in fields
         return fields | ASK_FOR_USAGE if self._hides_usage else fields
 
     def post(self, body: bytes, seconds: float) -> None:
-        """Leaves a stream open, a whole answer, or a failure."""
+        """Sends the body. Afterwards the exchange has an open stream, a whole answer, or a failure."""
         request, self.call, self.failure = self.request, None, None
-        self.completion, self._judged = None, False
+        self.completion, self._checked = None, False
         self._hides_usage &= not self.as_it_came
         self.sent_at = self.sent_at or time.time()
         prefill = b'"prefix":true' in self.prompt[-1].json and self.prompt[-1].fields.get("prefix")
@@ -98,7 +98,7 @@ class Exchange:
                 self.completion = Completion.missing(error.message)
 
     def events(self) -> Iterator[bytes]:
-        """The stream for a client of the same protocol. `ended_at` is set before its last event is given."""
+        """The stream's events, in the request's protocol. `ended_at` is set before the last one is yielded."""
         protocol = self.request.protocol
         if not self.call:
             assert self.completion
@@ -106,7 +106,7 @@ class Exchange:
             yield from protocol.as_stream(self.completion.document)
             return
         try:
-            for events in self._coming:
+            for events in self._unread:
                 self._streamed.append(events)
                 if not self.ended_at and protocol.last_event.search(events):
                     self.ended_at = time.time()
@@ -140,11 +140,11 @@ class Exchange:
             yield self.completion.text
 
     def conclude(self) -> None:
-        """Reads the reply out of what has been streamed."""
+        """Sets `completion` from what has been streamed so far."""
         self.ended_at = self.ended_at or time.time()
-        if self.call and self.call.streams and not self._judged:
-            self._judge(self.request.protocol.read_stream(b"".join(self._streamed)))
-        # Only Anthropic's own protocol says for how long it wrote to the cache.
+        if self.call and self.call.streams and not self._checked:
+            self._check_answer(self.request.protocol.read_stream(b"".join(self._streamed)))
+        # Only Anthropic's own protocol reports one-hour cache writes, so otherwise we go by the mark that we set.
         usage = self.completion.usage if self.completion else None
         if self.completion and usage and self.marked_long and self.request.protocol is CHAT and not self.as_it_came:
             self.completion = replace(self.completion, usage=replace(usage, written_long=usage.written))
@@ -155,60 +155,60 @@ class Exchange:
         self.conclude()
 
     def _open_stream(self, call: Call) -> None:
-        """Some providers refuse a long prompt in a stream's first event. The client has got nothing yet."""
-        coming = map(call.masked, whole_events(call.chunks()))
-        first = list(islice(coming, 1))
-        self._coming = chain(first, coming)
+        """Peeks at the first event. Some providers report an overflow there, and we can still retry unseen."""
+        events = map(call.masked, whole_events(call.chunks()))
+        first = list(islice(events, 1))
+        self._unread = chain(first, events)
         if first and b"error" in first[0]:
             answer = self.request.protocol.read_stream(first[0])
             if answer.error and not answer.text and is_overflow(200, body := error_body(answer)):
                 call.close()
-                self.body, self._judged = body, True
-                self._refuse(400)
+                self.body, self._checked = body, True
+                self._note_refusal(400)
 
-    def _refuse(self, status: int) -> None:
+    def _note_refusal(self, status: int) -> None:
         self.failure = refusal(status, self.body)
-        self._learn_from(status, self.body)
+        self._learn_context(status, self.body)
 
-    def _learn_from(self, status: int, error: bytes) -> None:
-        """An overflow also tells how much would fit."""
+    def _learn_context(self, status: int, error: bytes) -> None:
+        """Sets `overflowed`, and learns the size of the model's context if the error is an overflow."""
         fields, family = self.fields, self.turn.identity.dialog.family if self.turn else None
         size, contexts = total_tokens(self.prompt) + tool_tokens(fields), self.provider.contexts
         self.overflowed = contexts.learn(fields["model"], status, error, size, reserved_tokens(fields), family)
 
     def _read_body(self, call: Call) -> None:
         if call.status != 200:
-            self._refuse(call.status)
+            self._note_refusal(call.status)
         elif completion := self.request.protocol.read_reply(self.body):
-            self._judge(completion)
+            self._check_answer(completion)
         elif self.body.lstrip().startswith(b"<"):
             message = f"{self.provider.host} answered with a web page. Check the base URL. 返回的是网页，请检查地址。"
             self.failure = ProviderError(message, "no_reply")
         elif self.body.strip():
-            self._judge(None)
+            self._check_answer(None)
         else:
             self.failure, self.completion = ProviderError(NO_REPLY, "no_reply"), Completion.missing(NO_REPLY)
 
-    def _judge(self, answer: Completion | None) -> None:
-        failure, self._judged = self.provider.judge(self.body, answer), True
+    def _check_answer(self, answer: Completion | None) -> None:
+        failure, self._checked = self.provider.judge(self.body, answer), True
         if failure:
-            self._learn_from(200, error_body(answer) if answer else self.body)
+            self._learn_context(200, error_body(answer) if answer else self.body)
         self.failure, self.completion = self.failure or failure, billed(answer, failure, self.overflowed)
 
 
 def fit_for_provider(turn: Turn, quirks: Quirks) -> Turn:
-    """Mends what our changes to the client's prompt would break."""
+    """Repairs what our changes could break for this provider: loaded tools, the order of roles, signed thinking."""
     dialog = turn.identity.dialog
     if is_changed := bool(turn.left_out) or any(message.is_ours for message in turn.prompt):
         turn = _in_valid_order(_with_tools_loaded(turn), quirks)
-    # A chat that we meet for the first time, and leave as it is, holds no thinking that we have unsettled.
+    # Signed thinking can be invalid because of us only if we changed this prompt or sent an earlier one.
     if quirks.binds_thinking and (is_changed or dialog.last.sent):
         turn = replace(turn, prompt=with_sound_thinking(turn.prompt, turn.fields, dialog, quirks.keeps_run_thinking))
     return turn
 
 
 def _with_tools_loaded(turn: Turn) -> Turn:
-    """A tool that the model has loaded stays loaded when the search for it is folded."""
+    """Keeps the tools that the model found by tool search, even when the search itself is folded."""
     request, prompt, head = turn.identity.request, turn.prompt, turn.head_length
     if not any(message.role == "tool" for message in request) and not turn.fields.get("tools"):
         return turn
@@ -232,10 +232,11 @@ def _in_valid_order(turn: Turn, quirks: Quirks) -> Turn:
 
 
 def planned_body(exchange: Exchange) -> bytes:
+    """The request's body, with our prompt and cache marks."""
     request, turn, fields = exchange.request, exchange.turn, exchange.fields_with_usage()
     if turn is None:
         return write_body(fields, request.history)
-    marks = _marks(request, turn, exchange.provider.quirks(fields["model"], request.protocol.name).cache)
+    marks = _cache_marks(request, turn, exchange.provider.quirks(fields["model"], request.protocol.name).cache)
     exchange.marked_long = bool(marks.lives) and marks.lives[max(marks.lives)] >= HOUR
     prompt = turn.prompt if marks.lives or not request.marked else with_own_marks(turn.prompt, request.marked)
     # Leaving messages out can bring two of one speaker together.
@@ -243,8 +244,8 @@ def planned_body(exchange: Exchange) -> bytes:
     return request.protocol.write_request(fields, prompt, marks, range(len(prompt)) if strict else ())
 
 
-def unplanned_bodies(exchange: Exchange, refused: bytes) -> Iterator[bytes]:
-    """What to try, one after another, once the provider has refused a request that its client could have sent."""
+def fallback_bodies(exchange: Exchange, refused: bytes) -> Iterator[bytes]:
+    """The bodies to try after a refusal: the client's own request, and then the same without its thinking."""
     request = exchange.request
     body = write_body(request.fields, request.history)
     if exchange.overflowed and len(body) >= len(refused):
@@ -252,14 +253,14 @@ def unplanned_bodies(exchange: Exchange, refused: bytes) -> Iterator[bytes]:
     if loads(body) != loads(refused):
         exchange.prompt = exchange.turn.identity.request if exchange.turn else exchange.prompt
         yield body
-    # Thinking that was signed under a prompt of ours does not hold under the client's own.
+    # Thinking that was signed for a prompt of ours is not valid with the client's own.
     if b"thinking" in exchange.body and any(map(is_signed, exchange.prompt)):
         exchange.prompt = [without_thinking(message) for message in exchange.prompt]
         yield request.protocol.write_request(request.fields, with_own_marks(exchange.prompt, request.marked))
 
 
-def _marks(request: Request, turn: Turn, cache: Cache) -> Marks:
-    """Writing costs extra, so we mark only a start that has been seen to come again."""
+def _cache_marks(request: Request, turn: Turn, cache: Cache) -> Marks:
+    """Chooses where to set cache marks. A cache write costs extra, so we mark only a prefix that has repeated."""
     sent, head = turn.identity.dialog.last.sent, turn.head_length
     if not (cache.mark and sent) or turn.identity.dialog.in_control_group:
         return Marks(cache.mark)

@@ -1,4 +1,4 @@
-"""Finds the chat that a request belongs to, or starts one with what the user has chosen for its card."""
+"""Finds the chat that a request belongs to, or starts a new one. Start at `identify`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -36,15 +36,16 @@ from storysofar.store.dialogs import Stamp, stamps_of_branches
 from storysofar.store.marks import find_marks
 from storysofar.wire.request import RawMessages
 
+# How many chats, or families of branches, each step of the search may add.
 MOST_CANDIDATES = 4
-
-
-# The settings that a chat hands on to its sequel.
-HANDED_ON = ("profile", "budget_tokens", "steady_prefix", "remember_hidden")
+# The options that a new chat copies from the chat that it continues.
+INHERITED_OPTIONS = ("profile", "budget_tokens", "steady_prefix", "remember_hidden")
 
 
 @dataclass(frozen=True)
 class Identity:
+    """A request, the chat that it belongs to, and how the two line up."""
+
     dialog: Dialog  # before this request; for a new branch, with its parent's transcript
     match: Match
     request: Sequence[Message]  # as the client sent it
@@ -62,26 +63,27 @@ class _Candidate:
     is_proven: bool
 
     @property
-    def fit(self) -> tuple[bool, int, int, bool]:
+    def rank(self) -> tuple[bool, int, int, bool]:
+        """Higher is better: proven first, then most messages shared, fewest rewound, and not dormant."""
         return self.is_proven, self.match.shared, -self.match.rewound, not self.dialog.dormant
 
 
 def identify(
     chats: Chats, owner: Owner, messages: RawMessages, id: str | None, memory: str | None = None
 ) -> Identity | None:
-    """None if the request is to pass through: it is no chat, or we cannot account for all of its messages."""
-    identity = _found(chats, owner, messages, id, memory)
+    """Finds or starts the request's chat. None means pass through: it is no chat, or we cannot place every message."""
+    identity = _identity(chats, owner, messages, id, memory)
     return identity if identity and identity.match.is_complete else None
 
 
-def _found(chats: Chats, owner: Owner, messages: RawMessages, id: str | None, memory: str | None) -> Identity | None:
+def _identity(chats: Chats, owner: Owner, messages: RawMessages, id: str | None, memory: str | None) -> Identity | None:
     start = next((at for at, message in enumerate(messages) if message["role"] not in INSTRUCTION_ROLES), None)
     if start is None:
         return None
     if id is not None:
-        return _named(chats, owner, messages, id, memory)
-    is_lone = len(messages) - start == 1 and not memory
-    if is_lone and (not start or len(orjson.dumps(messages[start])) > LONGEST_FIRST_WORDS):
+        return _identity_by_id(chats, owner, messages, id, memory)
+    is_single_message = len(messages) - start == 1 and not memory
+    if is_single_message and (not start or len(orjson.dumps(messages[start])) > LONGEST_FIRST_WORDS):
         return None
     search = _Search(chats, owner, memory, messages)
     best = search.best()
@@ -89,42 +91,45 @@ def _found(chats: Chats, owner: Owner, messages: RawMessages, id: str | None, me
     if best and best.is_proven:
         is_branch = rewind_of(best.dialog, best.match) is Rewind.BRANCH
         return Identity(_branch(best.dialog, best.match) if is_branch else best.dialog, best.match, request, memory)
-    blank = inherited(
+    blank = with_card_choices(
         chats, proxied_for(new_dialog(chats.settings, owner.tenant, Kind.PROXIED), owner, memory), request
     )
-    if best and (twin := _twin(blank, best)):
+    if best and (twin := _with_borrowed_recaps(blank, best)):
         return Identity(twin, best.match, request, memory)
     return Identity(blank, _first_sight(chats.database, owner, memory, request), request, memory)
 
 
 def rules_for(chats: Chats, dialog: Dialog) -> Rules:
+    """The settings that recognition needs for this chat."""
     settings = chats.settings
     budget, context = budget_of(settings, dialog), dialog.last.context or settings.context_tokens
-    # A past that fills a small context must be folded, even if the budget could hold it.
+    # History that fills a small context must be folded, even if it is within the budget.
     return Rules(min(budget, context // 2) if context else budget, remembers_hidden(settings, dialog))
 
 
-def under_own_name(chats: Chats, lost: Identity) -> Identity:
-    """The same request in a chat of its own, after another owner has taken the name that it asked for."""
-    owner = lost.dialog.owner
-    dialog = _by_name(chats, owner, _own_name(lost.dialog.id, lost.salt), lost.memory)
-    return Identity(dialog, recognise(dialog, lost.request, rules_for(chats, dialog)), lost.request, lost.memory)
+def under_owners_id(chats: Chats, identity: Identity) -> Identity:
+    """Moves the request to a chat of its own, because another owner has just taken the id that it asked for."""
+    owner = identity.dialog.owner
+    dialog = _dialog_by_id(chats, owner, _owners_id(identity.dialog.id, identity.salt), identity.memory)
+    return Identity(
+        dialog, recognise(dialog, identity.request, rules_for(chats, dialog)), identity.request, identity.memory
+    )
 
 
-def _named(chats: Chats, owner: Owner, messages: RawMessages, id: str, memory: str | None) -> Identity:
-    dialog = _by_name(chats, owner, id, memory)
+def _identity_by_id(chats: Chats, owner: Owner, messages: RawMessages, id: str, memory: str | None) -> Identity:
+    dialog = _dialog_by_id(chats, owner, id, memory)
     request = messages.read(dialog)
-    dialog = dialog if dialog.story_stamp else inherited(chats, dialog, request)
+    dialog = dialog if dialog.story_stamp else with_card_choices(chats, dialog, request)
     return Identity(dialog, recognise(dialog, request, rules_for(chats, dialog)), request, memory)
 
 
-def _by_name(chats: Chats, owner: Owner, id: str, memory: str | None) -> Dialog:
-    """The first owner to use a name keeps it. Any other gets a chat whose id is made from the name and the owner."""
-    find, own_name = partial(chats.cache.by_id, owner.tenant), _own_name(id, owner.salt(memory))
+def _dialog_by_id(chats: Chats, owner: Owner, id: str, memory: str | None) -> Dialog:
+    """Finds or makes the chat that the client names. The first owner to use an id keeps it; see `_owners_id`."""
+    find, owners_id = partial(chats.cache.by_id, owner.tenant), _owners_id(id, owner.salt(memory))
     old_salt = owner.old_salt(memory)
-    dialog = (old_salt and find(_own_name(id, old_salt))) or find(id)
+    dialog = (old_salt and find(_owners_id(id, old_salt))) or find(id)
     if dialog is None or dialog.last.memory is None:
-        dialog = find(own_name) or dialog  # the name is free again, as its first owner's chat was erased
+        dialog = find(owners_id) or dialog  # the id may be free again, if its first owner's chat was erased
     if dialog and dialog.kind in (Kind.KEPT, Kind.SUMMARY) and dialog.transcript:
         raise Conflict(f"The dialog {id!r} is kept by /chat. Name another, or use /chat.", "dialog_is_kept")
     if dialog and dialog.kind is Kind.SYNCED:
@@ -132,37 +137,38 @@ def _by_name(chats: Chats, owner: Owner, id: str, memory: str | None) -> Dialog:
     try:
         dialog = proxied_for(dialog or new_dialog(chats.settings, owner.tenant, Kind.NAMED, id), owner, memory)
     except AnotherOwner:
-        return _by_name(chats, owner, own_name, memory)
+        return _dialog_by_id(chats, owner, owners_id, memory)
     return dialog if dialog.kind in (Kind.PROXIED, Kind.NAMED) else replace(dialog, kind=Kind.NAMED)
 
 
-def _own_name(id: str, salt: bytes) -> str:
+def _owners_id(id: str, salt: bytes) -> str:
+    """The id that an owner's chat gets when another owner already has `id`."""
     return f"{id[:180]}~{digest(salt + id.encode()).hex()}"
 
 
 @dataclass
 class _Search:
-    """Looks at the chats that a request's marks lead to, until one of them explains it."""
+    """Tries the chats that a request's marks lead to, and stops early at one that clearly fits."""
 
     chats: Chats
     owner: Owner
     memory: str | None
     messages: RawMessages
     request: list[Message] = field(default_factory=list)
-    proofs: dict[int, set[int]] = field(default_factory=dict)  # by family, the replies that only it has relayed
-    unique: set[int] = field(default_factory=set)  # the families with words that no other has had
+    proofs: dict[int, set[int]] = field(default_factory=dict)  # by family: positions of replies unique to it
+    unique: set[int] = field(default_factory=set)  # families that alone have had this user message
     matches: dict[int, tuple[Dialog, Match]] = field(default_factory=dict)
 
     def best(self) -> _Candidate | None:
         for stamp in self._stamps():
-            if stamp.pk not in self.matches and (dialog := self._own(stamp)):
+            if stamp.pk not in self.matches and (dialog := self._usable_dialog(stamp)):
                 self.request = self.request or self.messages.read(dialog)
                 self.matches[stamp.pk] = dialog, recognise(dialog, self.request, rules_for(self.chats, dialog))
-                if self._explains(candidate := self._judged(*self.matches[stamp.pk])):
+                if self._is_conclusive(candidate := self._candidate(*self.matches[stamp.pk])):
                     return candidate
-        return max((self._judged(*found) for found in self.matches.values()), key=lambda one: one.fit, default=None)
+        return max((self._candidate(*found) for found in self.matches.values()), key=lambda one: one.rank, default=None)
 
-    def _own(self, stamp: Stamp) -> Dialog | None:
+    def _usable_dialog(self, stamp: Stamp) -> Dialog | None:
         dialog = self.chats.cache.by_stamp(stamp)
         try:
             return proxied_for(dialog, self.owner, self.memory) if dialog and dialog.kind is Kind.PROXIED else None
@@ -172,13 +178,13 @@ class _Search:
     def _stamps(self) -> Iterator[Stamp]:
         salts = filter(None, (self.owner.salt(self.memory), self.owner.old_salt(self.memory)))
         for salt, probes_of in product(salts, (first_probes, further_probes)):
-            yield from self._marked(probes_of(salt, len(self.messages), self.messages.__getitem__))
+            yield from self._stamps_marked_by(probes_of(salt, len(self.messages), self.messages.__getitem__))
         for family in list(self.proofs)[:MOST_CANDIDATES]:
             branches = self.chats.database.query(stamps_of_branches, family)
             yield from branches
 
-    def _marked(self, probes: Probes) -> list[Stamp]:
-        """The chats that only these marks point to come first."""
+    def _stamps_marked_by(self, probes: Probes) -> list[Stamp]:
+        """The chats that have these marks, best evidence first: a unique reply, the user's words, then any mark."""
         if not probes:
             return []
         found = self.chats.database.query(find_marks, self.owner.tenant, list(probes))
@@ -190,15 +196,16 @@ class _Search:
         groups = (list(dict.fromkeys(mark.stamp for mark in marks)) for marks in (proving, by_words, found))
         return [stamp for group in groups for stamp in group[:MOST_CANDIDATES]]
 
-    def _judged(self, dialog: Dialog, match: Match) -> _Candidate:
+    def _candidate(self, dialog: Dialog, match: Match) -> _Candidate:
         if len(match.in_place & self.proofs.get(dialog.family, set())) >= proofs_needed(dialog, match):
             return _Candidate(dialog, match, True)
-        # Another user may have sent the very same, and then only a chat that has nothing of its own can be shared.
-        is_safe = dialog.family in self.unique or not _has_own_words(dialog)
+        # No reply proves the chat, so this may be another user who sent the same messages. That is harmless only
+        # if the chat has no pins or corrections to leak.
+        is_safe = dialog.family in self.unique or not _has_pins_or_corrections(dialog)
         return _Candidate(dialog, match, is_safe and match.advanced and holds_last_request(dialog, self.request))
 
-    def _explains(self, candidate: _Candidate) -> bool:
-        """Whether no other chat or branch could fit better, as the request goes on from its end."""
+    def _is_conclusive(self, candidate: _Candidate) -> bool:
+        """Can the search stop? It can if the request continues this chat from its end, as no other could fit better."""
         dialog, match = candidate.dialog, candidate.match
         newest = max((at for replies in self.proofs.values() for at in replies), default=None)
         is_whole = len(match.asleep) <= len(dialog.asleep) and match.rewound <= 2 and match.unknown <= 2
@@ -206,7 +213,7 @@ class _Search:
 
 
 def _first_sight(database: Database, owner: Owner, memory: str | None, request: Sequence[Message]) -> Match:
-    """A long start that an unrelated chat has opened with too is a template, and stays head."""
+    """Reads a new chat's first request. A long start that another chat had too is a template, so it stays head."""
     match = first_sight(request)
     if len(match.head) <= UNPROVEN_HEAD:
         return match
@@ -216,32 +223,33 @@ def _first_sight(database: Database, owner: Owner, memory: str | None, request: 
 
 
 def _branch(parent: Dialog, match: Match) -> Dialog:
-    """A branch takes the recaps that hold for it, and the pins made before it parted."""
+    """Makes a branch, with the parent's recaps that are still valid and the pins from before the fork."""
     branch = replace(branch_of(parent), transcript=match.transcript)
     pins = tuple(pin for pin in parent.pins if pin.position <= len(parent.transcript) - match.rewound + 1)
     return replace(branch, transcript=parent.transcript, recaps=branch.plan().recaps, pins=pins)
 
 
-def _has_own_words(dialog: Dialog) -> bool:
-    """Pins and corrections, which no request holds."""
+def _has_pins_or_corrections(dialog: Dialog) -> bool:
+    """Does the chat hold text that the user gave us directly, and that is in no request?"""
     return bool(dialog.pins) or bool(only_users_work(dialog.recaps))
 
 
-def _twin(blank: Dialog, other: _Candidate) -> Dialog | None:
-    """A new chat that starts as another does may use the recaps that were written from nothing but this request."""
+def _with_borrowed_recaps(blank: Dialog, other: _Candidate) -> Dialog | None:
+    """Gives a new chat the recaps of another that starts alike, if they cover only text that is in this request."""
     dialog, match = other.dialog, other.match
-    is_own = dialog.memory or _has_own_words(dialog)
-    if is_own or match.restored or match.asleep or list(match.head) != list(dialog.last.head):
+    is_private = dialog.memory or _has_pins_or_corrections(dialog)
+    if is_private or match.restored or match.asleep or list(match.head) != list(dialog.last.head):
         return None
-    holding = replace(dialog, transcript=match.transcript).plan().recaps
-    recaps = tuple(ours for ours, theirs in zip(holding, dialog.recaps, strict=False) if ours.id == theirs.id)
+    valid = replace(dialog, transcript=match.transcript).plan().recaps
+    recaps = tuple(ours for ours, theirs in zip(valid, dialog.recaps, strict=False) if ours.id == theirs.id)
     return replace(blank, recaps=recaps) if recaps and not dialog.asleep else None
 
 
-def inherited(chats: Chats, new: Dialog, request: Sequence[Message] = (), card: str | None = None) -> Dialog:
-    """The card is the one that the client has told, or else the one that the head of the first request proves.
+def with_card_choices(chats: Chats, new: Dialog, request: Sequence[Message] = (), card: str | None = None) -> Dialog:
+    """Gives a new chat what the user chose for its card: a shared memory, or the pins and options of an old chat.
 
-    A swipe or an edit of the first message starts yet another chat, so an offer stands until one has gone on.
+    A synced client tells us the card. Otherwise we recognise it by the head of the first request. Swiping or editing
+    the first message starts yet another chat, so an old chat stays on offer until a new one gets past its start.
     """
     if card is None and len(request) < 2:
         return new
@@ -254,8 +262,8 @@ def inherited(chats: Chats, new: Dialog, request: Sequence[Message] = (), card: 
     for source in filter(None, map(chats.cache.by_pk, continued)):
         filed = query(cards.read_filed, source.pk)
         if (card and filed and filed.card_proof and filed.card == card) or starts_with_head_of(request, source):
-            # The old chat may have outgrown what can be carried since it was chosen. Its offer then stands.
+            # The old chat may have grown too large to carry over since it was chosen. It then stays on offer.
             with suppress(Conflict, BadInput):
-                options = {name: getattr(source, name) for name in HANDED_ON}
+                options = {name: getattr(source, name) for name in INHERITED_OPTIONS}
                 return replace(new, pins=tuple(carried_pins(chats.settings, source)), in_control_group=False, **options)
     return new

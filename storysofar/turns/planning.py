@@ -1,4 +1,4 @@
-"""Plans the prompt for one turn, with the facts and passages that it recalls. Every interface comes through here."""
+"""Plans one turn's prompt, with the facts and passages that it recalls. Start at `plan_turn`."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -40,8 +40,8 @@ TEMPLATE_TOKENS = 16
 
 
 @dataclass(frozen=True)
-class Note:
-    """A message of ours that stands just before one of the user's."""
+class RecallNote:
+    """A message of recalled text, which we put just before one of the user's."""
 
     position: int  # in the story
     kind: Literal["facts", "passages"]
@@ -52,91 +52,33 @@ class Note:
 
 @dataclass(frozen=True)
 class Recalled:
-    state: RecallState  # to be saved as the dialog's `recall`, along with the story that was planned
-    notes: Sequence[Note] = ()  # all that the prompt has, in its order: earlier turns' facts, and then this turn's
+    state: RecallState  # saved as the dialog's `recall` when the turn is recorded
+    notes: Sequence[RecallNote] = ()  # in the prompt's order: earlier turns' notes, then this turn's
     facts: Sequence[Fact] = ()  # those that this turn recalled
     passages: Sequence[Quote] = ()
 
 
-def recall(chats: Chats, dialog: Dialog, plan: Plan, shared: Shared, spare: int | None) -> Recalled:
-    """`spare` is what the prompt leaves of the model's context, if that is known."""
-    settings, state = chats.settings, dialog.recall
-    has_a_past = plan.recallable or shared.memory.chats or shared.members
-    if not (settings.recall_tokens and plan.newest_words >= 0 and has_a_past):
-        return Recalled(RecallState(purse=state.purse))
-    asking = Asking(plan.transcript, plan.newest_words, time.time())
-    hidden = shared.memory.hidden_from(dialog.family, plan.transcript.keys)
-    search = FactSearch(chats.indexes.facts(dialog, plan), shared.facts, hidden, [pin.text for pin in dialog.pins])
-    masked = mask if settings.mask else str
-    standing, most = state.standing(plan), settings.recall_tokens
-    if spare is not None:
-        standing = standing if sum(note.tokens for note in standing) <= spare else []
-        earlier = sum(note.tokens for note in standing if note.position < asking.position)
-        most = min(most, (spare - earlier) // 2)
-    # A swipe, or a step in a run of tool calls, keeps the facts that its turn got.
-    if not asking.is_in_a_run and all(note.position < asking.position for note in standing):
-        found = search.for_turn(asking, room_for_facts(most), {id for note in standing for id in note.ids})
-        standing = with_new_notes(standing, asking, found, budget_of(settings, dialog))
-    notes, facts = list(_fact_notes(standing, search, masked)), _facts_at(asking.position, standing, search)
-    most -= sum(note.message.tokens for note in notes if note.position == asking.position)
-    if not shared.memory.chats:
-        # Recalling most of what little a young chat has folded would undo the fold.
-        most = min(most, (plan.transcript.tokens() - plan.tokens) // 3)
-    sources = [*map(Source, chats.indexes.passages(dialog, plan)), *shared.memory.sources(hidden)]
-    passages = PassageSearch(asking, plan.recallable, sources, most, any(recap.shown for recap in plan.recaps))
-    decision = passages.decide(state.purse)
-    recalled = Recalled(RecallState(tuple(standing), decision.purse), notes, facts)
-    if not decision.quotes:
-        return recalled
-    return _with_passages(chats, dialog, recalled, passages, decision.quotes, decision.tokens)
-
-
-def _fact_notes(standing: Sequence[FactNote], search: FactSearch, masked: Callable[[str], str]) -> Iterator[Note]:
-    for note, facts in resolved(standing, search.find):
-        yield Note(note.position, "facts", note_of(facts, note.is_foreign, masked), note.stays, note.is_foreign)
-
-
-def _facts_at(position: int, standing: Sequence[FactNote], search: FactSearch) -> list[Fact]:
-    newest = [note for note in standing if note.position == position]
-    return [fact for _, facts in resolved(newest, search.find) for fact in facts]
-
-
-def _with_passages(
-    chats: Chats, dialog: Dialog, recalled: Recalled, search: PassageSearch, quotes: Sequence[Quote], tokens: int
-) -> Recalled:
-    settings, asking = chats.settings, search.asking
-    foreign = [quote for quote in quotes if quote.chat != dialog.pk]
-    messages = {q.key: asking.transcript.messages[q.position] for q in quotes if q.chat == dialog.pk}
-    if foreign:
-        messages |= chats.database.query(read_quoted, {q.family for q in foreign}, {q.key for q in foreign})
-    # Another chat may have lost a message a moment ago.
-    if not (quotes := [quote for quote in quotes if quote.key in messages]):
-        return recalled
-    is_dated = search.query.days or not is_roleplay(settings, dialog)
-    text = written(quotes, messages, dialog.pk, asking.now if is_dated else None, mask if settings.mask else str)
-    note = Note(asking.position, "passages", Message.ours(text, tokens), stays=False, is_foreign=bool(foreign))
-    return replace(recalled, notes=[*recalled.notes, note], passages=quotes)
-
-
 @dataclass(frozen=True)
 class Turn:
+    """A planned turn: the prompt to send, and what recording will need to know about it."""
+
     identity: Identity
     fields: Json  # the request, less its messages
     prompt: list[Message]
     plan: Plan
-    drifting: Drifting
-    notes: dict[str, str] = field(default_factory=dict)
-    asides: dict[str, str] = field(default_factory=dict)
-    raised: frozenset[int] = frozenset()
+    drifting: Drifting  # the lines of the head that come and go
+    notes: dict[str, str] = field(default_factory=dict)  # by key, the kind of each note that we add for this turn only
+    asides: dict[str, str] = field(default_factory=dict)  # the same for the client's notes and trailer
+    raised: frozenset[int] = frozenset()  # hashes of the trailer's lines that we moved up to the head
     head_length: int = 0
-    settled_length: int = 0  # the messages that the next prompt will start with too, if no fold comes between
+    settled_length: int = 0  # how many leading messages the next prompt will repeat, unless a fold comes between
     recall: Recalled = field(default_factory=lambda: Recalled(RecallState()))
-    left_out: int = 0
+    left_out: int = 0  # how many messages were dropped for lack of room
     foreign: frozenset[bytes] = frozenset()  # the keys of the messages that hold other chats' text
 
     @property
     def recalled(self) -> int:
-        """The facts and passages that this turn brought back."""
+        """How many facts and passages this turn brought back."""
         return len(self.recall.facts) + len(self.recall.passages)
 
     @property
@@ -145,7 +87,7 @@ class Turn:
 
     @property
     def tokens_saved(self) -> int:
-        """Against the full history."""
+        """How much shorter the prompt is than the full history."""
         match = self.identity.match
         window = match.habits.window
         restored = match.transcript.tokens(window.start, window.end) if match.restored else 0
@@ -153,12 +95,12 @@ class Turn:
 
 
 def plan_turn(chats: Chats, identity: Identity, fields: Json, context: int | None, use_recaps: bool = True) -> Turn:
-    """`context` is the most that the model takes, in our tokens, if that is known."""
+    """Builds the prompt for a recognised request. `context` is the model's limit in our tokens, if known."""
     dialog, match = identity.dialog, identity.match
     drifting = drifting_lines(dialog.last.drifting, dialog.last.head, match.head)
     if dialog.in_control_group:
         plain = Turn(identity, fields, list(identity.request), Plan(match.transcript, ()), drifting)
-        return replace(plain, asides=_asides(match), head_length=len(match.head), settled_length=len(match.head))
+        return replace(plain, asides=_aside_kinds(match), head_length=len(match.head), settled_length=len(match.head))
 
     head, moved, rules = _steadied(dialog, match, drifting, keeps_steady(chats.settings, dialog))
     shared = chats.indexes.shared(dialog, searched=bool(chats.settings.recall_tokens))
@@ -169,9 +111,9 @@ def plan_turn(chats: Chats, identity: Identity, fields: Json, context: int | Non
     spare = None if spare is None else spare + sum(planned.rewritten.values())
     kept, left_out = _fitted(head, planned, match, spare, budget_of(chats.settings, dialog))
 
-    # What kind of chat it is shows only in the request, if this is its first turn.
+    # On a first turn the stored chat is empty, so only the request can show whether this is role-play.
     current = replace(dialog, transcript=match.transcript, last=replace(dialog.last, head=tuple(match.head)))
-    recalled = recall(chats, current, planned, shared, spare)
+    recalled = _recall(chats, current, planned, shared, spare)
     staying = [(note.position, note.message) for note in recalled.notes if note.stays and note.position not in left_out]
     if staying or left_out:
         layout = layout.with_notes(staying)
@@ -186,7 +128,7 @@ def plan_turn(chats: Chats, identity: Identity, fields: Json, context: int | Non
         planned,
         drifting,
         notes={note.key.hex(): kind for note, kind in notes},
-        asides=_asides(match, rules.layout),
+        asides=_aside_kinds(match, rules.layout),
         raised=rules.lines,
         head_length=len(front),
         settled_length=len(front) + (min(settled, at) if notes else settled),
@@ -201,7 +143,7 @@ def plan_turn(chats: Chats, identity: Identity, fields: Json, context: int | Non
 def _steadied(
     dialog: Dialog, match: Match, drifting: Drifting, is_on: bool
 ) -> tuple[list[Message], list[Message], Raised]:
-    """The head, the changing lines that have left it, and the unchanging rules that join it."""
+    """Keeps the head cacheable. Returns it, the changing lines taken out of it, and the fixed rules to add to it."""
     if not is_on:
         return list(match.head), [], Raised(match.layout)
     rules = raised(match.transcript, match.layout, dialog.habits.asides.signs, dialog.last.raised)
@@ -211,7 +153,7 @@ def _steadied(
 def _fitted(
     head: list[Message], planned: Plan, match: Match, spare: int | None, budget: int
 ) -> tuple[list[Message], frozenset[int]]:
-    """What stays of the head, and the story's positions that are left out, when not all can be sent."""
+    """Makes the prompt fit. Returns what remains of the head, and the story's positions to leave out."""
     opening, window, left_out = match.habits.opening, match.habits.window, frozenset[int]()
     if match.restored:
         left_out = past_the_limit(planned, range(max(opening, window.start), window.end), budget)
@@ -223,14 +165,17 @@ def _fitted(
 
 
 def _settled_length(match: Match, layout: Layout, history: list[Message]) -> int:
-    """By the next turn a script will have rewritten the messages within its reach, and a note will have moved on."""
+    """How many leading messages of the history the next request will leave unchanged.
+
+    By then the client's scripts will have rewritten the newest messages, and its notes will have moved.
+    """
     length = len(match.transcript)
     steady = max(0, min(match.habits.bare, length + SAME_DEPTH - match.habits.reach))
     return max(0, len(history) - layout.length_from(steady, length))
 
 
-def _asides(match: Match, layout: Layout | None = None) -> dict[str, str]:
-    """What each message is that holds more than story, by key."""
+def _aside_kinds(match: Match, layout: Layout | None = None) -> dict[str, str]:
+    """By key, whether each message with the client's instructions is a note or long rules, for the cache doctor."""
     layout, end = layout or match.layout, len(match.transcript)
     sent = [*layout.glued.items(), *((at, note) for at, notes in layout.notes.items() for note in notes)]
     trailer = [message for at, message in sent if at == end or (at == end - 1 and message is layout.glued.get(at))]
@@ -240,14 +185,75 @@ def _asides(match: Match, layout: Layout | None = None) -> dict[str, str]:
 
 
 def _spare_tokens(context: int | None, fields: Json, prompt: list[Message]) -> int | None:
-    """What the prompt leaves of the model's context, if that is known."""
+    """The room left in the model's context, or None if we do not know its size."""
     if context is None:
         return None
     return context - reserved_tokens(fields, context) - tool_tokens(fields) - TEMPLATE_TOKENS - total_tokens(prompt)
 
 
 def reserved_tokens(fields: Json, context: int | None = None) -> int:
-    """What the request keeps for its reply. Some servers take a limit as large as their whole context."""
+    """The tokens set aside for the reply. Some servers accept a limit of the whole context; we count a quarter."""
     limit = next(filter(None, map(fields.get, LIMITS)), 0)
     limit = max(0, limit) if isinstance(limit, int) else 0
     return limit if context is None or limit < context else context // 4
+
+
+def _recall(chats: Chats, dialog: Dialog, plan: Plan, shared: Shared, spare: int | None) -> Recalled:
+    """Picks the facts and passages to bring back. `spare` is the room left in the model's context, if known."""
+    settings, state = chats.settings, dialog.recall
+    can_recall = plan.recallable or shared.memory.chats or shared.members
+    if not (settings.recall_tokens and plan.newest_words >= 0 and can_recall):
+        return Recalled(RecallState(purse=state.purse))
+    asking = Asking(plan.transcript, plan.newest_words, time.time())
+    hidden = shared.memory.hidden_from(dialog.family, plan.transcript.keys)
+    search = FactSearch(chats.indexes.facts(dialog, plan), shared.facts, hidden, [pin.text for pin in dialog.pins])
+    masked = mask if settings.mask else str
+    standing, allowance = state.standing(plan), settings.recall_tokens
+    if spare is not None:
+        standing = standing if sum(note.tokens for note in standing) <= spare else []
+        earlier = sum(note.tokens for note in standing if note.position < asking.position)
+        allowance = min(allowance, (spare - earlier) // 2)
+    # A swipe, or a step in a run of tool calls, keeps the facts that its turn got.
+    if not asking.is_in_a_run and all(note.position < asking.position for note in standing):
+        found = search.for_turn(asking, room_for_facts(allowance), {id for note in standing for id in note.ids})
+        standing = with_new_notes(standing, asking, found, budget_of(settings, dialog))
+    notes, facts = list(_fact_notes(standing, search, masked)), _facts_at(asking.position, standing, search)
+    allowance -= sum(note.message.tokens for note in notes if note.position == asking.position)
+    if not shared.memory.chats:
+        # A young chat has folded little, and recalling most of that would undo the saving.
+        allowance = min(allowance, (plan.transcript.tokens() - plan.tokens) // 3)
+    sources = [*map(Source, chats.indexes.passages(dialog, plan)), *shared.memory.sources(hidden)]
+    passages = PassageSearch(asking, plan.recallable, sources, allowance, any(recap.shown for recap in plan.recaps))
+    decision = passages.decide(state.purse)
+    recalled = Recalled(RecallState(tuple(standing), decision.purse), notes, facts)
+    if not decision.quotes:
+        return recalled
+    return _with_passages(chats, dialog, recalled, passages, decision.quotes, decision.tokens)
+
+
+def _fact_notes(standing: Sequence[FactNote], search: FactSearch, masked: Callable[[str], str]) -> Iterator[RecallNote]:
+    for note, facts in resolved(standing, search.find):
+        yield RecallNote(note.position, "facts", note_of(facts, note.is_foreign, masked), note.stays, note.is_foreign)
+
+
+def _facts_at(position: int, standing: Sequence[FactNote], search: FactSearch) -> list[Fact]:
+    newest = [note for note in standing if note.position == position]
+    return [fact for _, facts in resolved(newest, search.find) for fact in facts]
+
+
+def _with_passages(
+    chats: Chats, dialog: Dialog, recalled: Recalled, search: PassageSearch, quotes: Sequence[Quote], tokens: int
+) -> Recalled:
+    """Reads the quoted messages, and adds a note with the passages."""
+    settings, asking = chats.settings, search.asking
+    foreign = [quote for quote in quotes if quote.chat != dialog.pk]
+    messages = {q.key: asking.transcript.messages[q.position] for q in quotes if q.chat == dialog.pk}
+    if foreign:
+        messages |= chats.database.query(read_quoted, {q.family for q in foreign}, {q.key for q in foreign})
+    # A message of another chat may have been deleted since the search.
+    if not (quotes := [quote for quote in quotes if quote.key in messages]):
+        return recalled
+    is_dated = search.query.days or not is_roleplay(settings, dialog)
+    text = written(quotes, messages, dialog.pk, asking.now if is_dated else None, mask if settings.mask else str)
+    note = RecallNote(asking.position, "passages", Message.ours(text, tokens), stays=False, is_foreign=bool(foreign))
+    return replace(recalled, notes=[*recalled.notes, note], passages=quotes)

@@ -13,8 +13,8 @@ from storysofar.turns.accounting import pending_of
 from storysofar.turns.exchange import Caller, Exchange
 from storysofar.turns.identify import Identity, identify
 from storysofar.turns.record import record
-from storysofar.turns.synced_call import identify_call
-from storysofar.turns.turn import or_pass_through, planned, take_turn
+from storysofar.turns.synced_call import identify_synced
+from storysofar.turns.turn import or_pass_through, plan_exchange, take_turn
 from storysofar.wire.marks import with_own_marks
 from storysofar.wire.placement import alternating
 from storysofar.wire.protocol import write_body
@@ -33,7 +33,7 @@ class ProxyOptions:
 
 def count_prompt(chats: Chats, caller: Caller, request: Request, options: ProxyOptions) -> Call:
     """Asks the provider for the size of the prompt that we would send."""
-    exchange = planned(chats, caller, request, _identity(chats, caller, request, options))
+    exchange = plan_exchange(chats, caller, request, _identity(chats, caller, request, options))
     if exchange.turn:
         body = request.protocol.write_request(request.fields, exchange.prompt)
     else:
@@ -47,7 +47,7 @@ def _identity(chats: Chats, caller: Caller, request: Request, options: ProxyOpti
         return None
     owner = Owner.of(caller.tenant, request.fields, request.protocol.name)
     if options.synced_id is not None:
-        return or_pass_through(partial(identify_call, chats.cache, owner, options.synced_id, request.messages))
+        return or_pass_through(partial(identify_synced, chats.cache, owner, options.synced_id, request.messages))
     return or_pass_through(partial(identify, chats, owner, request.messages, options.dialog_id, options.memory))
 
 
@@ -57,7 +57,7 @@ class Relay:
     def __init__(
         self, chats: Chats, caller: Caller, request: Request, options: ProxyOptions, calls_provider: bool = True
     ) -> None:
-        """A back end that calls the model itself needs only the planned prompt."""
+        """Starts the turn. `calls_provider` is false for a back end that wants only the prompt."""
         self._chats, self._finished = chats, False
         # The turn outlasts the view that starts it, and is recorded when this stack is closed.
         self._turn = ExitStack()
@@ -82,9 +82,10 @@ class Relay:
         self.finish()
 
     def finish(self) -> None:
-        """Runs before the last byte goes out, so that the chat's next request finds this turn.
+        """Makes sure that the chat's next request will find this turn. Runs before the last byte goes out.
 
-        With one web process, that request can wait for it here; with more, only the store can tell them.
+        With one web process we only list the turn as unrecorded, and that request waits for it. Several processes
+        share nothing but the store, so then we record the turn now.
         """
         if self._finished:
             return
@@ -105,12 +106,12 @@ class Relay:
 
 
 def _record(chats: Chats, exchange: Exchange, _is_relayed: bool) -> None:
-    """The client holds the history, so a reply that broke off is recorded as far as it came."""
+    """Records a proxied turn. The client keeps a reply that broke off, so we record that too, as far as it came."""
     try:
         exchange.conclude()
         if exchange.failure:
             chats.faults.note_failure(exchange.caller.tenant, exchange.failure)
-        # A chat that overflows is recorded although it got no answer, for it needs its folds most.
+        # A chat that overflowed got no answer, but we record it anyway: it needs folding more than any other.
         if exchange.completion or (exchange.turn and (exchange.overflowed or not exchange.sent_at)):
             chats.backlog.write(partial(record, chats, exchange), partial(pending_of, exchange))
     except Exception:

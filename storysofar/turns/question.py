@@ -1,4 +1,4 @@
-"""What a call of `/chat` asks for, and the request that this makes of its dialog."""
+"""The input of one `/chat` call, and how it becomes a request to the provider."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,7 @@ _NEW_TOPIC = re.compile(
 
 @dataclass(frozen=True)
 class Question:
-    """What is None here stays as the dialog has it."""
+    """The input of one call. An option that is None keeps the value that the dialog has."""
 
     dialog_id: str  # empty to start a dialog whose new id also names its end user
     message: str | list[Json] | None = None
@@ -51,7 +51,7 @@ class Question:
         return self.new_topic or (isinstance(self.message, str) and bool(_NEW_TOPIC.match(self.message[:100])))
 
     def provider_for(self, dialog: Dialog) -> str | None:
-        """None is the default one."""
+        """The name of the provider to call, or None for the default one."""
         return None if self.provider == DEFAULT_PROVIDER else self.provider or dialog.provider
 
     def identity(self, settings: Settings, dialog: Dialog) -> Identity:
@@ -65,12 +65,12 @@ class Question:
         return Identity(replace(dialog, memory=self.memory or dialog.memory), match, (*head, *transcript.messages))
 
     def request(self, settings: Settings, dialog: Dialog, provider: Provider, stream: bool) -> Request:
-        """The default model is the default provider's, so with another the dialog keeps the model that it had."""
+        """Builds the request's fields. With a provider other than the default, the dialog keeps its last model."""
         last = dialog.last.fields if provider.name == dialog.provider else None
         fields = {"model": (last or {}).get("model", settings.model)} | self.params
         if stream:
             fields["stream"] = True
-        # That protocol needs an output limit, and ours must not crowd the history out of a small context.
+        # Anthropic's protocol needs an output limit, and ours must not crowd the history out of a small context.
         usual_limit = thinking_budget(fields) + min(ROOMY_TOKENS, (settings.context_tokens or 10**9) // 4)
         if provider.protocol == MESSAGES.name:
             check_parts(self.message)
@@ -80,7 +80,7 @@ class Question:
         return Request(CHAT, no_thinking | fields)
 
     def _owner(self, dialog: Dialog) -> Owner:
-        """`user` holds for later turns, so a call may leave it out."""
+        """Who is asking. The dialog remembers `user`, so a later call may leave it out."""
         in_params = Owner.of(dialog.tenant, self.params).users
         as_before = in_params == Owner.of(dialog.tenant, dialog.last.fields or self.params).users
         if self.user is None and as_before and in_params == dialog.users[:-1]:

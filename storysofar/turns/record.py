@@ -1,4 +1,4 @@
-"""Stores a finished turn: what it makes of its chat, its ledger entry, and a job if a fold is due."""
+"""Stores a finished turn: the updated chat, its ledger entry, and a job if a fold is due."""
 
 import logging
 import time
@@ -30,15 +30,17 @@ from storysofar.store.marks import share_marks, write_marks
 from storysofar.store.obstacles import post_obstacle
 from storysofar.turns.accounting import chat_entry
 from storysofar.turns.exchange import Exchange
-from storysofar.turns.identify import Identity, rules_for, under_own_name
+from storysofar.turns.identify import Identity, rules_for, under_owners_id
 from storysofar.turns.planning import reserved_tokens
-from storysofar.turns.synced_call import after_call
+from storysofar.turns.synced_call import after_synced_turn
 
 log = logging.getLogger("storysofar.turn")
 
 
 @dataclass(frozen=True)
 class Recorded:
+    """What `write_turn` stored."""
+
     entry: Entry | None = None
     dialog: Dialog | None = None  # as it now stands
     job: jobs.Job | None = None  # one that this turn queued
@@ -47,7 +49,7 @@ class Recorded:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a turn leaves to be stored. It is worked out before the store is locked."""
+    """What there is to store about a turn. We work it out before taking the store's lock."""
 
     exchange: Exchange
     entry: Entry | None
@@ -88,9 +90,9 @@ def record(chats: Chats, exchange: Exchange) -> None:
     except AnotherOwner:
         assert turn
         # Another owner's first turn under the same name was stored while the provider answered this one.
-        record(chats, replace(exchange, turn=replace(turn, identity=under_own_name(chats, turn.identity))))
+        record(chats, replace(exchange, turn=replace(turn, identity=under_owners_id(chats, turn.identity))))
     else:
-        announce(chats, exchange, recorded)
+        after_commit(chats, exchange, recorded)
 
 
 def write_turn(
@@ -100,7 +102,10 @@ def write_turn(
     advance: Callable[[Dialog], Dialog] | None = None,
     new_topic: bool = False,
 ) -> Recorded:
-    """Writes a turn, under the family's lock; `announce` follows the commit. A kept history brings `advance`."""
+    """Writes a turn. Call it under the family's lock, and call `after_commit` afterwards.
+
+    `/chat` passes `advance`, its own way of adding the turn to the dialog.
+    """
     turn, entry, recorded = outcome.exchange.turn, outcome.entry, Recorded()
     started = outcome.exchange.caller.started
     if turn and outcome.last and (current := _current(chats.cache, connection, turn.identity.dialog, started)):
@@ -108,18 +113,19 @@ def write_turn(
         if advance:
             after: Dialog | None = advance(current)
         elif current.kind is Kind.SYNCED:
-            after = after_call(current, turn, outcome.last)
+            after = after_synced_turn(current, turn, outcome.last)
         else:
-            after = advanced(chats, connection, turn.identity, current, outcome.last, outcome.reply, started)
+            after = _after_proxied_turn(chats, connection, turn.identity, current, outcome.last, outcome.reply, started)
         if after:
             if after.last.fields is outcome.last.fields:
-                after = _routed(after, outcome.exchange)
+                after = _with_provider(after, outcome.exchange)
             if has_lost_text(turn.identity.dialog, current):
-                after = replace(after, last=replace(after.last, sent=(), head_length=0))  # that prompt still holds it
+                # The prompt that we sent still holds the removed text, so we must not store it.
+                after = replace(after, last=replace(after.last, sent=(), head_length=0))
             after = after if after.last.doubt else replace(after, recall=turn.recall.state)
             recorded = _save(chats.settings, connection, current, after, outcome.exchange, new_topic)
             if after.kind is Kind.PROXIED and not after.last.doubt:
-                write_marks(connection, after, marks_of(turn.identity, outcome.reply))
+                write_marks(connection, after, _marks_of(turn.identity, outcome.reply))
     elif not turn and outcome.reply:
         owner = Owner.of(outcome.exchange.caller.tenant, outcome.exchange.fields)
         share_marks(connection, reply_marks(owner.salt(), outcome.reply[0]))
@@ -131,7 +137,8 @@ def write_turn(
     return replace(recorded, entry=entry)
 
 
-def announce(chats: Chats, exchange: Exchange, recorded: Recorded) -> None:
+def after_commit(chats: Chats, exchange: Exchange, recorded: Recorded) -> None:
+    """Does what must wait for the commit: fills the caches, tells the worker of a new job, and logs the turn."""
     if recorded.dialog:
         chats.cache.put(recorded.dialog)
     if recorded.job:
@@ -164,43 +171,7 @@ def _current(cache: ChatCache, connection: Connection, seen: Dialog, started: fl
     return replace(blank, pins=pins)
 
 
-def _routed(dialog: Dialog, exchange: Exchange) -> Dialog:
-    """Summary calls go the way of the chat's last recorded request."""
-    name, protocol = exchange.provider.name, exchange.request.protocol.name
-    provider = None if name == DEFAULT_PROVIDER else name
-    same = dialog.last.doubt or (dialog.provider, dialog.protocol) == (provider, protocol)
-    return dialog if same else replace(dialog, provider=provider, protocol=protocol)
-
-
-def _save(
-    settings: Settings, connection: Connection, before: Dialog, after: Dialog, exchange: Exchange, new_topic: bool
-) -> Recorded:
-    now, idle_seconds = time.time(), exchange.provider.idle_seconds(exchange.fields["model"], after.protocol)
-    status = fold_status(settings, after, retry=now >= after.backoff.retry_at)
-    cause = None if after.in_control_group else status.due()
-    idle = idle_seconds and not after.in_control_group and exchange.sent_at and status.worth_idle_fold()
-    after = dialogs.save_dialog(connection, before, after, idle_at=now + idle_seconds if idle else None)
-    topic_starts = len(after.transcript) - 2
-    if new_topic and not after.in_control_group and status.foldable(Cause.TOPIC, topic_starts) >= SMALLEST_GAP:
-        return Recorded(None, after, jobs.queue(connection, after.pk, Cause.TOPIC, now, str(topic_starts)))
-    return Recorded(None, after, queue_fold(connection, after, cause) if cause else None, status.room)
-
-
-def _log_turn(entry: Entry, recorded: Recorded) -> None:
-    dialog, tokens = recorded.dialog, entry.hit + entry.miss
-    if dialog is None or dialog.in_control_group:
-        status = "passed through"
-    elif recorded.job or recorded.room < 0:
-        status = "a fold is due"
-    else:
-        status = f"next fold within {recorded.room:,} tokens"
-    own = f", the client's own {entry.direct_tokens:,}" if entry.direct_tokens != tokens else ""
-    figures = f"{tokens:,} tokens in ({entry.hit:,} cache hits{own}), {entry.output:,} out"
-    extra = {"dialog": dialog and dialog.id, "tenant": entry.tenant, "hit": entry.hit, "miss": entry.miss}
-    log.info("%s: %s; %s", dialog.id if dialog else "no chat", figures, status, extra=extra)
-
-
-def advanced(
+def _after_proxied_turn(
     chats: Chats,
     connection: Connection,
     identity: Identity,
@@ -209,7 +180,7 @@ def advanced(
     reply: list[Message],
     started: float,
 ) -> Dialog | None:
-    """The dialog after this turn, or None if a later request has overtaken it and the turn is not to be stored."""
+    """The dialog with this turn added. None if a later request has overtaken it, so that it must not be stored."""
     seen, match = identity.dialog, identity.match
     overtaken = (current.pk, current.story_stamp) != (seen.pk, seen.story_stamp)
     if current.transcript and current.kind is Kind.KEPT:
@@ -224,8 +195,8 @@ def advanced(
         if list(match.head) != list(last.head):
             last = replace(last, head=tuple(match.head))
     if current.story_stamp and may_be_side_call(current, match) and not _continues_skipped_turn(identity, current):
-        # The turn is not stored. If it was the chat after all, the next request will hold our reply to it.
-        doubt = marks_of(identity, reply, b"")
+        # Skip the turn, but keep its marks. If it was a real turn after all, the next request will hold our reply.
+        doubt = _marks_of(identity, reply, b"")
         return replace(current, last=replace(current.last, doubt=frozenset(doubt)))
     if current.story_stamp and current.kind is Kind.PROXIED and rewind_of(current, match) is not Rewind.REDO:
         dialogs.insert_dialog(connection, replace(branch_of(current), dormant=True, recaps=current.plan().recaps))
@@ -249,7 +220,7 @@ def _continues_skipped_turn(identity: Identity, current: Dialog) -> bool:
     return any(identity.match.unknown > 1 if at is None else request[at].fingerprint not in held for at in proofs)
 
 
-def marks_of(identity: Identity, reply: list[Message], salt: bytes | None = None) -> list[int]:
+def _marks_of(identity: Identity, reply: list[Message], salt: bytes | None = None) -> list[int]:
     """The marks by which the chat's next request will find it."""
     salt, match, before = identity.salt if salt is None else salt, identity.match, identity.dialog
     story, layout = match.transcript.messages, match.layout
@@ -259,3 +230,40 @@ def marks_of(identity: Identity, reply: list[Message], salt: bytes | None = None
     if before.habits.turns == 1 and match.advanced and len(before.last.head) > UNPROVEN_HEAD:
         marks.append(template_mark(salt, before.last.head))
     return marks + words_mark(salt, identity.request[0].fingerprint, story[-1])
+
+
+def _with_provider(dialog: Dialog, exchange: Exchange) -> Dialog:
+    """Notes the provider and protocol of this request, because the chat's summary calls will use the same."""
+    name, protocol = exchange.provider.name, exchange.request.protocol.name
+    provider = None if name == DEFAULT_PROVIDER else name
+    same = dialog.last.doubt or (dialog.provider, dialog.protocol) == (provider, protocol)
+    return dialog if same else replace(dialog, provider=provider, protocol=protocol)
+
+
+def _save(
+    settings: Settings, connection: Connection, before: Dialog, after: Dialog, exchange: Exchange, new_topic: bool
+) -> Recorded:
+    """Saves the dialog, and queues a fold if one is due."""
+    now, idle_seconds = time.time(), exchange.provider.idle_seconds(exchange.fields["model"], after.protocol)
+    status = fold_status(settings, after, retry=now >= after.backoff.retry_at)
+    cause = None if after.in_control_group else status.due()
+    idle = idle_seconds and not after.in_control_group and exchange.sent_at and status.worth_idle_fold()
+    after = dialogs.save_dialog(connection, before, after, idle_at=now + idle_seconds if idle else None)
+    topic_starts = len(after.transcript) - 2
+    if new_topic and not after.in_control_group and status.foldable(Cause.TOPIC, topic_starts) >= SMALLEST_GAP:
+        return Recorded(None, after, jobs.queue(connection, after.pk, Cause.TOPIC, now, str(topic_starts)))
+    return Recorded(None, after, queue_fold(connection, after, cause) if cause else None, status.room)
+
+
+def _log_turn(entry: Entry, recorded: Recorded) -> None:
+    dialog, tokens = recorded.dialog, entry.hit + entry.miss
+    if dialog is None or dialog.in_control_group:
+        status = "passed through"
+    elif recorded.job or recorded.room < 0:
+        status = "a fold is due"
+    else:
+        status = f"next fold within {recorded.room:,} tokens"
+    own = f", the client's own {entry.direct_tokens:,}" if entry.direct_tokens != tokens else ""
+    figures = f"{tokens:,} tokens in ({entry.hit:,} cache hits{own}), {entry.output:,} out"
+    extra = {"dialog": dialog and dialog.id, "tenant": entry.tenant, "hit": entry.hit, "miss": entry.miss}
+    log.info("%s: %s; %s", dialog.id if dialog else "no chat", figures, status, extra=extra)

@@ -20,19 +20,19 @@ from storysofar.money.spending import check_caps
 from storysofar.providers.refusals import BAD_PROMPT, is_too_many_calls
 from storysofar.store.dialogs import stamp_by_pk
 from storysofar.store.timeouts import or_none
-from storysofar.turns.exchange import Caller, Exchange, fit_for_provider, planned_body, unplanned_bodies
+from storysofar.turns.exchange import Caller, Exchange, fallback_bodies, fit_for_provider, planned_body
 from storysofar.turns.identify import Identity
 from storysofar.turns.planning import Turn, plan_turn
-from storysofar.turns.synced_call import as_folded
+from storysofar.turns.synced_call import synced_turn
 from storysofar.wire.protocol import write_body
 from storysofar.wire.request import Request
 
 T = TypeVar("T")
 
-# A chat template's refusal is a 500.
-_BAD_REQUEST = (*BAD_PROMPT, 500)
-# The pauses before a chat that our summary call was in the way of is sent again.
-FIRST_PAUSE, LONGEST_PAUSE = 0.4, 2
+# A server whose chat template rejects the prompt answers with a 500.
+_REFUSAL_STATUSES = (*BAD_PROMPT, 500)
+# How long a chat request waits between tries, when one of our summary calls took the key's last slot.
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.4, 2
 
 log = logging.getLogger(__name__)
 
@@ -47,16 +47,19 @@ def take_turn(
     use_recaps: bool = True,
     calls_provider: bool = True,
 ) -> Iterator[Exchange]:
-    """Gives an exchange with an open stream, an answer or a failure, and records it once the caller has relayed that.
+    """Takes one turn: yields an exchange for the caller to relay, and records it afterwards.
 
-    The interfaces differ in two steps. If `recognise` finds no chat, the request passes through. `record` is told
-    whether the answer was relayed to its end.
+    The exchange has an open stream, a whole answer or a failure. `/chat` and the proxy differ in two steps, which
+    they pass in. If `recognise` finds no chat, the request passes through. `record` is told whether the answer was
+    relayed to its end.
     """
     identity = recognise()
-    exchange = planned(chats, caller, request, identity, use_recaps)
+    exchange = plan_exchange(chats, caller, request, identity, use_recaps)
     if calls_provider and not _answered_from_cache(chats, exchange, request):
         check_caps(chats, caller.tenant, exchange.provider, request.fields["model"])
-        exchange = _ask_provider(chats, exchange, replan=lambda: planned(chats, caller, request, identity, use_recaps))
+        exchange = _ask_provider(
+            chats, exchange, replan=lambda: plan_exchange(chats, caller, request, identity, use_recaps)
+        )
     try:
         yield exchange
     except BaseException:
@@ -65,28 +68,13 @@ def take_turn(
     record(exchange, True)
 
 
-def _ask_provider(chats: Chats, exchange: Exchange, replan: Callable[[], Exchange]) -> Exchange:
-    """After an overflow it tries a shorter prompt, after a 500 the same one, and after a refusal the client's own."""
-    body = _send(chats, exchange)
-    if exchange.overflowed and exchange.turn:
-        shorter = replan()
-        if shorter.turn and shorter.prompt != exchange.prompt:
-            shorter.sent_at, exchange = exchange.sent_at, shorter
-            body = _send(chats, exchange)
-    if exchange.request.history and _may_be_a_hiccup(exchange):
-        _post(chats, exchange, body)
-    if exchange.request.history and _refused(exchange):
-        _send_as_it_came(chats, exchange, body)
-    return exchange
-
-
-def planned(
+def plan_exchange(
     chats: Chats, caller: Caller, request: Request, identity: Identity | None, use_recaps: bool = True
 ) -> Exchange:
-    """An exchange that has its prompt, and has called nobody yet."""
+    """Plans the prompt, and returns an exchange that is ready to be sent."""
     provider = chats.providers.get(caller.provider)
     quirks = provider.quirks(request.fields["model"], request.protocol.name)
-    # Branches share a prefix, so they share the hint that keeps them on the machine that has it cached.
+    # The hint routes a request to the machine that has its prefix cached. Branches share a prefix, and so a hint.
     hint = digest(str(identity.dialog.family).encode()).hex() if identity else None
     if hint and quirks.hint_header:
         request = replace(request, headers={quirks.hint_header: hint, **request.headers})
@@ -96,7 +84,7 @@ def planned(
             return None
         fields = {quirks.hint: hint} | request.fields if quirks.hint else request.fields
         if identity.dialog.kind is Kind.SYNCED:
-            return as_folded(identity, fields)
+            return synced_turn(identity, fields)
         context = provider.contexts.size(request.fields["model"], identity.dialog.family)
         return fit_for_provider(plan_turn(chats, identity, fields, context, use_recaps), quirks)
 
@@ -105,7 +93,7 @@ def planned(
 
 
 def or_pass_through(step: Callable[[], T | None]) -> T | None:
-    """Runs a step of planning, or gives None. If the client holds the history, no fault of ours may cost its answer."""
+    """Runs a planning step, or returns None if it fails, so that a fault of ours never costs a client its answer."""
     try:
         return or_none(step)
     except Refusal:
@@ -116,6 +104,7 @@ def or_pass_through(step: Callable[[], T | None]) -> T | None:
 
 
 def _answered_from_cache(chats: Chats, exchange: Exchange, request: Request) -> bool:
+    """Puts a cached reply into the exchange, if there is one. Otherwise sets the key to cache the new reply under."""
     caller, provider = exchange.caller, exchange.provider
     if not (exchange.turn or request.messages):
         return False  # its history is on the provider's side, and may have changed
@@ -131,7 +120,26 @@ def _answered_from_cache(chats: Chats, exchange: Exchange, request: Request) -> 
     return True
 
 
+def _ask_provider(chats: Chats, exchange: Exchange, replan: Callable[[], Exchange]) -> Exchange:
+    """Sends the prompt, and tries again where that may help.
+
+    After an overflow we send a shorter prompt, after a 500 the same one, and after a refusal the client's own.
+    """
+    body = _send(chats, exchange)
+    if exchange.overflowed and exchange.turn:
+        shorter = replan()
+        if shorter.turn and shorter.prompt != exchange.prompt:
+            shorter.sent_at, exchange = exchange.sent_at, shorter
+            body = _send(chats, exchange)
+    if exchange.request.history and _is_worth_retrying(exchange):
+        _post(chats, exchange, body)
+    if exchange.request.history and _was_refused(exchange):
+        _send_as_it_came(chats, exchange, body)
+    return exchange
+
+
 def _send(chats: Chats, exchange: Exchange) -> bytes:
+    """Sends the planned prompt, or the client's own request if ours cannot be written. Returns the body sent."""
     request = exchange.request
     body = or_pass_through(lambda: planned_body(exchange)) if request.history else planned_body(exchange)
     if body is None and exchange.turn:
@@ -141,18 +149,18 @@ def _send(chats: Chats, exchange: Exchange) -> bytes:
 
 
 def _send_as_it_came(chats: Chats, exchange: Exchange, refused: bytes) -> None:
-    """What the provider refuses may be a change of ours."""
-    for body in unplanned_bodies(exchange, refused):
+    """Falls back to the client's own request, in case the provider refused something that we changed."""
+    for body in fallback_bodies(exchange, refused):
         log.warning("The provider refused a prompt that we had changed, so the request goes as it came.")
         exchange.as_it_came, exchange.cache_key = True, None
         _post(chats, exchange, body)
-        if not _refused(exchange):
+        if not _was_refused(exchange):
             return
 
 
 def _post(chats: Chats, exchange: Exchange, body: bytes) -> None:
-    """Sends the body. If a summary call of ours has the key's last slot, that gives way and the body is sent again."""
-    pause, deadline, gone = FIRST_PAUSE, time.time() + LINGER_SECONDS, exchange.caller.gone
+    """Posts the body. If one of our summary calls has the key's last slot, makes it give way and tries again."""
+    pause, deadline, gone = FIRST_PAUSE_SECONDS, time.time() + LINGER_SECONDS, exchange.caller.gone
     while True:
         sent_at = time.time()
         exchange.post(body, chats.settings.chat_seconds)
@@ -161,16 +169,21 @@ def _post(chats: Chats, exchange: Exchange, body: bytes) -> None:
         if not Slots(chats.database, exchange.provider.account).give_way(sent_at):
             return
         time.sleep(pause)
-        pause = min(1.5 * pause, LONGEST_PAUSE)
+        pause = min(1.5 * pause, LONGEST_PAUSE_SECONDS)
 
 
-def _may_be_a_hiccup(exchange: Exchange) -> bool:
-    """A 500 often passes. The request as it came would lose the recaps and pins, and cost many times more."""
+def _is_worth_retrying(exchange: Exchange) -> bool:
+    """Did a prompt that we changed get a 500?
+
+    A 500 is often temporary. Falling back at once would lose the recaps and pins, and cost many times more.
+    """
     if exchange.as_it_came or exchange.overflowed or not (exchange.turn and exchange.call):
         return False
     return exchange.call.status == 500 and list(exchange.prompt) != list(exchange.turn.identity.request)
 
 
-def _refused(exchange: Exchange) -> bool:
-    """An overflow may come with the status 200."""
-    return bool(exchange.failure and exchange.call and (exchange.call.status in _BAD_REQUEST or exchange.overflowed))
+def _was_refused(exchange: Exchange) -> bool:
+    """Did the provider reject the prompt? An overflow counts, even if it came with status 200."""
+    return bool(
+        exchange.failure and exchange.call and (exchange.call.status in _REFUSAL_STATUSES or exchange.overflowed)
+    )

@@ -19,7 +19,7 @@ BUSY = {"error": {"message": "This key's quota of concurrent requests is used up
 def _short_pauses(monkeypatch):
     monkeypatch.setattr("storysofar.accounts.slots.HOLD_SECONDS", 0.2)
     monkeypatch.setattr("storysofar.accounts.slots.LOOK_SECONDS", 0.02)
-    monkeypatch.setattr("storysofar.turns.turn.FIRST_PAUSE", 0.05)
+    monkeypatch.setattr("storysofar.turns.turn.FIRST_PAUSE_SECONDS", 0.05)
 
 
 class Reseller:
