@@ -20,7 +20,7 @@ from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recap import Recap
 from storysofar.memory.recognise.marks import number_of
 from storysofar.memory.recognise.match import LEAST_BRANCH, kept_turn
-from storysofar.memory.recognise.overlap import imported_habits, joined, remembering
+from storysofar.memory.recognise.overlap import imported_habits, merged_with_file, with_hidden_start
 from storysofar.memory.transcript import UNDATED, Hidden, Transcript
 from storysofar.store.marks import find_marks
 from storysofar.turns.identify import identify, rules_for
@@ -107,7 +107,7 @@ def change_by(
         before, after = _by_id(chats, file, exported.id, exported.kind)
     else:
         before, after = _by_content(chats, file, taken)
-        after = remembering(after, rules_for(chats, after).remember_hidden)
+        after = with_hidden_start(after, rules_for(chats, after).remember_hidden)
     is_new = not before.story_stamp
     if not is_new and after.transcript.keys == before.transcript.keys:
         is_same = (after.hidden.tag, after.source_id) == (before.hidden.tag, before.source_id)
@@ -178,7 +178,7 @@ def _extended(dialog: Dialog, file: Incoming, taken: Container[int]) -> Dialog |
     is_own = bool(file.source_id) and dialog.source_id == file.source_id
     if dialog.pk in taken or dialog.kind is not Kind.PROXIED or (file.source_id and dialog.source_id and not is_own):
         return None
-    if (longer := joined(dialog, file.transcript, file.hidden)) is None:
+    if (longer := merged_with_file(dialog, file.transcript, file.hidden)) is None:
         return None
     # A checkpoint looks just like an older export of its parent.
     is_older = len(longer.hidden.among(longer.transcript)[0]) > len(file.transcript) + len(file.hidden)

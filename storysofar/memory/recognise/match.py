@@ -21,14 +21,12 @@ from storysofar.memory.recognise.opening import (
     with_opening,
     with_past,
 )
-from storysofar.memory.recognise.overlap import remembering
+from storysofar.memory.recognise.overlap import with_hidden_start
 from storysofar.memory.recognise.sift import NEW, Sieve, Sifted, Story
 from storysofar.memory.transcript import Transcript, shared_length
 
 # This many of the newest messages are compared even if nothing has changed, so that their replies prove the chat.
 ALWAYS_READ_MESSAGES = 8
-
-
 # A lost ending is kept if it has this many messages. A swipe or a redone turn loses fewer.
 LEAST_KEPT_ENDING = 4
 # A rewind starts a branch if it loses this many messages, and this share of what it keeps.
@@ -93,7 +91,7 @@ def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match
 
     A request that shares no story with the chat is read as if we saw it for the first time.
     """
-    dialog = remembering(dialog, rules.remember_hidden)
+    dialog = with_hidden_start(dialog, rules.remember_hidden)
     texts, habits = Texts(), dialog.habits
     # Most requests only add a turn, and then only their end is read.
     if unread := _skippable(dialog, request, rules):

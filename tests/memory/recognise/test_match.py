@@ -5,7 +5,7 @@ import pytest
 from storysofar.memory.message import Message
 from storysofar.memory.recognise.align import Aligner
 from storysofar.memory.recognise.opening import opening_length, start_of_past
-from storysofar.memory.recognise.overlap import imported_habits, joined
+from storysofar.memory.recognise.overlap import imported_habits, merged_with_file
 from storysofar.memory.transcript import Transcript
 from tests.memory.recognise.client import CARD, Client, exchanges, reply, user
 
@@ -68,7 +68,7 @@ def test_a_file_that_differs_in_any_message_is_another_chat(differing, is_same):
     story = Transcript.of(messages := exchanges(10))
     dialog = replace(Client().dialog, transcript=story, habits=imported_habits(story))
     file = Transcript.of([*messages[:4], *exchanges(differing, "Other"), *messages[4 + 2 * differing :]])
-    assert bool(joined(dialog, file)) == is_same
+    assert bool(merged_with_file(dialog, file)) == is_same
 
 
 def test_a_tool_call_that_appears_among_old_turns_is_never_parted_from_its_result():
