@@ -1,6 +1,7 @@
-"""The story that a client tells us, and a prompt put as what that client must leave out and put in.
+"""Turns a synced client's messages into a transcript, and our prompt into edits for that client to make.
 
-The client counts positions in its own list, hidden messages included. The transcript has only what a prompt may use.
+There are two kinds of position. The client counts in its own list, hidden messages included. The transcript has only
+the messages that a prompt may use.
 """
 
 from collections import defaultdict, deque
@@ -15,70 +16,71 @@ from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Plan
 from storysofar.memory.transcript import UNDATED, Transcript, shared_words
 
-Runs = tuple[tuple[int, int], ...]  # of positions; each end is exclusive
-Words = tuple[bool, str]  # whether the user said them, and the words with their spacing evened out
+Runs = tuple[tuple[int, int], ...]  # ranges of positions, as (start, end) with the end exclusive
+Words = tuple[bool, str]  # whether the user wrote a message, and its text with the spacing normalised
 
+# The user's first words count as the opening only if they are among this many messages.
 LONGEST_OPENING = 4
 
 
 @dataclass(frozen=True)
-class ToldMessage:
+class ClientMessage:
     role: str
     content: str
     name: str | None = None
     hidden: bool = False
     micros: int = UNDATED
-    sent_length: int | None = None  # its characters after the client's scripts
+    sent_length: int | None = None  # its length in characters once the client's scripts have run
 
     def spellings(self) -> tuple[Words, Words]:
-        """As it is, and as a group chat's prompt has it."""
+        """The two ways in which we may have stored it: plain, or after the speaker's name as in a group chat."""
         is_users, words = self.role == "user", " ".join(self.content.split())
         return (is_users, words), (is_users, f"{self.name}: {words}")
 
 
 @dataclass(frozen=True)
-class Told:
-    """What a client says in one call."""
+class SyncInput:
+    """What a client sends in one sync."""
 
     id: str
     owner: Owner
-    messages: Sequence[ToldMessage]
+    messages: Sequence[ClientMessage]
     since: str | None = None  # the last answer's cursor, if `messages` has only what has changed since
-    keep: int = 0  # the leading messages that have not
+    keep: int = 0  # how many leading messages are unchanged, and so not in `messages`
     parent: str | None = None
     memory: str | None = None
     character: tuple[str, str] | None = None  # its id and its name
     title: str | None = None
     room: int | None = None  # the tokens that the client's context leaves for the history
-    preview: bool = False  # no turn follows
-    by_token: bool = False  # an approved client's token was sent, and no access key
+    preview: bool = False  # the client only wants to show the plan, and will not call the model
+    by_token: bool = False  # it came with an approved client's token rather than an access key
 
 
 @dataclass(frozen=True)
 class Synced:
-    """What a synced chat keeps from one call to the next."""
+    """What we store about a synced chat from one sync to the next."""
 
     length: int = 0  # of the client's list
     skipped: Runs = ()  # the positions in that list that the transcript lacks
     remembers_hidden: bool = False
     labels: str = ""  # a hash of the title and the character that the client last gave
-    own_tokens: int = 0  # what the client would send of the story without us
+    own_tokens: int = 0  # the story's size as the client would send it without us
     saved: int = 0  # tokens, on the last turn
     saved_in_all: int = 0
-    recalled: int = 0  # tokens of ours that only the last turn has
+    recalled: int = 0  # tokens that were recalled for the last turn only
     recalled_before: int = 0  # the same for the turn before it
-    # The rest is for a client that also sends its prompts through the proxy.
-    turns_since_call: int | None = None  # None if it never has
+    # The rest is for a client that also sends its prompts through the proxy. A call is one such request.
+    turns_since_call: int | None = None  # None if it has never made one
     call_version: int = 0  # of the recaps in its last call
     unsettled: int = 0  # how many messages at the end of a call the next one will change
 
     @property
     def is_proxied(self) -> bool:
-        """Whether its calls come through the proxy. That of the newest turn may be still to come."""
+        """Does the client send its prompts through the proxy? The newest turn's may not have arrived yet."""
         return self.turns_since_call is not None and self.turns_since_call <= 1
 
     def cursor(self, transcript: Transcript) -> str:
-        """It differs whenever the client's last list would no longer give this transcript."""
+        """A hash of the stored state. The client sends it back as `since`, to show that we both have the same."""
         return digest(transcript.keys + orjson.dumps([self.length, self.skipped, self.remembers_hidden])).hex()
 
     def in_transcript(self, length: int) -> int:
@@ -86,6 +88,7 @@ class Synced:
         return length - sum(min(end, length) - start for start, end in self.skipped if start < length)
 
     def in_client(self, position: int) -> int:
+        """Converts a position in the transcript to one in the client's list."""
         for start, end in self.skipped:
             if start > position:
                 break
@@ -94,6 +97,8 @@ class Synced:
 
 
 class Insert(NamedTuple):
+    """A text of ours for the client to put before one of its messages."""
+
     before: int
     kind: str
     text: str
@@ -104,21 +109,22 @@ def is_hidden(message: Message) -> bool:
 
 
 def plain_fields(message: Message) -> Json:
-    """Without what only this client has told us of it."""
+    """The message's fields, without the `hidden` and `unsent` flags that syncing adds."""
     return {name: value for name, value in message.fields.items() if name not in TOLD_FIELDS}
 
 
 def own_tokens(messages: Iterable[Message]) -> int:
+    """The size of these messages as the client would send them without us."""
     return sum([message.sent_tokens for message in messages if not is_hidden(message)])
 
 
-def with_changes(
-    synced: Synced, transcript: Transcript, keep: int, told: Sequence[ToldMessage], remembers_hidden: bool
+def with_client_messages(
+    synced: Synced, transcript: Transcript, keep: int, incoming: Sequence[ClientMessage], remembers_hidden: bool
 ) -> tuple[Synced, Transcript]:
-    """The story that has the client's first `keep` messages as they were, and then `told`."""
+    """Applies a sync: keeps the client's first `keep` messages, and replaces the rest with `incoming`."""
     skipped = [(start, min(end, keep)) for start, end in synced.skipped if start < keep]
     used = []
-    for position, message in enumerate(told, keep):
+    for position, message in enumerate(incoming, keep):
         # A hidden system message, such as a comment, was never story.
         if not message.hidden or (remembers_hidden and message.role not in INSTRUCTION_ROLES):
             used.append(message)
@@ -130,29 +136,29 @@ def with_changes(
     story = _extended(transcript, kept, used)
     own = own_tokens(story.messages[kept:])
     own += synced.own_tokens - own_tokens(transcript.messages[kept:]) if kept else 0
-    changed = replace(synced, length=keep + len(told), skipped=tuple(skipped), remembers_hidden=remembers_hidden)
+    changed = replace(synced, length=keep + len(incoming), skipped=tuple(skipped), remembers_hidden=remembers_hidden)
     return replace(changed, own_tokens=own), story
 
 
-def _extended(transcript: Transcript, keep: int, told: Sequence[ToldMessage]) -> Transcript:
-    """A message with the words of one that it replaces keeps that one's fingerprint and time, and so its recap.
+def _extended(transcript: Transcript, keep: int, incoming: Sequence[ClientMessage]) -> Transcript:
+    """Replaces the transcript from `keep` on. A message whose text is unchanged keeps its fingerprint and time.
 
-    That carries recaps through the renaming of a character, and over from a proxied or an imported chat.
+    So its recap stays valid when a character is renamed, or when a proxied or imported chat becomes synced.
     """
     replaced: defaultdict[Words, deque[int]] = defaultdict(deque)
     for at in range(keep, len(transcript)):
         replaced[words_of(transcript.messages[at])].append(at)
-    olds = [
-        next((same.popleft() for words in each.spellings() if (same := replaced.get(words))), None) for each in told
+    old_positions = [
+        next((same.popleft() for words in each.spellings() if (same := replaced.get(words))), None) for each in incoming
     ]
-    taken = {transcript.micros(at) for at in olds if at is not None}
+    taken = {transcript.micros(at) for at in old_positions if at is not None}
     newest = transcript.micros(keep - 1) if keep else 0
     messages, times = [], []
-    for each, old in zip(told, olds, strict=True):
+    for each, old in zip(incoming, old_positions, strict=True):
         messages.append(_message(each, None if old is None else transcript.messages[old]))
         micros = each.micros if old is None else transcript.micros(old)
         if old is None and micros != UNDATED:
-            # A time is also an id, and a client may date several messages alike.
+            # A message's time is also its id, and a client may give several messages the same time.
             micros = max(micros, newest + 1)
             while micros in taken:
                 micros += 1
@@ -162,7 +168,7 @@ def _extended(transcript: Transcript, keep: int, told: Sequence[ToldMessage]) ->
 
 
 def moved_position(before: Transcript, after: Transcript, position: int) -> int:
-    """Where a place in the story is, once messages before it have been deleted, hidden or brought back."""
+    """Where a position ends up after earlier messages have been deleted, hidden or shown again."""
     same = shared_words(before.times, after.times)
     if same >= min(position, len(before)):
         return position
@@ -180,39 +186,41 @@ def words_of(message: Message) -> Words:
     return message.role == "user", " ".join(message.text.split())
 
 
-def _message(told: ToldMessage, old: Message | None) -> Message:
+def _message(incoming: ClientMessage, old: Message | None) -> Message:
     if old:
         fields = plain_fields(old)
-    elif told.role in INSTRUCTION_ROLES:  # All that a client tells is story, so a narrator's lines are folded too.
-        fields = {"role": "assistant", "name": told.name or "Narrator", "content": told.content}
+    elif incoming.role in INSTRUCTION_ROLES:  # A system message here is a narrator's, and is folded like any story.
+        fields = {"role": "assistant", "name": incoming.name or "Narrator", "content": incoming.content}
     else:
-        fields = {"role": told.role, "content": told.content} | ({"name": told.name} if told.name else {})
-    if told.hidden:
+        fields = {"role": incoming.role, "content": incoming.content} | (
+            {"name": incoming.name} if incoming.name else {}
+        )
+    if incoming.hidden:
         return Message.of({"hidden": True} | fields)
-    message, length = Message.of(fields), len(told.content)
-    if told.sent_length in (None, length) or not length:
+    message, length = Message.of(fields), len(incoming.content)
+    if incoming.sent_length in (None, length) or not length:
         return message
-    unsent = message.tokens * (length - (told.sent_length or 0)) // length
+    unsent = message.tokens * (length - (incoming.sent_length or 0)) // length
     return Message.of({"unsent": unsent} | fields)
 
 
 def opening_of(story: Transcript) -> int:
-    """How many messages are always sent: the user's first words, and what little stands before them."""
+    """The length of the opening, which is always sent: the user's first words and the few messages before them."""
     return next((at + 1 for at, message in enumerate(story.messages[:LONGEST_OPENING]) if message.role == "user"), 0)
 
 
-def as_changes(
+def prompt_as_edits(
     synced: Synced, plan: Plan, opening: int, prompt: Sequence[Message], kinds: Mapping[bytes, str]
 ) -> tuple[list[tuple[int, int]], list[Insert]]:
-    """What the client must leave out of its list and put into it, for its history to be `prompt`.
+    """The ranges that the client must omit from its list, and the texts that it must insert, to get `prompt`.
 
-    `kinds` names our own messages by their keys. Any other of them is background.
+    `kinds` gives the kind of our own messages, by key. Those that it does not list are background.
     """
     story = plan.transcript.messages
-    # From the end, since a message may stand twice in the story, and what is left out is the oldest.
+    # Match from the end: the same message may occur twice in the story, and we leave out the older one first.
     candidates = iter(sorted({*range(opening), *plan.verbatim(), plan.newest_words} - {-1}, reverse=True))
-    told = [message for message in reversed(prompt) if not message.is_ours]
-    positions = [next(at for at in candidates if story[at] is message) for message in told]
+    from_story = [message for message in reversed(prompt) if not message.is_ours]
+    positions = [next(at for at in candidates if story[at] is message) for message in from_story]
     gaps, inserts, done = [], [], 0
     for message in prompt:
         if message.is_ours:

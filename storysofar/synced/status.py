@@ -13,7 +13,9 @@ from storysofar.store.jobs import open_jobs
 
 
 @dataclass(frozen=True)
-class Backlog:
+class CatchUp:
+    """The unfolded history of a long chat that has just been synced, and the likely cost of folding it."""
+
     tokens: int
     cost: float | None  # None if the writer's price is unknown
     currency: str
@@ -25,17 +27,17 @@ class Problem:
     message: str
 
 
-def backlog_of(chats: Chats, dialog: Dialog) -> Backlog | None:
-    """What an old chat has to catch up on. One ordinary fold is not worth a word."""
+def catch_up_of(chats: Chats, dialog: Dialog) -> CatchUp | None:
+    """None unless several folds are due. A single ordinary fold is not worth telling the user about."""
     status, currency = fold_status(chats.settings, dialog), chats.settings.currency
     sizes = [dialog.transcript.tokens(span.start, span.stop) for span in status.spans(Cause.BUDGET)]
     if len(sizes) < 2 or not status.due():
         return None
-    return Backlog(sum(sizes), likely_cost(chats, dialog, sizes, currency), currency)
+    return CatchUp(sum(sizes), likely_cost(chats, dialog, sizes, currency), currency)
 
 
-def folding_of(chats: Chats, dialog: Dialog) -> tuple[bool, Problem | None]:
-    """Whether a fold is under way, or else what keeps one from being written."""
+def fold_progress(chats: Chats, dialog: Dialog) -> tuple[bool, Problem | None]:
+    """Whether a fold is under way, and if folds are failing, why."""
     waiting = chats.database.query(open_jobs, dialog.pk)
     if not (dialog.backoff.failures or any(job.error for job in waiting)):
         return bool(waiting), None

@@ -1,4 +1,4 @@
-"""One call of a synced chat: store the story, queue the fold that is due, and say what the prompt should be."""
+"""One sync: store the client's story, queue a fold if one is due, and tell the client how to edit its prompt."""
 
 import time
 from dataclasses import dataclass, replace
@@ -20,12 +20,12 @@ from storysofar.memory.recognise.match import Match
 from storysofar.memory.synced import (
     Insert,
     Synced,
-    Told,
-    as_changes,
+    SyncInput,
     is_hidden,
     moved_position,
     opening_of,
-    with_changes,
+    prompt_as_edits,
+    with_client_messages,
 )
 from storysofar.memory.transcript import Hidden, Transcript
 from storysofar.store import dialogs
@@ -35,41 +35,41 @@ from storysofar.store.ledger import add_synced_tokens
 from storysofar.store.pins import add_pin, change_pin
 from storysofar.store.versions import add_version
 from storysofar.stories.story import LONGEST_TITLE
-from storysofar.synced.takeover import start_of
+from storysofar.synced.takeover import starting_dialog
 from storysofar.turns.identify import Identity
 from storysofar.turns.planning import Turn, plan_turn
 
-# The client counts tokens with another vocabulary, and trims our background first if the prompt is too long.
-ROOM_SHARE = 0.9
+# We leave a margin: the client counts tokens differently, and cuts our background first if the prompt is too long.
+USABLE_ROOM_SHARE = 0.9
 
 
 @dataclass(frozen=True)
-class Synchronised:
+class SyncResult:
     dialog: Dialog  # as it now stands
     turn: Turn
     omit: list[tuple[int, int]]
     insert: list[Insert]
-    is_first: bool  # the chat's first call
+    is_first: bool  # this was the chat's first sync
 
 
-def sync(chats: Chats, told: Told) -> Synchronised:
-    """It plans without the store's lock, and starts again if the story has changed meanwhile."""
-    if told.keep + len(told.messages) > MAX_MESSAGES:
+def sync(chats: Chats, request: SyncInput) -> SyncResult:
+    """Stores the story and plans the prompt. It plans without the lock, and retries if the story changed meanwhile."""
+    if request.keep + len(request.messages) > MAX_MESSAGES:
         raise TooLarge(f"A chat has at most {MAX_MESSAGES:,} messages.", "too_many_messages")
-    with chats.unrecorded.alone((told.owner.tenant, told.id, Kind.SYNCED)):
+    with chats.unrecorded.alone((request.owner.tenant, request.id, Kind.SYNCED)):
         while True:
-            started, stored = time.time(), chats.cache.by_id(told.owner.tenant, told.id)
-            seen, dialog = _continued(chats, told, stored)
-            answer = _planned(chats, told, dialog)
+            started, stored = time.time(), chats.cache.by_id(request.owner.tenant, request.id)
+            seen, dialog = _starting_point(chats, request, stored)
+            result = _planned(chats, request, dialog)
             with chats.database.write(seen.family, flush=False) as connection:
-                if (current := _if_unchanged(chats, connection, seen, told.id)) is None:
+                if (current := _if_unchanged(chats, connection, seen, request.id)) is None:
                     continue
-                if answer.is_first and unerased_pins(connection, dialog.pins, started) != dialog.pins:
+                if result.is_first and unerased_pins(connection, dialog.pins, started) != dialog.pins:
                     continue
-                saved = _saved(connection, told, current, answer.dialog)
-                if answer.is_first and stored:
-                    _add_inherited(connection, saved, stored, answer.dialog)
-                # Nothing is paid for a chat that the user has only opened.
+                saved = _save(connection, request, current, result.dialog)
+                if result.is_first and stored:
+                    _add_inherited(connection, saved, stored, result.dialog)
+                # We spend nothing on a chat that the user has only opened.
                 job = queue_if_due(chats.settings, connection, saved) if saved.habits.turns else None
             break
     chats.cache.put(saved)
@@ -77,62 +77,69 @@ def sync(chats: Chats, told: Told) -> Synchronised:
         chats.broker.announce(job.id)
         if chats.settings.recall_tokens:
             chats.warmer.after_fold(job.dialog)
-    return replace(answer, dialog=saved)
+    return replace(result, dialog=saved)
 
 
-def _continued(chats: Chats, told: Told, stored: Dialog | None) -> tuple[Dialog, Dialog]:
-    """The dialog that will be written over, which may not be stored yet, and the one that the call goes on from."""
-    own = stored or replace(new_dialog(chats.settings, told.owner.tenant, Kind.SYNCED, told.id), in_control_group=False)
-    dialog = _as_synced(own, told)
-    if own.transcript or own.last.synced or told.since is not None:
+def _starting_point(chats: Chats, request: SyncInput, stored: Dialog | None) -> tuple[Dialog, Dialog]:
+    """Returns the dialog to save over, which may not be stored yet, and the dialog to plan from.
+
+    On a first sync, the second may hold the story, recaps and pins of another chat.
+    """
+    own = stored or replace(
+        new_dialog(chats.settings, request.owner.tenant, Kind.SYNCED, request.id), in_control_group=False
+    )
+    dialog = _as_synced(own, request)
+    if own.transcript or own.last.synced or request.since is not None:
         return own, dialog
-    start = start_of(chats, dialog, told)
+    start = starting_dialog(chats, dialog, request)
     if start.pk != own.pk:
-        return start, _as_synced(start, told)
+        return start, _as_synced(start, request)
     return stored or replace(start, transcript=Transcript()), start
 
 
-def _as_synced(dialog: Dialog, told: Told) -> Dialog:
-    dialog = synced_for(dialog, told.owner)
+def _as_synced(dialog: Dialog, request: SyncInput) -> Dialog:
+    dialog = synced_for(dialog, request.owner)
     if dialog.kind is not Kind.SYNCED:
-        # Its recaps go on being written by the provider that it has been talking to.
+        # Keep the fields of its last proxied request, so that the same model goes on writing its recaps.
         last = LastRequest(fields=dialog.last.fields)
         dialog = replace(dialog, kind=Kind.SYNCED, last=last, habits=Habits(), asleep=Transcript(), hidden=Hidden())
-    return dialog if told.memory in (None, dialog.memory) else replace(dialog, memory=told.memory)
+    return dialog if request.memory in (None, dialog.memory) else replace(dialog, memory=request.memory)
 
 
-def _planned(chats: Chats, told: Told, dialog: Dialog) -> Synchronised:
+def _planned(chats: Chats, request: SyncInput, dialog: Dialog) -> SyncResult:
+    """Applies the client's messages and plans the prompt. Stores nothing."""
     before, remembers = dialog.last.synced or Synced(), remembers_hidden(chats.settings, dialog)
     cursor = replace(before, remembers_hidden=remembers).cursor(dialog.transcript)
-    if told.since is not None and (told.since != cursor or told.keep > before.length):
+    if request.since is not None and (request.since != cursor or request.keep > before.length):
         raise Conflict("The chat is not as that answer left it. Send all the messages, without `since`.", "out_of_sync")
-    synced, story = with_changes(before, dialog.transcript, told.keep, told.messages, remembers)
-    synced = replace(synced, labels=digest(orjson.dumps([told.title, told.character])).hex())
-    if not dialog.version:  # any recaps are its parent's
+    synced, story = with_client_messages(before, dialog.transcript, request.keep, request.messages, remembers)
+    synced = replace(synced, labels=digest(orjson.dumps([request.title, request.character])).hex())
+    if not dialog.version:  # any recaps came from its parent, so keep only those that fit this story
         dialog = replace(dialog, recaps=plan(story, dialog.recaps, tail=0).recaps)
-    room = dialog.last.context if told.room is None else max(1, int(ROOM_SHARE * told.room))
-    habits = _habits(story, dialog.habits.turns + (not told.preview), synced)
+    room = dialog.last.context if request.room is None else max(1, int(USABLE_ROOM_SHARE * request.room))
+    habits = _habits(story, dialog.habits.turns + (not request.preview), synced)
     identity = Identity(dialog, Match((), story, habits), story.messages)
     turn = plan_turn(chats, identity, {}, room)
     kinds = {note.message.key: "facts" if note.kind == "facts" else "recall" for note in turn.recall.notes}
-    omit, insert = as_changes(synced, turn.plan, habits.opening, turn.prompt, kinds)
-    last = replace(dialog.last, context=room, synced=synced, memory=told.memory or "")
+    omit, insert = prompt_as_edits(synced, turn.plan, habits.opening, turn.prompt, kinds)
+    last = replace(dialog.last, context=room, synced=synced, memory=request.memory or "")
     after = replace(dialog, transcript=story, habits=habits, last=last, seen_at=dialog.seen_at or time.time())
-    if told.preview:
+    if request.preview:
         insert = [each for each in insert if each.kind != "recall"]
     else:
-        after = _after_turn(after, synced, turn, told.room)
-    return Synchronised(after, turn, omit, insert, is_first=dialog.last.synced is None)
+        after = _after_turn(after, synced, turn, request.room)
+    return SyncResult(after, turn, omit, insert, is_first=dialog.last.synced is None)
 
 
 def _habits(story: Transcript, turns: int, synced: Synced) -> Habits:
-    """A hidden start that is remembered is text that we put back, as behind a window, and has the same limit."""
+    """A synced chat's habits. A remembered hidden start counts as restored text, so that the same limit applies."""
     shown = next((at for at, message in enumerate(story.messages) if not is_hidden(message)), len(story))
     window, length = Window(end=shown, proven=bool(shown)), len(story)
     return Habits(turns, synced.own_tokens, opening_of(story), settled=length, bare=length, window=window)
 
 
 def _after_turn(dialog: Dialog, synced: Synced, turn: Turn, room: int | None) -> Dialog:
+    """Notes what a real turn saved and recalled. A preview skips this."""
     # Without us, the client would have cut its history down to the room that it has.
     saved = min(synced.own_tokens, room or synced.own_tokens) - sent_tokens(turn)
     synced = replace(
@@ -144,7 +151,7 @@ def _after_turn(dialog: Dialog, synced: Synced, turn: Turn, room: int | None) ->
         turns_since_call=None if synced.turns_since_call is None else synced.turns_since_call + 1,
     )
     last = replace(dialog.last, synced=synced)
-    if not synced.is_proxied:  # or else the proxy stores the whole prompt, and compares it with the one before
+    if not synced.is_proxied:  # otherwise the proxy stores the real prompt, to compare with the next
         last = replace(last, sent=withheld(turn.prompt, turn.foreign), head_length=0, notes=turn.notes)
     return replace(dialog, last=last, recall=turn.recall.state, seen_at=time.time())
 
@@ -163,11 +170,13 @@ def _if_unchanged(chats: Chats, connection: Connection, seen: Dialog, id: str) -
     return current if current and (current.pk, current.story_stamp) == (seen.pk, seen.story_stamp) else None
 
 
-def _saved(connection: Connection, told: Told, current: Dialog, planned: Dialog) -> Dialog:
-    """A fold or a pin may have come since the plan was made, so only the story is taken from it."""
-    story = ("id", "kind", "users", "transcript", "asleep", "hidden", "habits", "last", "recall", "seen_at")
-    after = replace(current, **{name: getattr(planned, name) for name in story}) if current.story_stamp else planned
-    saved = dialogs.save_dialog(connection, current, replace(after, memory=told.memory or after.memory))
+def _save(connection: Connection, request: SyncInput, current: Dialog, planned: Dialog) -> Dialog:
+    """Saves the planned story. Recaps and pins stay as the store has them, since they may be newer than the plan."""
+    story_fields = ("id", "kind", "users", "transcript", "asleep", "hidden", "habits", "last", "recall", "seen_at")
+    after = (
+        replace(current, **{name: getattr(planned, name) for name in story_fields}) if current.story_stamp else planned
+    )
+    saved = dialogs.save_dialog(connection, current, replace(after, memory=request.memory or after.memory))
     for pin in current.pins:
         if (position := moved_position(current.transcript, saved.transcript, pin.position)) != pin.position:
             change_pin(connection, saved.pk, replace(pin, position=position))
@@ -175,15 +184,17 @@ def _saved(connection: Connection, told: Told, current: Dialog, planned: Dialog)
     if synced.saved_in_all != before.saved_in_all and not synced.is_proxied:
         add_synced_tokens(connection, saved.tenant, synced.saved)
     if synced.labels != before.labels:
-        if told.title:
-            dialogs.change_dialog(connection, saved.pk, title=dialogs.storable(told.title)[:LONGEST_TITLE])
-        if told.character:
-            file_as_told(connection, saved.pk, told.character[0], dialogs.storable(told.character[1])[:LONGEST_NAME])
+        if request.title:
+            dialogs.change_dialog(connection, saved.pk, title=dialogs.storable(request.title)[:LONGEST_TITLE])
+        if request.character:
+            file_as_told(
+                connection, saved.pk, request.character[0], dialogs.storable(request.character[1])[:LONGEST_NAME]
+            )
     return saved
 
 
 def _add_inherited(connection: Connection, saved: Dialog, stored: Dialog, planned: Dialog) -> None:
-    """For a chat that was stored before its first call, because it was given options or pins."""
+    """Stores inherited recaps and pins for a chat that got its row, through options or pins, before its first sync."""
     if planned.recaps and not saved.version:
         add_version(connection, saved, planned.recaps, Cause.BRANCH)
     for pin in planned.pins:

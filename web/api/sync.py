@@ -9,11 +9,11 @@ from storysofar.chats.owning import check_id
 from storysofar.errors import Forbidden, Unauthorized
 from storysofar.memory.markup import unframed
 from storysofar.memory.owner import Owner
-from storysofar.memory.synced import Synced, Told, ToldMessage
+from storysofar.memory.synced import ClientMessage, Synced, SyncInput
 from storysofar.memory.transcript import UNDATED
 from storysofar.store.access import Client, remove_clients
 from storysofar.synced import status
-from storysofar.synced.sync import Synchronised, sent_tokens, sync
+from storysofar.synced.sync import SyncResult, sent_tokens, sync
 from web.addresses import reachable_id
 from web.api.dialogs import NO_JOINING, dialog_if_any
 from web.context import service, tenant
@@ -39,10 +39,10 @@ class SyncedMessage(Body):
     sent_length: Count | None = None
     """Its length in characters after your scripts, if they change it. It is 0 if they drop it."""
 
-    def told(self) -> ToldMessage:
+    def parsed(self) -> ClientMessage:
         at = self.created_at and self.created_at.replace(tzinfo=self.created_at.tzinfo or UTC)
         micros = int(at.timestamp() * 1e6) if at and at.year in LIKELY_YEARS else UNDATED
-        return ToldMessage(self.role, self.content, self.name, self.hidden, micros, self.sent_length)
+        return ClientMessage(self.role, self.content, self.name, self.hidden, micros, self.sent_length)
 
 
 class Character(Body):
@@ -133,10 +133,10 @@ def sync_dialog(id: str, body: SyncRequest) -> SyncAnswer:
         if body.user or body.memory:
             raise Forbidden(NO_JOINING, "not_synced")
         dialog_if_any(id)
-    told = Told(
+    asked = SyncInput(
         reachable_id(id),
         Owner.named(tenant(), body.user),
-        [message.told() for message in body.messages],
+        [message.parsed() for message in body.messages],
         body.since,
         body.keep if body.since is not None else 0,
         body.parent and check_id(body.parent),
@@ -147,7 +147,7 @@ def sync_dialog(id: str, body: SyncRequest) -> SyncAnswer:
         body.preview,
         by_token=bool(client()),
     )
-    return _answer(sync(service().chats, told), body.preview)
+    return _answer(sync(service().chats, asked), body.preview)
 
 
 @api.serves("GET", "/sync/client")
@@ -171,10 +171,10 @@ def _this_client() -> Client:
     return found
 
 
-def _answer(result: Synchronised, is_preview: bool) -> SyncAnswer:
+def _answer(result: SyncResult, is_preview: bool) -> SyncAnswer:
     chats, dialog, recall = service().chats, result.dialog, result.turn.recall
-    synced, (folding, problem) = dialog.last.synced or Synced(), status.folding_of(chats, dialog)
-    backlog = status.backlog_of(chats, dialog) if result.is_first else None
+    synced, (folding, problem) = dialog.last.synced or Synced(), status.fold_progress(chats, dialog)
+    backlog = status.catch_up_of(chats, dialog) if result.is_first else None
     recalled = [RecalledText(kind="fact", text=fact.line) for fact in recall.facts]
     quoted = (unframed("recalled", note.message.text) for note in recall.notes if note.kind == "passages")
     recalled += [RecalledText(kind="passage", text=text) for text in quoted]
