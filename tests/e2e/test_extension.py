@@ -30,10 +30,12 @@ def sit_down(up, provider, tmp_path):
         prepare = lambda data: installed and install_extension(str(data), server.url)  # noqa: E731
         with chat_model() as model, sillytavern(tmp_path, locale, prepare) as tavern:
             tavern.page.on("pageerror", lambda error: errors.append(error.stack or ""))
+            # SillyTavern catches what a listener throws, and only logs it.
+            tavern.page.on("console", lambda line: line.type == "error" and errors.append(line.text))
             tavern.use_source("custom", model.url)
             tavern.open_chat()
             yield Table(tavern, server, model)
-        assert [stack for stack in errors if "storysofar" in stack] == []
+        assert [stack for stack in errors if "/storysofar/extension/" in stack] == []
 
     return sit_down
 
@@ -149,7 +151,7 @@ def test_it_follows_swipes_edits_hiding_and_deletions(table, tavern):
     assert table.model.prompts[-1][: len(before)] == before
 
     tavern.edit(3, prose("Turn99"))
-    assert prose("Turn99") in table.say()
+    assert "Turn99" in table.say()  # Word for word, or under a recap if that has been written again already.
     table.audit()
     table.play_until_folded()
     tavern.command("/hide 4 | /comment Turn77 is a note to myself")
@@ -351,3 +353,17 @@ def test_the_drawer_speaks_chinese_and_fits_a_phone(sit_down):
                 expect(drawer.get_by_role("tabpanel")).to_contain_text(shown)
                 edges = "[...$('#storysofar *')].map(each => each.getBoundingClientRect().right)"
                 assert max(table.page.evaluate(edges)) <= 360
+
+
+def test_what_is_recalled_stands_before_the_question_and_shows_in_the_drawer(table, tavern):
+    table.say()
+    table.say("The locker at Quillfen opens with the number 4172.")
+    table.fold_a_past()
+    question = "Do you remember which number opens the locker at Quillfen?"
+    tavern.say(question)
+    (_, recalled), (_, asked) = table.model.prompts[-1][-2:]
+    assert "<recalled>" in recalled and "4172" in recalled and asked == question
+    assert tavern.run("return Object.keys(st.extensionPrompts).filter(key => key.includes('storysofar'))") == []
+    with table.in_drawer() as drawer:
+        drawer.get_by_role("tab", name="Recalled").click()
+        expect(drawer.get_by_role("tabpanel")).to_contain_text("4172")
