@@ -1,4 +1,8 @@
-"""The provider's cache: where a prompt parted from the one before and why, and what going direct would have cached."""
+"""Models the provider's prompt cache.
+
+`diagnose` finds where and why a prompt differs from the one before. `DirectCache` tracks what the cache would hold if
+the client sent its own requests straight to the provider.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +15,13 @@ from storysofar.memory.transcript import shared_length
 
 LONGEST_LINE = 200
 # Providers cache in blocks, so a shorter prefix says nothing about expiry.
-LEAST_CACHED = 256
+LEAST_CACHED_TOKENS = 256
 # DeepSeek keeps a prompt for hours, and most others for minutes.
 LONG_BREAK_SECONDS = 3600
-
-
+# How many different heads `DirectCache` keeps track of.
 REMEMBERED_HEADS = 8
-LEAST_GROWTH = 100
+# The prompts must grow by this much before we trust the ratio of the provider's tokens to ours.
+LEAST_GROWTH_TOKENS = 100
 
 
 class Miss(StrEnum):
@@ -79,7 +83,7 @@ def has_expired(parting: Parting, hit: float, stored_unit: int, break_seconds: f
     DeepSeek serves a prefix only if a prompt ended or parted there before. So where prompts part, no hit at all
     is proof only if such a unit lay within what they share, or after a long break.
     """
-    if parting.shared < LEAST_CACHED:
+    if parting.shared < LEAST_CACHED_TOKENS:
         return False
     if parting.cause is None:
         return hit < parting.shared / 2
@@ -88,7 +92,7 @@ def has_expired(parting: Parting, hit: float, stored_unit: int, break_seconds: f
 
 def shortest_unit(stored_unit: int, parting: Parting) -> int:
     """The shortest prefix of this prompt that the provider now holds as a unit; 0 if none is known."""
-    if parting.cause is Miss.EXPIRED or parting.shared < LEAST_CACHED:
+    if parting.cause is Miss.EXPIRED or parting.shared < LEAST_CACHED_TOKENS:
         return 0
     return min(stored_unit or parting.shared, parting.shared)
 
@@ -155,7 +159,7 @@ class DirectCache:
     @property
     def rate(self) -> float | None:
         """The provider's tokens for each of ours. Taken from growth, since a whole prompt's count includes tools."""
-        return self.grown_theirs / self.grown_ours if self.grown_ours >= LEAST_GROWTH else None
+        return self.grown_theirs / self.grown_ours if self.grown_ours >= LEAST_GROWTH_TOKENS else None
 
     def after_count(self, count: int, growth: int) -> "DirectCache":
         """`count` is the provider's, or 0. `growth` is the client's text that the prompt gained, in our tokens."""

@@ -16,9 +16,9 @@ Result = TypeVar("Result")
 
 
 # tiktoken's regex engine overflows its stack on very long runs of one character.
-SLICE = 8192
+SLICE_CHARACTERS = 8192
 # A long text is counted in pieces of about this many characters, so that a macro in a preset has only one counted anew.
-PIECE = 512
+PIECE_CHARACTERS = 512
 
 # DeepSeek splits in three passes: digits, then CJK runs, then the rest. This is the three as one pattern.
 _CJK = "\u4e00-\u9fa5\u3040-\u30ff"
@@ -108,7 +108,7 @@ def _load() -> tiktoken.Encoding:
 
 def count_tokens(text: str) -> int:
     count = start = 0
-    while found := _LINE_START.search(text, start + PIECE):
+    while found := _LINE_START.search(text, start + PIECE_CHARACTERS):
         count, start = count + _count_piece(text[start : found.end()]), found.end()
     return count + _count_piece(text[start:])
 
@@ -116,4 +116,4 @@ def count_tokens(text: str) -> int:
 @memoised(str.__hash__, most=10_000)
 def _count_piece(text: str) -> int:
     encode = encoding().encode_ordinary
-    return sum(len(encode(text[start : start + SLICE])) for start in range(0, len(text), SLICE))
+    return sum(len(encode(text[start : start + SLICE_CHARACTERS])) for start in range(0, len(text), SLICE_CHARACTERS))

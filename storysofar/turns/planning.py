@@ -15,7 +15,7 @@ from storysofar.memory.mask import mask
 from storysofar.memory.message import Json, Message, total_tokens
 from storysofar.memory.plan.fitting import past_the_limit, without_oldest_past
 from storysofar.memory.plan.prompt import Layout, Plan, plan, shared_pins
-from storysofar.memory.plan.steady import STAYING_TOKENS, Drifting, Raised, drifting_lines, raised, steadied
+from storysofar.memory.plan.steady import UNMOVED_RULES_TOKENS, Drifting, Raised, drifting_lines, raised, steadied
 from storysofar.memory.provider_cache import Miss
 from storysofar.memory.recall.decision import Asking, PassageSearch
 from storysofar.memory.recall.facts import (
@@ -181,7 +181,7 @@ def _aside_kinds(match: Match, layout: Layout | None = None) -> dict[str, str]:
     trailer = [message for at, message in sent if at == end or (at == end - 1 and message is layout.glued.get(at))]
     rules = total_tokens(trailer) - (match.transcript.tokens(end - 1) if end - 1 in layout.glued else 0)
     kinds = dict.fromkeys((message.key.hex() for _, message in sent), Miss.NOTE.value)
-    return kinds | {message.key.hex(): Miss.RULES.value for message in trailer if rules > 2 * STAYING_TOKENS}
+    return kinds | {message.key.hex(): Miss.RULES.value for message in trailer if rules > 2 * UNMOVED_RULES_TOKENS}
 
 
 def _spare_tokens(context: int | None, fields: Json, prompt: list[Message]) -> int | None:

@@ -21,7 +21,7 @@ Drifting = Mapping[str, int]  # a line's hash, and how many requests in a row ha
 
 
 # A model heeds most what it has read last, so this much stays in place. Shorter rules are not moved at all.
-STAYING_TOKENS = 300
+UNMOVED_RULES_TOKENS = 300
 
 _TAG = re.compile(r"\s*</?[^<>]+>\s*")
 
@@ -132,7 +132,7 @@ def _movable(trailer: list[Message], words: set[int], seen: Collection[int]) -> 
     ]
     start = next((index for index, line in enumerate(lines) if line.hash in words), 0)
     is_steady = [index >= start and line.hash in seen and line.hash not in words for index, line in enumerate(lines)]
-    movable, room = [], STAYING_TOKENS
+    movable, room = [], UNMOVED_RULES_TOKENS
     for index, line in reversed(list(enumerate(lines))):
         room -= count_tokens(line.text) if room >= 0 else 0
         role, is_last = trailer[line.message].role, index + 1 == len(lines)
@@ -149,7 +149,7 @@ def _worth_moving(movable: list[_Line], before: frozenset[int]) -> list[_Line]:
     old = [line for line in movable if line.hash in before]
     new = "\n".join(line.text for line in movable if line.hash not in before)
     outweighs = len(new) > sum(len(line.text) for line in old)
-    return movable if outweighs and count_tokens(new) > STAYING_TOKENS else old
+    return movable if outweighs and count_tokens(new) > UNMOVED_RULES_TOKENS else old
 
 
 def _less(message: Message, moved: Collection[int]) -> Message | None:

@@ -16,13 +16,13 @@ from storysofar.memory.recall.ranking import LONE_CHARACTER, Intent, Query, Rank
 from storysofar.memory.transcript import Transcript
 
 # A folded token would have been a cache hit, at a fiftieth of a miss. The other half of that pays for the recaps.
-SAVING = 1 / 100
+EARNED_PER_FOLDED_TOKEN = 1 / 100
 # However much is folded, a turn earns no more than this part of a full recall, for the bill should fall as well.
-MOST_EARNED = 1 / 5
+MOST_EARNED_SHARE = 1 / 5
 # The purse starts full, so that a young chat can answer questions. It holds this many full recalls, and this many
 # turns' worth of text, because each recall makes the next turn miss the cache on one.
-RECALLS = 6
-TURNS = 64
+PURSE_RECALLS = 6
+PURSE_TURNS = 64
 
 
 # In matches, of which a term that only one passage has makes 1: from where a turn gets passages, and its full room.
@@ -33,9 +33,9 @@ POINTED_TOKENS = 300
 # Facts answer most questions, so where there are any, only a reminder gets more passages than this.
 BESIDE_FACTS_TOKENS = 600
 # A doubtful match is not worth missing the cache on a turn of this many tokens. A shorter turn takes more chances.
-LONG_TURN = 300
+LONG_TURN_TOKENS = 300
 # In bytes, the text just before a turn. A remark that repeats its words is going on with the scene, not looking back.
-SCENE = 1500
+SCENE_BYTES = 1500
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ class Purse:
         """For a new turn. A swipe starts as the turn that it replaces did, and so recalls the same."""
         if length <= self.length:
             return Purse(length, self.lacking)
-        earned = min(SAVING * folded_tokens, MOST_EARNED * most) * (length - self.length) / 2
+        earned = min(EARNED_PER_FOLDED_TOKEN * folded_tokens, MOST_EARNED_SHARE * most) * (length - self.length) / 2
         return Purse(length, max(0, self.lacking + self.spent - int(earned)))
 
     def allowance(self, most: int, usual_turn: int, upset: int) -> int:
         """`upset` is the text that will miss the cache again once the note has gone."""
-        return max(0, RECALLS * most + TURNS * usual_turn - self.lacking - upset) // 2
+        return max(0, PURSE_RECALLS * most + PURSE_TURNS * usual_turn - self.lacking - upset) // 2
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class PassageSearch:
         transcript = self.asking.transcript
         upset = transcript.tokens(max(0, self.asking.position - 1))
         allowance = purse.allowance(self.most, 2 * transcript.tokens() // len(transcript), upset)
-        intent, caution = self.query.intent, min(1, upset / LONG_TURN)
+        intent, caution = self.query.intent, min(1, upset / LONG_TURN_TOKENS)
         if intent in CLEAR_MATCHES:
             low, high = CLEAR_MATCHES[intent]
             is_clear = self.query.days or self._departure() >= low + caution * (high - low)
@@ -145,11 +145,11 @@ class PassageSearch:
     def _departure(self) -> float:
         """How far one old passage stands out for the words that a remark brings into the scene."""
         scene, position, unfolded = b"", self.asking.position, self.folded[-1].stop if self.folded else 0
-        while position > unfolded and len(scene) < SCENE:
+        while position > unfolded and len(scene) < SCENE_BYTES:
             position -= 1
-            scene = self.asking.transcript.messages[position].text[-SCENE:].encode() + b"\n" + scene
+            scene = self.asking.transcript.messages[position].text[-SCENE_BYTES:].encode() + b"\n" + scene
         languages = languages_of(source.index for source in self.sources)
-        present = set(terms_in(scene[-SCENE:].decode(errors="ignore"), languages))
+        present = set(terms_in(scene[-SCENE_BYTES:].decode(errors="ignore"), languages))
         if not (fresh := tuple(term for term in self.query.terms if term not in present)):
             return 0
         ranking = Ranking(self.sources, replace(self.query, terms=fresh), lone=LONE_CHARACTER)

@@ -36,13 +36,11 @@ FACT_TOKENS = 250
 FULL_REMARK_TERMS = 6
 # What our own words take.
 FRAME_TOKENS, SEPARATOR_TOKENS = 25, 1
-
-# The full stop after an initial or a title, as in "Dr. Pell", ends none.
-_SENTENCE = re.compile(r"[^\s\-•*].*?(?:(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!?](?=\s+[^a-z])|[。！？]|$)")
-
-
-# Of the budget. Past it, a turn's facts last for that turn.
+# Facts that stay in the prompt may take this share of the budget. Past it, a turn's facts last only for that turn.
 STAYING_SHARE = 1 / 8
+
+# The full stop after an initial or a title, as in "Dr. Pell", does not end a sentence.
+_SENTENCE = re.compile(r"[^\s\-•*].*?(?:(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!?](?=\s+[^a-z])|[。！？]|$)")
 
 _INTRO = {
     ("en", False): "Notes from earlier, which may have changed since. Do not answer them.",

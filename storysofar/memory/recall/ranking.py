@@ -26,7 +26,7 @@ from storysofar.memory.recall.index import (
 )
 
 # These bound the work on a pasted document, whose question stands at one end or the other.
-END_LENGTH = 2000
+QUERY_END_CHARACTERS = 2000
 MOST_TERMS = 64
 
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
@@ -57,17 +57,17 @@ Scores = NDArray[np.float64]
 SATURATION = 1.2
 LENGTH_WEIGHT = 0.4
 # A topic is named once and then talked about, so a term also counts for the passages around it, most for the next.
-REACH = 12
-SHARES: Scores = 0.45 * 0.88 ** np.abs(np.arange(-REACH, REACH + 1))
-SHARES[REACH - 1 : REACH + 2] = 0.5, 1.0, 0.7
+NEIGHBOUR_REACH = 12
+PASSAGE_NEIGHBOUR_SHARES: Scores = 0.45 * 0.88 ** np.abs(np.arange(-NEIGHBOUR_REACH, NEIGHBOUR_REACH + 1))
+PASSAGE_NEIGHBOUR_SHARES[NEIGHBOUR_REACH - 1 : NEIGHBOUR_REACH + 2] = 0.5, 1.0, 0.7
 # For a lone Chinese character, and for the words of others than the speaker whom the query names.
-DISCOUNT = 0.7
+WEAK_TERM_WEIGHT = 0.7
 # A lone character counts for still less in deciding whether a turn that asks nothing points at something.
 LONE_CHARACTER = 0.35
 # A passage must score this share of the best one to be worth its price.
-LEAST_SHARE = 0.12
+LEAST_SHARE_OF_BEST = 0.12
 # Where no passage is meant, the best scores about this many times the mean of those beyond its reach.
-CHANCE = 4
+CHANCE_SCORE_RATIO = 4
 # These keep the work of a search from growing with the index. The commonest terms go first.
 MOST_POSTINGS = 1500
 MOST_RANKED = 200
@@ -76,7 +76,7 @@ MOST_RANKED = 200
 # The chats that changed lately have an index of their own until it is this part of the other, so a change is cheap.
 RECENT_SHARE = 1 / 32
 # The most messages of a chat that has had one reply: a greeting, the user's words and the reply.
-FIRST_TURN = 3
+FIRST_TURN_MESSAGES = 3
 
 
 class Intent(IntEnum):
@@ -96,7 +96,7 @@ class Query:
 def query_of(words: str, now: float, languages: Collection[str] = ("english",)) -> Query:
     """The user's words, or those of their paragraphs that ask most plainly. `languages` are the indexes'."""
     paragraphs = _PARAGRAPH_BREAK.split(_TAG.sub(" ", _ends(words)).strip())
-    is_english = set(languages) <= {"english"} and not _OTHER_SCRIPT.search(words[:END_LENGTH])
+    is_english = set(languages) <= {"english"} and not _OTHER_SCRIPT.search(words[:QUERY_END_CHARACTERS])
     intents = [_intent_of(paragraph.strip(), is_english) for paragraph in paragraphs]
     intent = max(intents)
     asking = "\n".join(paragraph for paragraph, own in zip(paragraphs, intents, strict=True) if own == intent)
@@ -105,7 +105,11 @@ def query_of(words: str, now: float, languages: Collection[str] = ("english",)) 
 
 
 def _ends(text: str) -> str:
-    return text if len(text) <= 2 * END_LENGTH else f"{text[:END_LENGTH]}\n\n{text[-END_LENGTH:]}"
+    return (
+        text
+        if len(text) <= 2 * QUERY_END_CHARACTERS
+        else f"{text[:QUERY_END_CHARACTERS]}\n\n{text[-QUERY_END_CHARACTERS:]}"
+    )
 
 
 def _intent_of(paragraph: str, is_english: bool) -> Intent:
@@ -141,7 +145,11 @@ class Ranking:
     """The passages of some indexes, scored against one query."""
 
     def __init__(
-        self, sources: Sequence[Source], query: Query, shares: Scores = SHARES, lone: float = DISCOUNT
+        self,
+        sources: Sequence[Source],
+        query: Query,
+        shares: Scores = PASSAGE_NEIGHBOUR_SHARES,
+        lone: float = WEAK_TERM_WEIGHT,
     ) -> None:
         """`shares` is what a term counts for the passages around its own, which is in the middle.
 
@@ -173,16 +181,16 @@ class Ranking:
     def chance(self) -> float:
         """What the best passage would score by chance, for any long text matches a little everywhere."""
         scores = max(self._scores, key=np.max)
-        peak = scores[max(0, (at := int(scores.argmax())) - REACH) : at + REACH + 1]
+        peak = scores[max(0, (at := int(scores.argmax())) - NEIGHBOUR_REACH) : at + NEIGHBOUR_REACH + 1]
         elsewhere = sum(float(own.sum()) for own in self._scores) - float(peak.sum())
-        return CHANCE * elsewhere / self._size
+        return CHANCE_SCORE_RATIO * elsewhere / self._size
 
     def passages(self) -> tuple[Rows, Places]:
         return self.ranked()[:2]
 
     def ranked(self, least: float = 0) -> tuple[Rows, Places, Scores]:
         """The best first, with scores, and places that differ by 1 for neighbours. Of equals the later wins."""
-        rows, places, scores, offset, least = [], [], [], 0, max(least, LEAST_SHARE * self.best)
+        rows, places, scores, offset, least = [], [], [], 0, max(least, LEAST_SHARE_OF_BEST * self.best)
         for index, own in zip(self._indexes, self._scores, strict=True):
             found = np.flatnonzero(own > least)
             if len(found) > MOST_RANKED:
@@ -192,7 +200,7 @@ class Ranking:
             scores.append(own[found])
             offset += len(own) + 1
         joined, place, score = np.frombuffer(b"".join(rows), ROW), np.concatenate(places), np.concatenate(scores)
-        score[self._by_others(joined)] *= DISCOUNT
+        score[self._by_others(joined)] *= WEAK_TERM_WEIGHT
         order = np.lexsort((place, joined["time"], score))[::-1][:MOST_RANKED]
         return joined.take(order), place[order], score[order]
 
@@ -281,7 +289,7 @@ class Memory:
             starts.pop(pk, None)
         for stamp, chat, _ in fresh:
             chats[chat.pk] = chat.family, stamp
-            if HASH_SIZE < len(chat.keys) <= FIRST_TURN * HASH_SIZE:
+            if HASH_SIZE < len(chat.keys) <= FIRST_TURN_MESSAGES * HASH_SIZE:
                 starts[chat.pk] = chat.keys[:-HASH_SIZE], chat.family
         return Memory(settled, recent, chats, starts)
 
