@@ -14,7 +14,7 @@ from storysofar.chats.erasing import Erasures
 from storysofar.config.settings import Settings
 from storysofar.store.database import Database, StoreError
 
-ROUND_SECONDS = 2
+UPKEEP_SECONDS = 2
 # Memory that was given back is slower to use again, so a process first has to grow by this much.
 GROWTH_BYTES = 16 * 2**20
 
@@ -50,7 +50,7 @@ class Heap:
 
 def _repeat(*steps: Callable[[], object]) -> None:
     while True:
-        time.sleep(ROUND_SECONDS)
+        time.sleep(UPKEEP_SECONDS)
         for step in steps:
             try:
                 step()

@@ -23,7 +23,7 @@ KEPT_SECONDS = 3600
 
 
 # Recording takes a millisecond or two. If the store is stuck, a chat must not be.
-LONGEST_WAIT_SECONDS = 0.5
+WAIT_FOR_RECORDING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,8 @@ def _size(entry: _Entry) -> int:
 
 
 class Unrecorded:
+    """The turns that are answered but not yet stored, so that a tenant's next request can wait for them."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._tenants: dict[object, str] = {}
@@ -118,7 +120,7 @@ class Unrecorded:
         """Waits for the tenant's turns that are unrecorded now."""
         with self._changed:
             turns = [turn for turn, owner in self._tenants.items() if owner == tenant]
-            self._changed.wait_for(lambda: not any(turn in self._tenants for turn in turns), LONGEST_WAIT_SECONDS)
+            self._changed.wait_for(lambda: not any(turn in self._tenants for turn in turns), WAIT_FOR_RECORDING_SECONDS)
 
     @contextmanager
     def alone(self, name: Hashable) -> Iterator[None]:

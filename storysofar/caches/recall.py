@@ -36,14 +36,14 @@ CAPACITY_BYTES = 256 * 2**20
 ENTRY_BYTES = 2000
 FACT_BYTES = 600
 # A turn reads the recaps of no more of its memory's chats than this. The next turns read the rest.
-MOST_READ_IN_A_TURN = 16
+MOST_CHATS_READ_IN_A_TURN = 16
 
 _NO_MEMORY, _NO_FACTS = Memory(), ChatFacts()
 
 
-LOOK_SECONDS = 0.5
+FOLD_POLL_SECONDS = 0.5
 # A fold that takes longer than this is left to the next turn.
-LONGEST_WAIT_SECONDS = 120
+WAIT_FOR_FOLD_SECONDS = 120
 
 log = logging.getLogger(__name__)
 
@@ -152,10 +152,10 @@ class Indexes:
         kept |= {m.pk: own for m in members if (own := known.members.get(m.pk)) and own[0] == m}
         unread = [member for member in members if member.version and member.pk not in kept and member.family != family]
         unread.sort(key=lambda member: member.created_at, reverse=True)
-        for member in unread[:MOST_READ_IN_A_TURN]:
+        for member in unread[:MOST_CHATS_READ_IN_A_TURN]:
             earlier = known.members[member.pk][1] if member.pk in known.members else _NO_FACTS
             kept[member.pk] = member, earlier.after(self._database.query(read_holding_recaps, member))
-        return kept, len(unread) <= MOST_READ_IN_A_TURN
+        return kept, len(unread) <= MOST_CHATS_READ_IN_A_TURN
 
     def pins(self, dialog: Dialog) -> Sequence[Pin]:
         """Of the other chats in its memory."""
@@ -194,6 +194,8 @@ def _size(kept: _Kept) -> int:
 
 
 class Warmer:
+    """Waits for a chat's fold to finish, and then loads its recall index, so that the next turn need not."""
+
     def __init__(self, database: Database, cache: ChatCache, indexes: Indexes) -> None:
         self._database, self._cache, self._indexes = database, cache, indexes
         self._lock = threading.Lock()
@@ -203,11 +205,11 @@ class Warmer:
         with self._lock:
             if not self._deadlines:
                 threading.Thread(target=self._watch, name="warmer", daemon=True).start()
-            self._deadlines[pk] = time.monotonic() + LONGEST_WAIT_SECONDS
+            self._deadlines[pk] = time.monotonic() + WAIT_FOR_FOLD_SECONDS
 
     def _watch(self) -> None:
         while True:
-            time.sleep(LOOK_SECONDS)
+            time.sleep(FOLD_POLL_SECONDS)
             with self._lock:
                 waiting = dict(self._deadlines)
             done = [pk for pk, deadline in waiting.items() if time.monotonic() > deadline or self._warm(pk)]

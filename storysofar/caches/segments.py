@@ -9,12 +9,12 @@ from storysofar.memory.recall.index import Chat, Index, Segment, segment_of
 from storysofar.memory.transcript import Transcript
 from storysofar.store.database import STORE_FAILURES, Database
 from storysofar.store.segments import read_chats, read_segment_names, read_segments, write_segments
-from storysofar.store.transcripts import BATCH, read_messages
+from storysofar.store.transcripts import KEYS_PER_QUERY, read_messages
 
 # A turn indexes no more messages than this. It goes without the rest, which is indexed in the background.
 MOST_IN_A_TURN = 1500
 # Segments are stored this many at a time, so that no turn waits long for the store.
-STEP = 16
+SEGMENTS_PER_WRITE = 16
 
 Spans = Sequence[tuple[bytes, range]]
 
@@ -47,7 +47,7 @@ class Segments:
     def indexes_of(self, pks: Sequence[int]) -> Iterator[tuple[Chat, Index]]:
         """The indexes of stored chats, less those of which too much is still to be indexed."""
         pks, left = [pk for pk in pks if not self._is_behind(pk)], MOST_IN_A_TURN
-        for batch in (pks[at : at + BATCH] for at in range(0, len(pks), BATCH)):
+        for batch in (pks[at : at + KEYS_PER_QUERY] for at in range(0, len(pks), KEYS_PER_QUERY)):
             with self._database.read() as connection:
                 chats = {chat.pk: chat for chat in read_chats(connection, batch)}
                 stored = read_segments(connection, batch)
@@ -67,7 +67,7 @@ class Segments:
             chats, stored = read_chats(connection, [pk]), read_segment_names(connection, pk)
         for chat in chats:
             missing = [(name, span) for name, span in chat.spans() if name not in stored]
-            for step in (missing[at : at + STEP] for at in range(0, len(missing), STEP)):
+            for step in (missing[at : at + SEGMENTS_PER_WRITE] for at in range(0, len(missing), SEGMENTS_PER_WRITE)):
                 new = {name: built[name] for name, _ in step if built and name in built}
                 new |= self._built(chat, [(name, span) for name, span in step if name not in new])
                 with self._database.write(chat.family, flush=False) as connection:
@@ -85,8 +85,8 @@ class Segments:
         """Less any segment with a message that has been removed since the chat's order was read."""
         wanted = {name: unpack(chat.keys[span.start * HASH_SIZE : span.stop * HASH_SIZE]) for name, span in spans}
         keys, messages = list({key for own in wanted.values() for key in own}), dict[bytes, Message]()
-        for at in range(0, len(keys), BATCH):
-            messages.update(self._database.query(read_messages, chat.family, keys[at : at + BATCH]))
+        for at in range(0, len(keys), KEYS_PER_QUERY):
+            messages.update(self._database.query(read_messages, chat.family, keys[at : at + KEYS_PER_QUERY]))
         whole = {name: own for name, own in wanted.items() if messages.keys() >= set(own)}
         return {name: segment_of([messages[key] for key in own]) for name, own in whole.items()}
 

@@ -1,4 +1,4 @@
-"""Gives each chat its card, its character's name and its search entries, away from any request."""
+"""Background work on each chat: finds its card and its character's name, and indexes it for search."""
 
 import time
 
@@ -10,17 +10,17 @@ from storysofar.store.database import Connection, Database
 from storysofar.store.dialogs import storable
 from storysofar.store.search_index import chats_to_index, new_entries, plan_steps, take_step
 
-ROUND_SECONDS = 2
-LONGEST_NAME = 60
-
-
-QUIET_SECONDS = 30
+# How long each of the two chores may run in one round.
+NAMING_SECONDS = 2
 INDEXING_SECONDS = 3
-BATCH = 100
+LONGEST_NAME = 60
+# A chat is indexed once it has been quiet for this long.
+QUIET_SECONDS = 30
+CHATS_PER_INDEX_QUERY = 100
 
 
-def name_chats(database: Database, tenant: str | None = None, seconds: float = ROUND_SECONDS) -> None:
-    """The newest first. What is left after `seconds` waits for the next round."""
+def name_chats(database: Database, tenant: str | None = None, seconds: float = NAMING_SECONDS) -> None:
+    """Finds the card and character of new chats, newest first. What is left after `seconds` waits for next time."""
     deadline = time.monotonic() + seconds
     while True:
         unnamed = database.query(cards.unnamed_chats, tenant)
@@ -69,14 +69,14 @@ def _card(
 
 
 def index_quiet_chats(database: Database, seconds: float = INDEXING_SECONDS) -> None:
-    """What is left after `seconds` waits for the next round."""
+    """Adds quiet chats to the search index. What is left after `seconds` waits for next time."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        pks = database.query(chats_to_index, time.time() - QUIET_SECONDS, BATCH)
+        pks = database.query(chats_to_index, time.time() - QUIET_SECONDS, CHATS_PER_INDEX_QUERY)
         for pk in pks:
             if time.monotonic() < deadline:
                 _index(database, pk, deadline)
-        if len(pks) < BATCH:
+        if len(pks) < CHATS_PER_INDEX_QUERY:
             return
 
 

@@ -1,1 +1,1 @@
-"""Jobs: how they reach a worker, and how it writes and publishes recaps."""
+"""How a worker takes a job, and writes and publishes its recaps."""

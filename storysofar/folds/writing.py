@@ -35,7 +35,7 @@ REMEDY = "If this goes on, the model cannot write recaps: choose a stronger one 
 
 
 # About what the stand-alone summariser prompt adds to each call.
-PROMPT_TOKENS = 450
+SUMMARY_PROMPT_TOKENS = 450
 # The share of a chapter that tells its events.
 EVENTS_SHARE = 0.25
 
@@ -98,7 +98,10 @@ def likely_cost(chats: Chats, dialog: Dialog, chapters: list[int], currency: str
     recaps = sum(min(settings.recap_tokens, max(SHORTEST_RECAP, size * CHAPTER_SHARE)) for size in chapters)
     # A merge reads the events again, but not the facts.
     merged = recaps * EVENTS_SHARE if recaps > settings.budget_tokens * MERGE_AT else 0
-    read, written = sum(chapters) + PROMPT_TOKENS * len(chapters) + merged, recaps * WITH_CUES + merged * VOLUME_SHARE
+    read, written = (
+        sum(chapters) + SUMMARY_PROMPT_TOKENS * len(chapters) + merged,
+        recaps * WITH_CUES + merged * VOLUME_SHARE,
+    )
     try:
         summariser = Summariser.of(chats, dialog)
     except NotFound:

@@ -28,16 +28,14 @@ from urllib3.util import parse_url
 from storysofar.errors import ProviderError
 from storysofar.providers.refusals import fault_in
 
-LOOK_SECONDS = 0.25
+WATCH_POLL_SECONDS = 0.25
 # Home routers forget a quiet connection without a word, and a call sent into it would hang.
 IDLE_SECONDS = 100
-
-Gone = Callable[[], bool]
-
-
 CONNECT_SECONDS = 10
 # Local servers take a placeholder such as "x", which is no secret and occurs in ordinary words.
 SHORTEST_SECRET = 8
+
+Gone = Callable[[], bool]  # tells whether the client has hung up
 
 _ERROR = re.compile(rb'"error"(?!:\s*null)')
 _NO_RETRIES = Retry(False, redirect=False)
@@ -73,7 +71,7 @@ def begin_watch(seconds: float, client_gone: Gone | None) -> Watch:
 
 def _look_forever() -> None:
     while True:
-        time.sleep(LOOK_SECONDS)
+        time.sleep(WATCH_POLL_SECONDS)
         for watch in _open.copy():
             if time.monotonic() > watch.deadline:
                 watch.ended = "deadline"

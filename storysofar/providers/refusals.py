@@ -24,13 +24,14 @@ BAD_PROMPT = (400, 403, 404, 413, 422, 451)
 
 
 # A local server may come back with a larger context.
-REMEMBERED_SECONDS = 3600
-MARGIN = 0.97
-BLIND_STEP = 0.75
+LEARNT_CONTEXT_SECONDS = 3600
+USABLE_CONTEXT_SHARE = 0.97
+# If an overflow's message gives no figures that we can use, the next prompt is this share of the refused one.
+RETRY_PROMPT_SHARE = 0.75
 # No model counts text as more than this many times what we do. The rest is files and pictures.
-MOST_RATIO = 3
+MOST_TOKEN_RATIO = 3
 # If less than this is left for the prompt, the history is not what overflows.
-LEAST_TOKENS = 256
+LEAST_PROMPT_TOKENS = 256
 
 
 def refusal(status: int, body: bytes) -> ProviderError:
@@ -122,7 +123,7 @@ class Contexts:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._learnt: TTLCache[tuple[str, int], int] = TTLCache(10_000, REMEMBERED_SECONDS)
+        self._learnt: TTLCache[tuple[str, int], int] = TTLCache(10_000, LEARNT_CONTEXT_SECONDS)
 
     def size(self, model: str, family: int) -> int | None:
         with self._lock:
@@ -137,7 +138,7 @@ class Contexts:
         figures = _figures(_words(body))
         # Some servers take a limit as large as their whole context, and keep no room for it.
         reserved = reserved if reserved < figures.get("context", reserved + 1) else 0
-        if (fits := _prompt_that_fits(figures, prompt_tokens, reserved)) >= LEAST_TOKENS and family is not None:
+        if (fits := _prompt_that_fits(figures, prompt_tokens, reserved)) >= LEAST_PROMPT_TOKENS and family is not None:
             with self._lock:
                 self._learnt[model, family] = min(fits + reserved, self._settings.context_tokens or fits + reserved)
         return True
@@ -160,8 +161,8 @@ def _figures(text: str) -> dict[str, int]:
 
 def _prompt_that_fits(figures: dict[str, int], ours: int, reserved: int) -> int:
     context, reply = figures.get("context", 0), figures.get("reply", reserved)
-    room = MARGIN * (figures.get("input") or max(0, context - reply))
+    room = USABLE_CONTEXT_SHARE * (figures.get("input") or max(0, context - reply))
     counted = figures.get("prompt") or max(0, figures.get("total", 0) - reply)
     if room and counted > room and ours:
-        return int(ours - (counted - room) / min(counted / ours, MOST_RATIO))
-    return int(room if 0 < room < ours else BLIND_STEP * ours)
+        return int(ours - (counted - room) / min(counted / ours, MOST_TOKEN_RATIO))
+    return int(room if 0 < room < ours else RETRY_PROMPT_SHARE * ours)

@@ -19,8 +19,8 @@ from storysofar.store.spending import Request, last_summary_calls, read_requests
 
 MOST_REQUESTS = 1000
 RECENT_REQUESTS = 10
-# These are said of the past. Any other cause is a habit of the client's, and is reported only while it lasts.
-EVENTS = {Miss.EDIT, Miss.FOLD, Miss.EXPIRED}
+# These are reported as past events. Any other cause is a habit of the client's, and is reported only while it lasts.
+ONE_OFF_CAUSES = {Miss.EDIT, Miss.FOLD, Miss.EXPIRED}
 
 REMEDIES = {
     Miss.HEAD: "A line of the system prompt, card, lore or greeting keeps changing, so all that follows is paid for "
@@ -41,7 +41,8 @@ REMEDIES = {
 }
 
 
-CALLS = 100
+# To find a cheaper writer, we price this many of the chat's last summary calls at other providers.
+SUMMARY_CALLS_COMPARED = 100
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def verdict(chats: Chats, dialog: Dialog, currency: str) -> Verdict | None:
     current = {
         cause: [requests[at] for at in found]
         for cause, found in places.items()
-        if (cause in EVENTS or _goes_on(found, len(requests))) and any(requests[at].lost_tokens for at in found)
+        if (cause in ONE_OFF_CAUSES or _goes_on(found, len(requests))) and any(requests[at].lost_tokens for at in found)
     }
     if not current:
         return None
@@ -139,7 +140,7 @@ def cheaper_summariser(
     """None if none is cheaper, if the settings have chosen one, or if the chat's text may not go elsewhere."""
     if providers.has_summariser or restricts_hosts(dialog.last.fields or {}):
         return None
-    calls = database.query(last_summary_calls, currency.lower(), dialog.pk, CALLS)
+    calls = database.query(last_summary_calls, currency.lower(), dialog.pk, SUMMARY_CALLS_COMPARED)
     paid, offers = sum(call.cost for call in calls), []
     for provider in providers.by_name.values():
         if provider.lacks_key or not (model := providers.usual_model(provider)):

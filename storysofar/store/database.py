@@ -1,6 +1,7 @@
 """Connections, transactions and statements, on SQLite or PostgreSQL.
 
-SQLAlchemy still writes their SQL, once, so each must be built once. It converts no value and adds no default.
+`look_up` and `change` run a statement straight on the driver, for speed. Its SQL is compiled once and cached, so build
+the statement only once. They convert no values and fill in no column defaults.
 """
 
 import sqlite3
@@ -272,7 +273,7 @@ def change(connection: Connection, statement: Executable, rows: Sequence[Values]
 
 @contextmanager
 def _cursor(connection: Connection) -> Iterator[Any]:
-    """It fails as SQLAlchemy's own would."""
+    """A driver's cursor that raises the same errors as SQLAlchemy would."""
     pooled, dialect = connection.connection, connection.dialect
     try:
         yield pooled.cursor()

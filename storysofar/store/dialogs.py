@@ -23,7 +23,7 @@ from storysofar.store.versions import add_version, read_version
 IS_OWNERS = (dialogs.c.tenant == bindparam("tenant")) & dialogs.c.users.is_not_distinct_from(bindparam("users"))
 
 
-TIDY_EVERY = 32
+SAVES_BETWEEN_TIDIES = 32
 MOST_BRANCHES = 8
 MOST_KEYS_TO_SEARCH = 32
 
@@ -188,7 +188,7 @@ def save_dialog(connection: Connection, before: Dialog, after: Dialog, idle_at: 
     if after.memory != before.memory:
         after = replace(after, options_stamp=-1)
         change_dialog(connection, after.pk, memory=after.memory)
-    if after.story_stamp % TIDY_EVERY == 0:
+    if after.story_stamp % SAVES_BETWEEN_TIDIES == 0:
         row["tidy_at"] = after.seen_at
     if before.transcript.keys[: 2 * HASH_SIZE] != after.transcript.keys[: 2 * HASH_SIZE]:
         old, new = (storable(title_of(dialog.transcript)) for dialog in (before, after))

@@ -11,6 +11,7 @@ from storysofar.config.settings import DEFAULT_PROVIDER
 from storysofar.store.database import change, upsert
 from storysofar.store.models import calls, days, timings
 
+# The upper bound of each bucket of a histogram.
 BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0)
 BUCKETS = (*map(str, BOUNDS), "+Inf")
 

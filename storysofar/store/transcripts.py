@@ -1,6 +1,6 @@
-"""Messages, the pages that put them in order, and the stored form of what a dialog keeps between requests.
+"""Stores a chat's messages, the pages that put them in order, and the state that it keeps between requests.
 
-A changed field in that form needs a new format and a migration.
+Changing a field of `State`, or of anything in it, needs a new format and a migration.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -20,7 +20,7 @@ from storysofar.store.database import change, look_up, upsert
 from storysofar.store.models import dialogs, held_messages, messages, pages
 
 PAGE_BYTES = 128 * HASH_SIZE
-BATCH = 500
+KEYS_PER_QUERY = 500
 # The kinds of messages that are held with one dialog.
 PASSING, ASLEEP, HIDDEN = "passing", "asleep", "hidden"
 
@@ -92,7 +92,7 @@ def read_messages(connection: Connection, family: int, keys: Collection[bytes]) 
     if not keys:
         return {}
     rows: Iterable[Iterable[object]]
-    if len(keys) > BATCH:
+    if len(keys) > KEYS_PER_QUERY:
         rows = look_up(connection, _ALL[connection.dialect.name], {"family": family})
     else:
         rows = connection.execute(_SOME, {"family": family, "keys": list(keys)})
@@ -122,6 +122,6 @@ def delete_unused_messages(connection: Connection, family: int) -> None:
         held += [head, sent]
     stored = set(connection.scalars(select(messages.c.key).where(messages.c.family == family)))
     unused = list(stored.difference(*map(unpack, set(held))))
-    for start in range(0, len(unused), BATCH):
-        batch = unused[start : start + BATCH]
+    for start in range(0, len(unused), KEYS_PER_QUERY):
+        batch = unused[start : start + KEYS_PER_QUERY]
         connection.execute(delete(messages).where(messages.c.family == family, messages.c.key.in_(batch)))

@@ -1,9 +1,9 @@
-from storysofar.store.transcripts import BATCH
+from storysofar.store.transcripts import KEYS_PER_QUERY
 from tests.product import said
 
 
 def test_a_chat_too_long_for_one_batch_is_read_whole_and_in_order_by_another_process(on_each_store):
-    writer, texts = on_each_store(), [f"Line {number}" for number in range(BATCH + 11)]
+    writer, texts = on_each_store(), [f"Line {number}" for number in range(KEYS_PER_QUERY + 11)]
     writer.chat("Of another family")
     messages = [said(("user", "assistant")[at % 2], text) for at, text in enumerate(texts)]
     writer.proxy(messages, {"X-Storysofar-Dialog": "long"})
