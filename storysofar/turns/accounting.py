@@ -135,9 +135,8 @@ def _compare(turn: Turn, usage: Usage | None, at: float) -> Comparison:
     if _is_untouched(turn):
         direct_tokens, extra_misses = their_count, 0
     elif hit is None:
-        extra_misses = min(
-            0, extra_misses
-        )  # all our input is entered as misses, and a guess must not count as a saving
+        # The provider reported no hits, so all our input is entered as misses. A guess must not count as a saving.
+        extra_misses = min(0, extra_misses)
     if dialog.last.synced:
         extra_misses = _extra_misses_without_sync(turn, dialog.last.synced, parting, hit)
     direct_miss = max(0, min(direct_tokens, miss + round(extra_misses * rate)))

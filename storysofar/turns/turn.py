@@ -30,7 +30,7 @@ from storysofar.wire.request import Request
 T = TypeVar("T")
 
 # A server whose chat template rejects the prompt answers with a 500.
-_REFUSAL_STATUSES = (*BAD_PROMPT, 500)
+_REFUSALS = (*BAD_PROMPT, 500)
 # How long a chat request waits between tries, when one of our summary calls took the key's last slot.
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.4, 2
 
@@ -184,6 +184,4 @@ def _is_worth_retrying(exchange: Exchange) -> bool:
 
 def _was_refused(exchange: Exchange) -> bool:
     """Did the provider reject the prompt? An overflow counts, even if it came with status 200."""
-    return bool(
-        exchange.failure and exchange.call and (exchange.call.status in _REFUSAL_STATUSES or exchange.overflowed)
-    )
+    return bool(exchange.failure and exchange.call and (exchange.call.status in _REFUSALS or exchange.overflowed))
