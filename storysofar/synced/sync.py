@@ -69,8 +69,10 @@ def sync(chats: Chats, request: SyncInput) -> SyncResult:
                 saved = _save(connection, request, current, result.dialog)
                 if result.is_first and stored:
                     _add_inherited(connection, saved, stored, result.dialog)
-                # We spend nothing on a chat that the user has only opened.
-                job = queue_if_due(chats.settings, connection, saved) if saved.habits.turns else None
+                # We spend nothing on a chat that the user has only opened. Until its next turn, the client knows
+                # neither its room nor what its scripts cut, so the story may look longer than it is.
+                is_only_opened = not saved.habits.turns or (request.preview and request.room is None)
+                job = None if is_only_opened else queue_if_due(chats.settings, connection, saved)
             break
     chats.cache.put(saved)
     if job:

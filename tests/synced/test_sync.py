@@ -148,6 +148,16 @@ def test_an_old_chat_says_its_cost_once_and_pays_nothing_before_a_turn(product):
     teller.audit()
 
 
+def test_reopening_a_chat_whose_scripts_cut_it_short_pays_for_no_fold(product):
+    teller = Teller(product(**SMALL))
+    whole = [teller.write(role) for _ in range(20) for role in ("user", "assistant")]
+    teller.messages = [message | {"sent_length": 10} for message in whole]
+    teller.say()
+    teller.messages = whole
+    teller.sync(preview=True)
+    assert teller.app.settle() == [] and not teller.app.provider.summary_calls
+
+
 def test_what_does_not_fit_the_room_goes_from_the_start_and_the_pins_stay(product):
     teller = Teller(product(recall_tokens=0), room=1000)
     teller.app.dialog("POST", "tale", "/pins", {"text": "The lamp is green."})
