@@ -1,6 +1,14 @@
 // The open chat: keeps the server's copy of it current, and holds what the server last answered.
 
-import { changeChatLabel, characterAt, chatLabel, currentPlace, ensureId, isSamePlace } from "./identity.js";
+import {
+  changeChatLabel,
+  characterAt,
+  chatLabel,
+  currentPlace,
+  deletedChats,
+  ensureId,
+  isSamePlace,
+} from "./identity.js";
 import { call, connection, Failure } from "./server.js";
 import { sharedStart, storyOf } from "./story.js";
 import { isGenerating, tavern } from "./tavern.js";
@@ -127,6 +135,19 @@ export function openChat() {
   opened = place && new SyncedChat(place);
   announce();
   refreshSoon();
+}
+
+/**
+ * Tells the server that a deleted chat has no messages any more, so that no other chat recalls them. It is not erased,
+ * for that would take its story out of the chats that continue it.
+ * @param {string} file
+ */
+export async function emptyDeleted(file) {
+  for (const id of connection() ? await deletedChats(file) : []) {
+    // It may have been erased already, and a sync would make it again.
+    const isHeld = await call("GET", `/dialog/${id}/pins`).catch(() => null);
+    if (isHeld) await call("POST", `/dialog/${id}/sync`, { messages: [], preview: true }).catch(() => null);
+  }
 }
 
 /** A chat that has only been browsed has no id, and is not sent: folding it would cost money for nothing. */

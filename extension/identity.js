@@ -48,6 +48,16 @@ export async function ensureId(place) {
   else assignId(newChatId(), place, id);
 }
 
+/**
+ * The ids of the chats that went with this file. Another character may have a file of the same name.
+ * @param {string} file
+ */
+export async function deletedChats(file) {
+  const named = Object.entries(settings().places).filter(([, place]) => place.file === file);
+  const exists = await Promise.all(named.map(([, place]) => stillExists(place)));
+  return named.filter((_, at) => !exists[at]).map(([id]) => id);
+}
+
 /** @param {Place} place */
 async function stillExists({ owner, isGroup, file }) {
   if (isGroup) return tavern().groups.some((group) => group.id === owner && group.chats.includes(file));

@@ -1,6 +1,6 @@
 // The storysofar extension for SillyTavern. It sends the story, applies the server's plan and shows the memory.
 
-import { changes, openChat, refreshSoon } from "./chat.js";
+import { changes, emptyDeleted, openChat, refreshSoon } from "./chat.js";
 import { addDrawer } from "./drawer.js";
 import { moveCharacter } from "./identity.js";
 import { addPinButtons, markFolded } from "./messages.js";
@@ -27,6 +27,10 @@ function followTheChat() {
   watcher().observe(find("#chat"), { childList: true });
   watcher().observe(find("#chat"), { subtree: true, attributeFilter: ["is_system"] });
   changes.addEventListener("change", markFolded);
+  for (const type of [types.CHAT_DELETED, types.GROUP_CHAT_DELETED]) {
+    // SillyTavern waits for its listeners, and must not wait for the server.
+    events.on(type, (/** @type {string} */ file) => void emptyDeleted(file));
+  }
   events.on(types.CHARACTER_RENAMED, moveCharacter);
   events.on(types.CHARACTER_DELETED, (/** @type {{character: {avatar: string}}} */ { character }) =>
     moveCharacter(character.avatar),

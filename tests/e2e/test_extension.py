@@ -185,11 +185,16 @@ def test_a_renamed_chat_keeps_its_id_and_a_branch_or_a_copy_gets_its_own(table, 
     table.say()
     table.audit()
     assert table.recaps[: len(recaps)] == recaps
-    assert sorted(table.dialogs) == sorted([original, branch, table.id])
+    copy = table.id
+    assert sorted(table.dialogs) == sorted([original, branch, copy])
     tavern.run("await st.openCharacterChat('The glade')")
     table.say()
     table.audit()
     assert table.id == original
+
+    tavern.run("await (await import('/script.js')).deleteCharacterChatByName(st.characterId, 'Copy')")
+    wait_until(lambda: not table.server.call("GET", f"/dialog/{copy}/messages").json()["messages"])
+    assert table.server.call("GET", f"/dialog/{original}/messages").json()["messages"]
 
 
 def test_notes_and_world_info_stand_where_they_would_without_it(table, tavern):
