@@ -8,18 +8,22 @@ import hmac
 import re
 import secrets
 import time
-from hashlib import sha256
+from hashlib import pbkdf2_hmac, sha256
 
 from storysofar.config.settings import Settings
 from storysofar.errors import BadInput, Conflict, NotFound, Unauthorized, Unavailable
 from storysofar.store import access
-from storysofar.store.database import Database, StoreError
+from storysofar.store.database import Connection, Database, StoreError
+from storysofar.store.notices import post_notice, read_notice
 from storysofar.store.timeouts import BRIEF_SECONDS, or_none, waiting
 
 OWNER = "owner"
 # A process trusts what it has read for this long, so adding or revoking a key takes as long to reach it.
 FRESH_SECONDS = 1.0
+TAG_ROUNDS = 20_000
+TAG_KEPT_SECONDS = 10 * 365 * 86_400
 
+_OWNER_KEY = "owner key"
 _NAME = re.compile(r"[^\W_][\w.@-]{0,63}")
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]{0,30}://[a-z0-9._:\[\]-]{1,260}")
 _TOKEN_HASH = re.compile(r"[0-9a-f]{64}")
@@ -99,8 +103,18 @@ def key_required(settings: Settings, database: Database) -> bool:
 
 def remember_owner_key(settings: Settings, database: Database) -> None:
     """Notes that a key has existed, so that a start without the setting does not open the chats to everyone."""
-    if settings.access_key:
-        or_none(lambda: database.change(access.note_unstored_key, OWNER))
+    if key := settings.access_key:
+        or_none(lambda: database.change(_note_owner_key, key.get_secret_value()))
+
+
+def _note_owner_key(connection: Connection, key: str) -> None:
+    """A new key disconnects the owner's clients, since whoever had the old one may have approved some."""
+    access.note_unstored_key(connection, OWNER)
+    # The owner may have chosen a weak key, so what tells it from the next one is slow to compute.
+    tag = pbkdf2_hmac("sha256", key.encode(errors="replace"), b"storysofar", TAG_ROUNDS)[:8].hex()
+    if read_notice(connection, _OWNER_KEY) != tag:
+        access.remove_clients(connection, OWNER)
+    post_notice(connection, _OWNER_KEY, tag, TAG_KEPT_SECONDS)
 
 
 def add_key(database: Database, name: str, replace: bool = False) -> str:

@@ -110,3 +110,11 @@ def test_revoking_a_key_disconnects_its_clients(product):
 
 def test_a_broken_link_is_explained(product):
     assert "Press Connect" in Visitor(product()).get("/connect?origin=<b>&code=1").text
+
+
+def test_a_restart_keeps_the_owners_clients_unless_the_key_has_changed(product):
+    connected(product(access_key="mine"), "mine")
+    statuses = [
+        product(access_key=key).call("GET", "/sync/client", headers=PAGE).status_code for key in ("mine", "new")
+    ]
+    assert statuses == [200, 401]
