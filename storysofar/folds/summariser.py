@@ -216,7 +216,7 @@ class Summariser:
         entry = call_entry(self.provider, self.dialog.tenant, "summary", self.model, started, prompt.messages, answer)
         took = 1000 * (time.time() - started)
         entry = replace(entry, dialog=self.dialog.pk, total_ms=took, estimated=estimated or entry.estimated)
-        if (synced := self.dialog.last.synced) and not synced.is_proxied:
-            # We cannot price what this recap saves, so its cost is no loss either. The saving is told in tokens.
+        if self.dialog.last.is_billed_elsewhere:
+            # We cannot price what this recap saves, so its cost is no loss either.
             entry = replace(entry, direct_usd=entry.usd, direct_cny=entry.cny)
         self.chats.backlog.enter(entry)

@@ -46,6 +46,13 @@ class LastRequest:
     synced: Synced | None = None
 
     @property
+    def is_billed_elsewhere(self) -> bool:
+        """Whether its client calls the model itself, so that we never see what the turn cost."""
+        if self.synced:
+            return not self.synced.is_proxied
+        return self.memory is not None and "model" not in (self.fields or {})
+
+    @property
     def sent_head(self) -> tuple[Message, ...]:
         """The head as the provider has it cached."""
         return self.sent[: self.head_length] or self.head

@@ -113,3 +113,14 @@ def test_an_erased_chat_keeps_its_cost_and_loses_its_name(product):
     before = spent(app)
     app.dialog("DELETE", "secret")
     assert [(row.label, row.cost) for row in report(app.service.database, "USD", None, "chat")] == [("", before.cost)]
+
+
+def test_recaps_for_a_back_end_that_calls_the_model_itself_are_spent_but_no_loss(product):
+    app, history = product(budget_tokens=800), [said("system", "Be brief.")]
+    for turn in range(12):
+        history.append(said("user", prose(f"Turn {turn}")))
+        app.ok("POST", "/v1/context", {"messages": history}, {"X-Storysofar-Dialog": "own"})
+        history.append(said("assistant", prose(f"Reply {turn}")))
+        app.settle()
+    total = app.ok("GET", "/report")["total"]
+    assert total["cost"] > 0 and total["saved"] == 0
