@@ -6,7 +6,7 @@ from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import AUTOMATIC
 from storysofar.store.database import Connection, Database
 from storysofar.store.ledger import DAY
-from storysofar.store.spending import tokens_since
+from storysofar.store.spending import last_fold_in_use, tokens_since
 from storysofar.store.versions import newest_additions
 
 # Fruitless calls may cost as much as reading this many budgets, and this share of what the chat's own input costs.
@@ -23,7 +23,8 @@ class Wasteful(Exception):
 def check_waste(database: Database, dialog: Dialog, model: str, budget: int) -> None:
     """Counts the last day's calls of this model, since the last recap that came into use."""
     with database.read() as connection:
-        since = max(time.time() - DAY, _last_fruit(connection, dialog))
+        # An edit can void recaps that prompts have used, and then only the ledger shows that they were.
+        since = max(time.time() - DAY, _last_fruit(connection, dialog), last_fold_in_use(connection, dialog.pk))
         hit, miss, output = tokens_since(connection, dialog.pk, since, "summary", model)
         wasted = HIT_PRICE * hit + miss + OUTPUT_PRICE * output
         hit, miss, _ = tokens_since(connection, dialog.pk, since, "chat")

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Integer, Row, Select, case, cast, distinct, func, select, update
 
+from storysofar.memory.provider_cache import Miss
 from storysofar.store import models
 from storysofar.store.dialogs import chats_naming, shown_user
 from storysofar.store.ledger import DAY, TURNS, day_of
@@ -65,6 +66,12 @@ def tokens_since(
     query = query.where(calls.c.dialog == dialog, calls.c.at > since, calls.c.kind == kind)
     hit, miss, output = connection.execute(query if model is None else query.where(calls.c.model == model)).one()
     return int(hit), int(miss), int(output)
+
+
+def last_fold_in_use(connection: Connection, dialog: int) -> float:
+    """When a prompt last changed because it had got a new recap. 0 if none has."""
+    query = select(func.max(calls.c.at)).where(calls.c.dialog == dialog, calls.c.cause == Miss.FOLD)
+    return connection.scalar(query) or 0
 
 
 def rate_last_call(connection: Connection, dialog: int, rating: int) -> bool:

@@ -59,3 +59,11 @@ def test_summaries_that_no_prompt_uses_stop_and_go_on_once_one_does(product, pro
     server = product(budget_tokens=800, first_fold_tokens=0)
     assert "held back" in talk(server, range(40), use_summary=False)
     assert talk(server, range(40, 43)) is None
+
+
+def test_recaps_that_were_used_before_an_edit_voided_them_are_no_waste(player):
+    client = player(turns=60)
+    client.history[1] = client.write("user")  # every writer has seen the opening
+    for _ in range(3):
+        client.turn()
+    assert "<story_so_far>" in "".join(message["content"] for message in client.turn())
