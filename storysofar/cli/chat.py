@@ -1,15 +1,18 @@
 """A small chat in the terminal, and its command."""
 
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from storysofar.cli.options import DEFAULT_PORT
 from storysofar.errors import Refusal
-from storysofar.launch.client import Dialog
+
+if TYPE_CHECKING:
+    from storysofar.launch.client import Dialog
 
 
-def converse(dialog: Dialog) -> None:
+def converse(dialog: "Dialog") -> None:
     summary = dialog.summary()
     _note(f"Dialog {dialog.id}. /summary shows what is remembered, and /quit leaves.")
     while (line := _read()) != "/quit":
@@ -59,7 +62,6 @@ def chat(url: str, dialog: str | None) -> None:
     """
     import secrets
 
-    from storysofar.cli.chat import converse
     from storysofar.config.settings import load_settings
     from storysofar.launch.client import Dialog, Server
 

@@ -31,7 +31,7 @@ def test_the_document_has_every_route_of_the_api(product):
     server = product()
     paths = server.ok("GET", "/openapi.json")["paths"]
     routes = {
-        (method.lower(), re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", rule.rule))
+        (method.lower(), re.sub(r"<(?:[^:>]+:)?(\w+)>", r"{\1}", rule.rule))
         for rule in server.app.url_map.iter_rules()
         for method in rule.methods - {"HEAD", "OPTIONS"}
         if server.app.view_functions[rule.endpoint].__module__.startswith("web.api.")

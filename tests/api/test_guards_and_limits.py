@@ -124,6 +124,7 @@ def test_nesting_is_taken_to_200_levels_and_never_breaks_the_server(on_each_stor
         assert set(statuses) == {200, 400}
 
 
+@pytest.mark.slow
 def test_a_chat_of_20000_messages_is_folded_and_goes_on(on_each_store, provider):
     server = on_each_store(budget_tokens=16_000)
     messages = [said(("user", "assistant")[n % 2], f"Line {n}.") for n in range(20_001)]

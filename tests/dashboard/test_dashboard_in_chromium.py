@@ -171,6 +171,7 @@ def test_a_fold_that_ends_does_not_reload_a_page_with_unsaved_text(product, visi
     expect(page.locator("#pin")).to_have_value("Half a thought")
 
 
+@pytest.mark.slow
 def test_html_in_a_chat_stays_text_on_every_page_and_all_fit_a_phone(product, provider, visit):
     app, id = product(), "'\"><img id=planted>"
     provider.reply, provider.summarise = lambda body: HTML + "W" * 200, lambda body: retold(body, HTML)

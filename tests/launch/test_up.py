@@ -71,6 +71,7 @@ def test_folds_are_tasks_in_flower_and_ctrl_c_leaves_nothing_behind(up, provider
     assert not (tmp_path / "imported").exists()
 
 
+@pytest.mark.slow
 def test_dead_children_come_back_and_all_die_with_a_killed_supervisor(up, launch):
     product = up()
     assert "already running" in refusal(launch("up", "--port", free_port()))

@@ -109,6 +109,7 @@ def test_keep_alives_do_not_outlast_the_deadline(product, provider):
 
 
 @pytest.mark.parametrize("web_server", ["gunicorn", "waitress"])
+@pytest.mark.slow
 def test_a_client_that_hangs_up_ends_the_provider_call(product, launch, provider, web_server):
     product()  # Makes the store.
     port = free_port()
