@@ -18,6 +18,7 @@ SCRIPT_TURNS = 3000
 # A chat of more messages than this starts with a made-up past, and is folded before it is timed.
 SHORT = 20
 UNTIMED_TURNS, MOST_UNTIMED_TURNS = 4, 16
+MOST_STARTS = 4
 
 _numbers = itertools.count()
 
@@ -71,7 +72,8 @@ class Chat:
     def added_seconds(self) -> float:
         """One turn's time, less that of the same request sent straight to the provider."""
         if not 0 < len(self.history) <= 1.5 * self.case.size:
-            self.begin()
+            # The text repeats, and a past whose every reply has been said before can stay unproven.
+            any(self.begin() for _ in range(MOST_STARTS))
         dialog = self.headers.get("X-Storysofar-Dialog")
         body, seconds = self.turn()
         if self.contender.is_product and self.case.interface != "/chat":
@@ -80,8 +82,8 @@ class Chat:
             return seconds
         return seconds - self._timed(self.provider, PATHS.get(self.case.interface, PATHS["chat"]), body)[1]
 
-    def begin(self) -> None:
-        """Untimed: the first sight of a chat, and the folds that follow it."""
+    def begin(self) -> bool:
+        """Untimed: the first sight of a chat, and the folds that follow it. False if none came."""
         is_long = self.case.size > SHORT
         self.name, self.history = f"dialog-{next(_numbers)}", self.text.history(self.case.size * is_long)
         if is_long and self.case.interface == "/chat":
@@ -93,7 +95,8 @@ class Chat:
             if self.contender.is_product:
                 self.contender.settle()
             if done >= least and not self._awaits_fold():
-                return
+                return True
+        return False
 
     def turn(self) -> tuple[bytes, float]:
         interface, (question, reply) = self.case.interface, self.text.history(2)
