@@ -23,6 +23,7 @@ WINDOW_TOKENS = 32_000
 # LangChain's prompt asks for no length. This is a twentieth of what sets it off.
 PEER_SUMMARY_TOKENS = 800
 PEER_TRIGGER_TOKENS, PEER_KEEP_TOKENS = 16_000, 2000
+SUBJECT_LETTERS = 4
 
 _ASKED_LENGTH = re.compile(r"(\d+) words|(\d+)字")
 
@@ -65,7 +66,7 @@ class LangChain(Direct):
 
             def _call(self, messages: Sequence[Any], *arguments: Any, **options: Any) -> str:
                 text = "\n".join(message.text for message in messages)
-                summary = _extract(text, PEER_SUMMARY_TOKENS, tokens_in)
+                summary = " ".join(_pieces(text, PEER_SUMMARY_TOKENS, tokens_in))
                 meter.call([{"role": "user", "content": text}], summary, summary=True)
                 return summary
 
@@ -119,8 +120,9 @@ class Metered(StandIn):
         if summary:
             words, characters = _ASKED_LENGTH.findall(messages[-1]["content"])[-1]
             text = "\n".join(message["content"] for message in messages[1:])
-            recap = _extract(text, int(words or characters), (lambda line: len(line.split())) if words else len)
-            answer = f"<recap>{recap}</recap>"
+            pieces = _pieces(text, int(words or characters), (lambda line: len(line.split())) if words else len)
+            told = _with_facts(pieces) if "<facts>" in messages[-1]["content"] else " ".join(pieces)
+            answer = f"<recap>{told}</recap>"
         call = self.meter.call(messages, answer, summary)
         usage = {"prompt_tokens": call.input, "completion_tokens": call.summaries + call.replies}
         return {"role": "assistant", "content": answer}, "stop", usage | {"prompt_cache_hit_tokens": call.harsh_hits}
@@ -137,7 +139,15 @@ def proxied(head: str, **settings: Any) -> Iterator[Proxied]:
             raise SystemExit(f"{product.failed_folds} folds failed, so the bill would mean nothing.")
 
 
-def _extract(text: str, length: int, measure: Any) -> str:
+def _with_facts(pieces: Sequence[str]) -> str:
+    """A quarter of the pieces are the events. The others pair up as facts, and each repeats a piece as its cues."""
+    cut = max(1, len(pieces) // 4)
+    facts = [pieces[at : at + 2] for at in range(cut, len(pieces), 2)]
+    lines = [f"- {fact[0][:SUBJECT_LETTERS]}: {' '.join(fact)[SUBJECT_LETTERS:]} | {fact[-1]}" for fact in facts]
+    return "\n".join([" ".join(pieces[:cut]), "<facts>", *lines, "</facts>"])
+
+
+def _pieces(text: str, length: int, measure: Any) -> list[str]:
     """Pieces from all over the text, up to `length` by `measure`."""
     pieces = [piece for piece in re.findall(r"[^<>\n]{1,40}(?:\s|$)|[^<>\n]{40}", text, re.MULTILINE) if piece.strip()]
     stride, taken = max(1, sum(map(measure, pieces)) // length), []
@@ -145,4 +155,4 @@ def _extract(text: str, length: int, measure: Any) -> str:
         if (length := length - measure(piece)) < 0:
             break
         taken.append(piece)
-    return " ".join(taken)
+    return taken
