@@ -18,7 +18,7 @@ from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.revise import only_users_work
 from storysofar.memory.message import INSTRUCTION_ROLES, Message, digest
 from storysofar.memory.owner import Owner
-from storysofar.memory.recognise.marks import Probes, first_probes, further_probes, template_mark
+from storysofar.memory.recognise.marks import Probes, first_probes, further_probes, newest_probe, template_mark
 from storysofar.memory.recognise.match import (
     Match,
     Rewind,
@@ -164,8 +164,9 @@ class _Search:
             if stamp.pk not in self.matches and (dialog := self._usable_dialog(stamp)):
                 self.request = self.request or self.messages.read(dialog)
                 self.matches[stamp.pk] = dialog, recognise(dialog, self.request, rules_for(self.chats, dialog))
-                if self._is_conclusive(candidate := self._candidate(*self.matches[stamp.pk])):
-                    return candidate
+            # A chat that comes up again is judged again, because later probes may have added to its proof.
+            if stamp.pk in self.matches and self._is_conclusive(candidate := self._candidate(*self.matches[stamp.pk])):
+                return candidate
         return max((self._candidate(*found) for found in self.matches.values()), key=lambda one: one.rank, default=None)
 
     def _usable_dialog(self, stamp: Stamp) -> Dialog | None:
@@ -177,7 +178,7 @@ class _Search:
 
     def _stamps(self) -> Iterator[Stamp]:
         salts = filter(None, (self.owner.salt(self.memory), self.owner.old_salt(self.memory)))
-        for salt, probes_of in product(salts, (first_probes, further_probes)):
+        for salt, probes_of in product(salts, (newest_probe, first_probes, further_probes)):
             yield from self._stamps_marked_by(probes_of(salt, len(self.messages), self.messages.__getitem__))
         for family in list(self.proofs)[:MOST_CANDIDATES]:
             branches = self.chats.database.query(stamps_of_branches, family)

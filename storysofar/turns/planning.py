@@ -1,8 +1,9 @@
 """Plans one turn's prompt, with the facts and passages that it recalls. Start at `plan_turn`."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Literal
 
 from storysofar.caches.recall import Shared
@@ -107,13 +108,11 @@ def plan_turn(chats: Chats, identity: Identity, fields: Json, context: int | Non
     pins, layout, opening = shared_pins(shared.pins, dialog.pins), rules.layout, match.habits.opening
     planned = plan(match.transcript, dialog.recaps if use_recaps else ())
     history = planned.messages(dialog.pins, opening, layout)
-    spare = _spare_tokens(context, fields, [*head, *rules.rules, *pins, *moved, *history])
+    spare = _spare_tokens(context, fields, chain(head, rules.rules, pins, moved, history))
     spare = None if spare is None else spare + sum(planned.rewritten.values())
     kept, left_out = _fitted(head, planned, match, spare, budget_of(chats.settings, dialog))
 
-    # On a first turn the stored chat is empty, so only the request can show whether this is role-play.
-    current = replace(dialog, transcript=match.transcript, last=replace(dialog.last, head=tuple(match.head)))
-    recalled = _recall(chats, current, planned, shared, spare)
+    recalled = _recall(chats, identity, planned, shared, spare)
     staying = [(note.position, note.message) for note in recalled.notes if note.stays and note.position not in left_out]
     if staying or left_out:
         layout = layout.with_notes(staying)
@@ -184,7 +183,7 @@ def _aside_kinds(match: Match, layout: Layout | None = None) -> dict[str, str]:
     return kinds | {message.key.hex(): Miss.RULES.value for message in trailer if rules > 2 * UNMOVED_RULES_TOKENS}
 
 
-def _spare_tokens(context: int | None, fields: Json, prompt: list[Message]) -> int | None:
+def _spare_tokens(context: int | None, fields: Json, prompt: Iterable[Message]) -> int | None:
     """The room left in the model's context, or None if we do not know its size."""
     if context is None:
         return None
@@ -198,12 +197,14 @@ def reserved_tokens(fields: Json, context: int | None = None) -> int:
     return limit if context is None or limit < context else context // 4
 
 
-def _recall(chats: Chats, dialog: Dialog, plan: Plan, shared: Shared, spare: int | None) -> Recalled:
+def _recall(chats: Chats, identity: Identity, plan: Plan, shared: Shared, spare: int | None) -> Recalled:
     """Picks the facts and passages to bring back. `spare` is the room left in the model's context, if known."""
-    settings, state = chats.settings, dialog.recall
+    settings, dialog, state = chats.settings, identity.dialog, identity.dialog.recall
     can_recall = plan.recallable or shared.memory.chats or shared.members
     if not (settings.recall_tokens and plan.newest_words >= 0 and can_recall):
         return Recalled(RecallState(purse=state.purse))
+    # On a first turn the stored chat is empty, so only the request can show whether this is role-play.
+    dialog = replace(dialog, transcript=plan.transcript, last=replace(dialog.last, head=tuple(identity.match.head)))
     asking = Asking(plan.transcript, plan.newest_words, time.time())
     hidden = shared.memory.hidden_from(dialog.family, plan.transcript.keys)
     search = FactSearch(chats.indexes.facts(dialog, plan), shared.facts, hidden, [pin.text for pin in dialog.pins])

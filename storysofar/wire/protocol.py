@@ -111,7 +111,10 @@ def read_usage(report: object, cache_is_apart: bool = False) -> Usage | None:
 
 def count(report: Json, *places: str) -> int | None:
     """The first figure that the report has at one of these dotted places."""
-    return next((int(figure) for place in places if (figure := _figure(report, place, MOST_TOKENS)) is not None), None)
+    for place in places:
+        if place.partition(".")[0] in report and (figure := _figure(report, place, MOST_TOKENS)) is not None:
+            return int(figure)
+    return None
 
 
 def cost_in(report: Json) -> float | None:
