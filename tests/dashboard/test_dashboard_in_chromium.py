@@ -106,6 +106,7 @@ def test_an_edit_reaches_the_next_prompt_and_a_rollback_takes_it_out(product, vi
     app = folded(product(access_key="the-owners-own-access-key"))
     before = app.dialog("GET", CHAT, "/recaps")
     page = visit(app, at(""))
+    expect(page.locator("[autofocus]")).to_be_focused()  # a browser gives the focus a frame after the page has loaded
     page.keyboard.type("the-owners-own-access-key\n")
     press(page, "Edit")
     expect(page.locator("#source")).to_contain_text(prose("Turn0"))
