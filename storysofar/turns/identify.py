@@ -1,6 +1,6 @@
 """Finds the chat that a request belongs to, or starts a new one. Start at `identify`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,7 +18,7 @@ from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.revise import only_users_work
 from storysofar.memory.message import INSTRUCTION_ROLES, Message, digest
 from storysofar.memory.owner import Owner
-from storysofar.memory.recognise.marks import Probes, first_probes, further_probes, newest_probe, template_mark
+from storysofar.memory.recognise.marks import Probes, first_probes, further_probes, template_mark
 from storysofar.memory.recognise.match import (
     Match,
     Rewind,
@@ -178,7 +178,9 @@ class _Search:
 
     def _stamps(self) -> Iterator[Stamp]:
         salts = filter(None, (self.owner.salt(self.memory), self.owner.old_salt(self.memory)))
-        for salt, probes_of in product(salts, (newest_probe, first_probes, further_probes)):
+        # The newest reply alone finds a plain client's chat, and saves hashing the others.
+        steps: list[Callable[..., Probes]] = [partial(first_probes, count=1), first_probes, further_probes]
+        for salt, probes_of in product(salts, steps):
             yield from self._stamps_marked_by(probes_of(salt, len(self.messages), self.messages.__getitem__))
         for family in list(self.proofs)[:MOST_CANDIDATES]:
             branches = self.chats.database.query(stamps_of_branches, family)

@@ -54,14 +54,9 @@ def template_mark(salt: bytes, head: Sequence[Message]) -> int:
     return number_of(salt + b"template" + b"".join(message.fingerprint for message in head))
 
 
-def newest_probe(salt: bytes, size: int, message_at: Callable[[int], Json]) -> Probes:
-    """The one that finds a plain client's chat."""
-    return {_whole(salt, fields): at for at, fields in islice(_newest("assistant", size, message_at), 1)}
-
-
-def first_probes(salt: bytes, size: int, message_at: Callable[[int], Json]) -> Probes:
+def first_probes(salt: bytes, size: int, message_at: Callable[[int], Json], count: int = NEWEST_REPLIES) -> Probes:
     """The few that find nearly every chat."""
-    replies = islice(_newest("assistant", size, message_at), NEWEST_REPLIES)
+    replies = islice(_newest("assistant", size, message_at), count)
     return {_whole(salt, fields): at for at, fields in replies}
 
 
