@@ -12,7 +12,7 @@ import requests
 
 from storysofar.config.settings import Settings, variable_name
 from storysofar.demo.provider import StandIn
-from storysofar.service import Service
+from storysofar.launch.service import Service
 from storysofar.store.migrate import migrate
 from tests.servers import Command, Postgres, Redis, free_port, wait_until
 

@@ -12,7 +12,7 @@ from flask.testing import FlaskClient
 from storysofar.config.settings import Settings
 from storysofar.errors import FoldFailed
 from storysofar.folds.run_job import run_job
-from storysofar.service import Service
+from storysofar.launch.service import Service
 from storysofar.store import jobs
 from storysofar.store.migrate import migrate
 from web.app import create_app

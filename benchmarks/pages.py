@@ -26,12 +26,12 @@ from sqlalchemy import Connection
 from storysofar.chats.owning import new_dialog
 from storysofar.chores.cataloguing import index_quiet_chats, name_chats
 from storysofar.config.settings import Settings
+from storysofar.launch.service import Service
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.message import HASH_SIZE, Message
 from storysofar.memory.recap import Recap
 from storysofar.memory.transcript import Transcript
-from storysofar.service import Service
 from storysofar.store import jobs
 from storysofar.store.dialogs import save_dialog
 from storysofar.store.ledger import DAY, Entry, add_entry

@@ -21,10 +21,10 @@ from storysofar.chats.chats import Chats
 from storysofar.chats.owning import new_dialog
 from storysofar.chores.cataloguing import index_quiet_chats
 from storysofar.config.settings import Settings
+from storysofar.launch.service import Service
 from storysofar.memory.dialog import Kind
 from storysofar.memory.message import Message
 from storysofar.memory.transcript import Transcript
-from storysofar.service import Service
 from storysofar.store.dialogs import save_dialog
 from storysofar.store.migrate import migrate
 from storysofar.stories.catalogue import list_dialogs

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from storysofar import logs
+from storysofar.config import logs
+from storysofar.config.logs import Console, JsonFormatter, TextFormatter, request_id
 from storysofar.errors import BadInput
-from storysofar.logs import Console, JsonFormatter, TextFormatter, request_id
 
 SECRET = "sk-secret and what the user said"
 

@@ -5,7 +5,7 @@ import pytest
 from storysofar.access.keys import OWNER
 from storysofar.config.settings import Settings
 from storysofar.errors import Refusal
-from storysofar.service import Service
+from storysofar.launch.service import Service
 from storysofar.setup.providers import check_provider, remove_provider, save_provider
 from tests.providers.scripted import scripted
 

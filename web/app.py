@@ -4,8 +4,8 @@ from flask import Flask
 
 from storysofar.access.keys import Gate, remember_owner_key
 from storysofar.config.settings import Settings
+from storysofar.launch.service import Service
 from storysofar.memory.tokens import encoding
-from storysofar.service import Service
 from web.addresses import Anything
 from web.api import catalogue, chat, dialogs, facts, memory, messages, money, proxy, status, sync
 from web.context import MOST_BODY_BYTES

@@ -11,8 +11,8 @@ from flask import Response, current_app, g, request
 from pydantic import BaseModel, ValidationError
 
 from storysofar.errors import BadInput, TooLarge
+from storysofar.launch.service import Service
 from storysofar.memory.message import Json
-from storysofar.service import Service
 from storysofar.turns.exchange import Caller
 from storysofar.wire.decoding import parse_json
 

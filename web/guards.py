@@ -16,9 +16,9 @@ from limits.storage import MemoryStorage, RedisStorage
 from limits.strategies import FixedWindowRateLimiter
 
 from storysofar.access.keys import Gate, hash_of
+from storysofar.config.logs import request_id
 from storysofar.errors import Busy, Forbidden, RateLimited, Refusal, Unauthorized
-from storysofar.logs import request_id
-from storysofar.service import Service
+from storysofar.launch.service import Service
 from storysofar.store.access import Client, is_approved, read_client
 from storysofar.store.redis import OptionalRedis
 from web.context import service

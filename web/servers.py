@@ -20,7 +20,7 @@ WAITRESS_BODY_BYTES = 256 * 2**20
 
 def _load_app(settings: Settings) -> Any:
     # Imported late, so that gunicorn's master stays small and no connection is shared between processes.
-    from storysofar.service import start_upkeep
+    from storysofar.launch.service import start_upkeep
     from web.app import create_app
     from web.dashboard import compile_pages
 

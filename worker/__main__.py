@@ -16,7 +16,7 @@ from storysofar.cli import options
 from storysofar.folds.sweeper import Sweeper
 from storysofar.launch.child import start_child
 from storysofar.launch.plain_errors import PlainErrors
-from storysofar.service import Service, start_upkeep
+from storysofar.launch.service import Service, start_upkeep
 from storysofar.store.release import require_this_release
 from worker.app import create_app, fold
 

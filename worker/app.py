@@ -9,9 +9,9 @@ from celery.worker.state import maybe_shutdown
 
 from storysofar.broker.publishing import FOLD_TASK, celery_app
 from storysofar.chats.chats import Chats
+from storysofar.config.logs import request_id
 from storysofar.errors import FoldFailed
 from storysofar.folds.run_job import run_job
-from storysofar.logs import request_id
 
 log = logging.getLogger(__name__)
 

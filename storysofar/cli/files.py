@@ -55,9 +55,9 @@ def import_(
     first. The server need not be running.
     """
     from storysofar.chats.profiles import profile_names
+    from storysofar.config.logs import printable
     from storysofar.files.gathering import Gathering
     from storysofar.files.importing import estimate, import_chats
-    from storysofar.logs import printable
 
     found = Gathering(merged)
     for path in paths:

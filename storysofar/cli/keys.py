@@ -10,7 +10,7 @@ import click
 from storysofar.cli.options import table
 
 if TYPE_CHECKING:
-    from storysofar.service import Service
+    from storysofar.launch.service import Service
 
 
 @click.group()
@@ -71,7 +71,7 @@ def revoke(name: str) -> None:
 @contextmanager
 def _service() -> Iterator["Service"]:
     from storysofar.config.settings import load_settings
-    from storysofar.service import Service
+    from storysofar.launch.service import Service
     from storysofar.store.database import StoreError, describe
     from storysofar.store.migrate import migrate
 

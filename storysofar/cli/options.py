@@ -56,14 +56,14 @@ def write_output(output: str, data: bytes) -> None:
 
 
 if TYPE_CHECKING:
-    from storysofar.service import Service
+    from storysofar.launch.service import Service
 
 
 def open_store(key_name: str | None) -> tuple["Service", str]:
     """The service on an up-to-date store, and the tenant that `key_name` stands for."""
     from storysofar.access.keys import OWNER
     from storysofar.config.settings import load_settings
-    from storysofar.service import Service
+    from storysofar.launch.service import Service
     from storysofar.store.access import read_keys
     from storysofar.store.migrate import migrate
 
@@ -81,7 +81,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: Colle
     from rich.console import Console
     from rich.table import Column, Table
 
-    from storysofar.logs import printable
+    from storysofar.config.logs import printable
 
     columns = [Column(heading, justify="right" if at in numbers else "left") for at, heading in enumerate(headings)]
     grid = Table(*columns, box=None, pad_edge=False)

@@ -1,1 +1,1 @@
-"""The settings, and the file in which the dashboard saves them."""
+"""How a process is set up: its settings, the file in which the dashboard saves them, and its log."""

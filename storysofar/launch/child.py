@@ -8,8 +8,8 @@ from contextlib import suppress
 import psutil
 
 from storysofar.broker.publishing import check_redis_url
+from storysofar.config.logs import configure_logging
 from storysofar.config.settings import Settings, load_settings
-from storysofar.logs import configure_logging
 
 SUPERVISOR_PID = "STORYSOFAR_SUPERVISOR_PID"
 

@@ -9,9 +9,9 @@ class PlainErrors(click.Command):
     """Shows a refusal or a bad setting as one line."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        from storysofar.config.logs import tolerate_any_console
         from storysofar.config.settings import SettingsError
         from storysofar.errors import Refusal
-        from storysofar.logs import tolerate_any_console
 
         tolerate_any_console()
         try:

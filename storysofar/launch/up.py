@@ -15,6 +15,7 @@ from http.client import HTTPConnection, HTTPException
 from filelock import FileLock, Timeout
 
 from storysofar.broker.publishing import broker_folder, check_redis_url
+from storysofar.config.logs import configure_logging
 from storysofar.config.settings import Settings, load_settings
 from storysofar.errors import Conflict, Unavailable
 from storysofar.launch import lan, welcome
@@ -22,7 +23,6 @@ from storysofar.launch.address import local_url, require_free
 from storysofar.launch.child import SUPERVISOR_PID
 from storysofar.launch.processes import command, require_key_beyond_loopback, run_step
 from storysofar.launch.supervisor import Child, Supervisor
-from storysofar.logs import configure_logging
 
 
 @dataclass(frozen=True)

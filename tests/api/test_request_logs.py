@@ -5,8 +5,8 @@ import logging
 import pytest
 
 from storysofar.access.keys import add_key
+from storysofar.config.logs import JsonFormatter
 from storysofar.demo.provider import StandInError
-from storysofar.logs import JsonFormatter
 from tests.product import text_in
 from tests.steps import bearer, have_heard, history, let_pass
 
