@@ -15,7 +15,7 @@ from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
 from storysofar.memory.message import HASH_SIZE
 from storysofar.memory.recognise.marks import reply_marks
-from storysofar.memory.recognise.match import LEAST_BRANCH
+from storysofar.memory.recognise.match import MIN_BRANCH_MESSAGES
 from storysofar.memory.transcript import shared_words
 from storysofar.store import jobs
 from storysofar.store.cards import name_card
@@ -147,7 +147,7 @@ def _not_shared(spans: list[range], fingerprints: bytes, folded: dict[bytes, lis
     """A branch does not pay again for what this import folds already. `folded` notes that, by each chat's start."""
     if not spans:
         return []
-    relatives = folded.setdefault(fingerprints[: LEAST_BRANCH * HASH_SIZE], [])
+    relatives = folded.setdefault(fingerprints[: MIN_BRANCH_MESSAGES * HASH_SIZE], [])
     shared = max((shared_words(fingerprints, other) for other in relatives), default=0)
     relatives.append(fingerprints[: spans[-1].stop * HASH_SIZE])
     return [span for span in spans if span.stop > shared]

@@ -19,7 +19,7 @@ from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import plan
 from storysofar.memory.recap import Recap
 from storysofar.memory.recognise.marks import number_of
-from storysofar.memory.recognise.match import LEAST_BRANCH, kept_turn
+from storysofar.memory.recognise.match import MIN_BRANCH_MESSAGES, kept_turn
 from storysofar.memory.recognise.overlap import imported_habits, merged_with_file, with_hidden_start
 from storysofar.memory.transcript import UNDATED, Hidden, Transcript
 from storysofar.store.marks import find_marks
@@ -195,7 +195,7 @@ def _is_branch(file: Incoming, dialog: Dialog) -> bool:
     shared = {each.fingerprint for each in file.transcript.messages} & {
         each.fingerprint for each in dialog.transcript.messages
     }
-    return bool(is_declared) or len(shared) >= LEAST_BRANCH
+    return bool(is_declared) or len(shared) >= MIN_BRANCH_MESSAGES
 
 
 def _related(chats: Chats, file: Incoming) -> Dialog | None:

@@ -15,7 +15,7 @@ and the greeting before them are the opening, and the card is head (`opening`). 
 no story, and U2 is the user's new words (`sift`). The transcript is now: greeting, U1, R1, U2.
 
 In request 3, R2 proves the chat again, but the start of the story is gone. We keep it "asleep": stored, but out of
-the prompt. If the start keeps moving while the request keeps its size, the client has a window (`window`), and the
+the prompt. If the start keeps moving while the request keeps its size, the client has a window (`habits`), and the
 start is restored (`cut`).
 
 Clients glue messages together, so all this is done line by line (`lines`). `match.recognise` runs the steps.
@@ -23,8 +23,11 @@ Clients glue messages together, so all this is done line by line (`lines`). `mat
 Words that these modules share:
 
     old, new   a position in the stored story, and one in the request
+    pair       (old, new) for one message that both have
+    gone       the stored messages at the start of the story that a request lacks
     settled    a stored message that has come back in a later request, so that we are sure of it
     aside      a line that the client puts in or after the story: a note, or the trailer
     sign       a hash of a line, or of one of its ends, by which it is recognised in the next request
+    displaced  a line that we had stored as story or head, but that is no longer in its place
     glued      a story message that the client has merged with other text
 """

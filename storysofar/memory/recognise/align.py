@@ -20,7 +20,7 @@ from storysofar.memory.transcript import UNKNOWN_TIMES, Transcript, shared_lengt
 Pair = tuple[int, int]
 
 # One message is compared with at most this many others, which keeps the work linear.
-MOST_COMPARISONS = 16
+MAX_COMPARISONS = 16
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Aligner:
     def pairs(self, old: range, new: range, forward: bool | None = False, step: int = 0) -> list[Pair]:
         """Pairs two ranges. Each step finds less certain pairs, in the gaps that the steps before it have left.
 
-        Messages that have changed are paired from the end of a gap, or with `forward` from its start. Pass None when
-        neither end has a pair yet: the search goes forward to the first pair, and backward in the gap before it.
+        A changed message could pair with several, so we search from the end of the gap that already has a pair.
+        `forward` is True if that is its start, False if it is its end, and None if neither has one yet.
         """
         if not old or not new:
             return []
@@ -41,11 +41,11 @@ class Aligner:
             case 0:  # Runs of identical messages around a reply that was given once.
                 found = list(self._runs(old, new, shortest=3, from_replies=True))
             case 1:  # Single identical replies, but only in a gap that is too long for the next step to search.
-                found = list(self._runs(old, new, shortest=1, from_replies=True)) if len(old) > MOST_COMPARISONS else []
+                found = list(self._runs(old, new, shortest=1, from_replies=True)) if len(old) > MAX_COMPARISONS else []
             case 2 | 3:  # Replies that may have changed: those that the request has once, and then all.
                 replies = [at for at in new if self.request[at].role == "assistant"]
-                said = Counter(self.request[at].fingerprint for at in replies)
-                replies = [at for at in replies if step == 3 or said[self.request[at].fingerprint] == 1]
+                times_said = Counter(self.request[at].fingerprint for at in replies)
+                replies = [at for at in replies if step == 3 or times_said[self.request[at].fingerprint] == 1]
                 found = self._by_text(old, replies, forward is not False, replies_only=True)
             case 4:  # Any runs of identical messages.
                 found = list(self._runs(old, new, shortest=3, from_replies=False))
@@ -71,12 +71,12 @@ class Aligner:
         if not same_role:
             return False
         # If either has an identical copy on the other side, it is not a rewording of a similar message.
-        exactly = not self._on_both_sides.isdisjoint((ours.fingerprint, theirs.fingerprint))
-        return self.texts.of(ours).came_back_in(self.texts.of(theirs), exactly)
+        whole_lines_only = not self._on_both_sides.isdisjoint((ours.fingerprint, theirs.fingerprint))
+        return self.texts.of(ours).came_back_in(self.texts.of(theirs), whole_lines_only)
 
     @cached_property
     def _on_both_sides(self) -> set[bytes]:
-        ours = {message.fingerprint for message in self.stored[-len(self.request) - MOST_COMPARISONS :]}
+        ours = {message.fingerprint for message in self.stored[-len(self.request) - MAX_COMPARISONS :]}
         return ours.intersection([message.fingerprint for message in self.request])
 
     def _runs(self, old: range, new: range, shortest: int, from_replies: bool) -> Iterator[Pair]:
@@ -91,11 +91,14 @@ class Aligner:
         old_done = new_done = new_at = 0
         while new_at < len(new):
             found = places.get(theirs[new_at], [])
-            is_reply = len(found) == counts[theirs[new_at]] == 1 and self.request[new[new_at]].role == "assistant"
+            is_unique_reply = (
+                len(found) == counts[theirs[new_at]] == 1 and self.request[new[new_at]].role == "assistant"
+            )
             first = bisect_left(found, old_done)
-            starts = found[first : first + MOST_COMPARISONS] if is_reply or not from_replies else []
-            size, nearest = max(((_run_length(ours, at, theirs, new_at), -at) for at in starts), default=(0, 0))
-            old_at, at = -nearest, new_at
+            starts = found[first : first + MAX_COMPARISONS] if is_unique_reply or not from_replies else []
+            # The longest run wins, and of equal ones the earliest. It is then extended backward.
+            size, negated = max(((_run_length(ours, at, theirs, new_at), -at) for at in starts), default=(0, 0))
+            old_at, at = -negated, new_at
             while size and old_at > old_done and at > new_done and ours[old_at - 1] == theirs[at - 1]:
                 old_at, at, size = old_at - 1, at - 1, size + 1
             if size < shortest:
@@ -112,31 +115,32 @@ class Aligner:
         pairs: list[Pair] = []
         done = misses = 0
         for place, at in enumerate(new):
-            if done == len(old) or misses > 4 * MOST_COMPARISONS:
+            if done == len(old) or misses > 4 * MAX_COMPARISONS:
                 break
-            fitting = [i for i in range(done, min(len(old), done + MOST_COMPARISONS)) if self.is_back(old[i], at)]
-            held, misses = (
-                self._held_in(fitting, old, at),
-                0 if fitting else misses + (not self.request[at].is_instruction),
-            )
+            fitting = [i for i in range(done, min(len(old), done + MAX_COMPARISONS)) if self.is_back(old[i], at)]
+            misses = 0 if fitting else misses + (not self.request[at].is_instruction)
+            held = self._held_in(fitting, old, at)
             if not held or (replies_only and held != fitting):
                 continue
-            later = new[place + 1 : place + MOST_COMPARISONS]
-            if not (replies_only and self._is_coincidence(old[done : held[0] + 1], at, later)):
+            later = new[place + 1 : place + MAX_COMPARISONS]
+            if not (replies_only and self._blocks_better_pairs(old[done : held[0] + 1], at, later)):
                 pairs += [(old[index], at) for index in held]
                 done = held[-1] + 1
         return pairs
 
-    def _is_coincidence(self, passed: range, new: int, later: Sequence[int]) -> bool:
-        """Would pairing `new` with the last of `passed` block better pairs for the `later` messages?"""
-        *skipped, old = passed
-        ours = self.texts.of(self.stored[old])
-        most = SAME_TEXT_SHARE * len(ours.letters)
+    def _blocks_better_pairs(self, up_to_match: range, new: int, later: Sequence[int]) -> bool:
+        """Is `new` only like the last of `up_to_match` by chance?
 
-        def held(at: int) -> int:
+        It is if a `later` message holds that one's lines better, or if the pair would skip several that come later.
+        """
+        *skipped, old = up_to_match
+        ours = self.texts.of(self.stored[old])
+        enough = SAME_TEXT_SHARE * len(ours.letters)
+
+        def shared_letters(at: int) -> int:
             return ours.letters_in(self.texts.of(self.request[at]))
 
-        if held(new) < most and any(held(at) > most for at in later):
+        if shared_letters(new) < enough and any(shared_letters(at) > enough for at in later):
             return True
         return sum(any(self.is_back(each, at) for at in later) for each in skipped) > 1
 
@@ -145,17 +149,17 @@ class Aligner:
         if len(fitting) < 2:
             return fitting
         theirs = self.texts.of(self.request[new])
-        left, held = {line.hash: len(line.letters) for line in theirs.lines}, list[int]()
+        unclaimed, held = {line.hash: len(line.letters) for line in theirs.lines}, list[int]()
 
         def share(index: int) -> float:
             ours = self.texts.of(self.stored[old[index]])
-            return sum(left.get(hash, 0) for hash in ours.hashes) / max(1, len(ours.letters))
+            return sum(unclaimed.get(hash, 0) for hash in ours.hashes) / max(1, len(ours.letters))
 
         for index in sorted(fitting, key=lambda index: -min(SAME_TEXT_SHARE, share(index))):
             if not held or share(index) > SAME_TEXT_SHARE:
                 held.append(index)
                 for hash in self.texts.of(self.stored[old[index]]).hashes:
-                    left.pop(hash, None)
+                    unclaimed.pop(hash, None)
         return sorted(held)
 
 
@@ -172,10 +176,12 @@ def _run_length(old: list[bytes], old_at: int, new: list[bytes], new_at: int) ->
 
 @dataclass(frozen=True)
 class Known:
+    """What we hold of a chat, in the form in which a request is compared with it."""
+
     head: Sequence[Message]
     story: Transcript  # with any start that is asleep put back
-    opening: int  # messages
-    settled: int  # messages
+    opening: int  # how many leading messages are the opening
+    settled: int  # how many leading messages are settled
     gone: range = range(0)  # the part of the story that the last request lacked
     asides: frozenset[int] = frozenset()  # the signs of the last request's notes and trailer
 
@@ -201,7 +207,8 @@ class Known:
 
     def _resumes_at(self, request: Sequence[Message]) -> int:
         """Where the story probably starts in this request. After a rewind, a window reaches further back."""
-        sent, stored = {message.fingerprint for message in request} if self.gone else (), self.story.messages
+        stored = self.story.messages
+        sent = {message.fingerprint for message in request} if self.gone else set()
         back = (at for at in self.gone[-len(request) :] if stored[at].fingerprint in sent and not self.is_repeated(at))
         return next((at for at in back if stored[at].role == "assistant"), self.gone.stop)
 
@@ -211,29 +218,32 @@ class Known:
         All before `start` is known to be unchanged, and is skipped.
         """
         stored, aligner = self.story.messages, Aligner(self.story.messages, request, texts)
-        body, settled = max(start[0], min(self.opening, self.settled)), max(start[0], self.settled)
+        after_opening, settled = max(start[0], min(self.opening, self.settled)), max(start[0], self.settled)
         # What the last request lacked is probably still missing, and would only offer false pairs, so it comes second.
-        sent = min(settled, max(body, self._resumes_at(request)))
-        pairs = aligner.pairs(range(sent, settled), range(start[1], len(request)), forward=start[0] > 0 or None)
+        resumes = min(settled, max(after_opening, self._resumes_at(request)))
+        pairs = aligner.pairs(range(resumes, settled), range(start[1], len(request)), forward=start[0] > 0 or None)
         if not pairs or list(request[: pairs[0][1]]) != list(self.head):
-            pairs = aligner.pairs(range(body, sent), range(pairs[0][1] if pairs else len(request))) + pairs
+            pairs = aligner.pairs(range(after_opening, resumes), range(pairs[0][1] if pairs else len(request))) + pairs
         pairs = pairs if start[0] else _without_false_start(self, pairs)
-        after = pairs[-1][1] if pairs else start[1] - 1
+        last_paired = pairs[-1][1] if pairs else start[1] - 1
         reply = []
         if settled < len(stored) and stored[-1].role == "assistant":
             # In a group chat our reply may be glued to the one before it, which is paired already.
-            merged = bool(pairs) and stored[pairs[-1][0]].fingerprint != request[after].fingerprint
-            places = reversed(range(after + (not merged), len(request)))
+            may_be_glued = bool(pairs) and stored[pairs[-1][0]].fingerprint != request[last_paired].fingerprint
+            places = reversed(range(last_paired + (not may_be_glued), len(request)))
             reply = [(len(stored) - 1, new) for new in places if aligner.is_back(len(stored) - 1, new)]
             exact = [pair for pair in reply if request[pair[1]].fingerprint == stored[-1].fingerprint]
             reply = (exact or reply)[:1]
-        between = range(after + 1, reply[0][1] if reply else len(request))
+        between = range(last_paired + 1, reply[0][1] if reply else len(request))
         pairs += aligner.pairs(range(settled, len(stored) - len(reply)), between, forward=not reply) + reply
-        return aligner.pairs(range(start[0], body), range(pairs[0][1] if pairs else len(request))) + pairs
+        return aligner.pairs(range(start[0], after_opening), range(pairs[0][1] if pairs else len(request))) + pairs
 
 
 def _without_false_start(known: Known, pairs: list[Pair]) -> list[Pair]:
-    """Drops leading pairs that stand alone. They are stock phrases, paired with the same words from long before."""
+    """Drops the pairs before a gap, unless a reply is among them.
+
+    Those are stock phrases such as "continue", which were paired with the same words from long before.
+    """
     start = 0
     for index, ((old, _), (following, _)) in enumerate(pairwise(pairs)):
         if known.story.messages[old].role == "assistant" and not (old in known.gone and known.is_repeated(old)):

@@ -30,7 +30,7 @@ class Cut(NamedTuple):
         return range(start, max(start, min(self.gone.stop, known.gone.stop)))
 
     def loss(self, known: Known) -> Loss:
-        """The part that has gone since the last request."""
+        """Measures the part that has gone since the last request, and the newest exchange in it."""
         still, story = self.still_gone(known), known.story
         count = len(self.gone) - len(still)
         tokens = story.tokens(self.gone.start, self.gone.stop) - (story.tokens(still.start, still.stop) if still else 0)
@@ -49,16 +49,17 @@ def find_cut(known: Known, request: Sequence[Message], pairs: list[Pair], texts:
     while len(pairs) > 1 and 0 < pairs[0][0] < min(known.opening, pairs[1][0] - 1) and known.is_repeated(pairs[0][0]):
         pairs = pairs[1:]
     # The first pair that does not follow on from the start of the story.
-    index = next((index for index, (old, _) in enumerate(pairs) if old != index or old > known.opening), None)
-    if index is None or index > known.opening or pairs[index][0] == index:
+    start = next((index for index, (old, _) in enumerate(pairs) if old != index or old > known.opening), None)
+    if start is None or start > known.opening or pairs[start][0] == start:
         return Cut(range(0), pairs, pairs[0][1])
-    end, resumes = pairs[index]
-    lost = stored[max(index, min(end, known.gone.stop)) : end]
-    between = request[pairs[index - 1][1] + 1 if index else 0 : resumes]
-    replaced = _replacements(known, between, len(lost), texts) if lost else 0
-    has_moved = (end <= known.opening or index > 0) and not known.gone and texts.held_by(lost, request)
-    gone = range(index, end - len(lost) if replaced or has_moved else end)
-    return Cut(gone, pairs, pairs[0][1] if index else resumes - replaced)
+    end, resumes = pairs[start]
+    just_lost = stored[max(start, min(end, known.gone.stop)) : end]
+    between = request[pairs[start - 1][1] + 1 if start else 0 : resumes]
+    # Messages that were edited, or that now stand elsewhere in the request, have not been cut.
+    edits = _count_edits(known, between, len(just_lost), texts) if just_lost else 0
+    has_moved = (end <= known.opening or start > 0) and not known.gone and texts.held_by(just_lost, request)
+    gone = range(start, end - len(just_lost) if edits or has_moved else end)
+    return Cut(gone, pairs, pairs[0][1] if start else resumes - edits)
 
 
 def _is_leftover_head(known: Known, request: Sequence[Message], pairs: list[Pair], texts: Texts) -> bool:
@@ -69,16 +70,18 @@ def _is_leftover_head(known: Known, request: Sequence[Message], pairs: list[Pair
         return False
     ours, theirs = texts.of(known.story.messages[0]), texts.of(request[pairs[0][1]])
     signs = signs_of(theirs.lines)
-    lost = sum(len(line.letters) for line in takewhile(lambda line: not is_among(line, signs), reversed(ours.lines)))
+    lost_letters = sum(
+        len(line.letters) for line in takewhile(lambda line: not is_among(line, signs), reversed(ours.lines))
+    )
     is_edit = any(not is_among(line, signs_of(ours.lines)) for line in theirs.lines[-1:]) and pairs[0][1] != pairs[1][1]
     # A script that strips a status block takes only a little off the end.
-    return lost > 0 and not is_edit and (pairs[1][0] > 1 or 3 * lost > len(ours.letters))
+    return lost_letters > 0 and not is_edit and (pairs[1][0] > 1 or 3 * lost_letters > len(ours.letters))
 
 
-def _replacements(known: Known, between: Sequence[Message], lost: int, texts: Texts) -> int:
+def _count_edits(known: Known, between: Sequence[Message], lost: int, texts: Texts) -> int:
     """Were the `lost` messages edited, and not cut? If so, returns how many at the end of `between` replace them."""
-    ending = [message for message in known.head if not message.is_instruction][-lost - 1 :]
-    head = signs_of(texts.lines([*ending, *known.story.messages[: min(1, known.opening)]]))
+    end_of_head = [message for message in known.head if not message.is_instruction][-lost - 1 :]
+    head = signs_of(texts.lines([*end_of_head, *known.story.messages[: min(1, known.opening)]]))
     for at in reversed(range(len(between))):
         if between[at].is_instruction or any(is_among(line, known.asides) for line in texts.of(between[at]).lines):
             continue
@@ -89,14 +92,16 @@ def _replacements(known: Known, between: Sequence[Message], lost: int, texts: Te
     return 0
 
 
-def restored(story: Story, gone: range, known: Known, sifted: Sifted, texts: Texts, is_new: bool) -> Story:
-    """Fits the restored part in. `is_new` is for the first turn on which the window is proven.
+def with_seams_mended(
+    story: Story, gone: range, known: Known, sifted: Sifted, texts: Texts, just_proven: bool
+) -> Story:
+    """Makes the restored messages in `gone` fit the head before them and the request's story after them.
 
-    A merging client glues its head to whichever message comes first, so lines at both ends of the restored part would
-    else be sent twice.
+    A merging client glues its head to whichever message comes first. Without this, lines at both ends of the restored
+    part would be sent twice.
     """
     # The opening is never folded, so of all that a window has dropped, only one exchange may count as opening.
-    story = replace(story, opening=min(story.opening, gone.start + EXCHANGE_MESSAGES)) if is_new else story
+    story = replace(story, opening=min(story.opening, gone.start + EXCHANGE_MESSAGES)) if just_proven else story
     if gone.start or gone.stop >= len(story.transcript):
         return story
     origin = sifted.origins[gone.stop - len(story.transcript)]
@@ -124,19 +129,20 @@ def _without_doubled_end(story: Story, last: Message, texts: Texts) -> Story:
     return replace(story, head=[*story.head[:-1], *([front] if front else [])])
 
 
-def _with_whole_first(story: Story, first: int, held: Message, texts: Texts) -> Story:
+def _with_whole_first(story: Story, first: int, stored: Message, texts: Texts) -> Story:
     """Replaces the window's first message with the stored one, and moves any text glued before it to the head."""
-    notes, glued, read = dict(story.layout.notes), dict(story.layout.glued), story.transcript.messages[first]
-    sent, ours, own = glued.pop(first, read), texts.of(held), texts.of(read)
-    # A window can also start inside a merged message.
-    if sent.key == held.key or not (own.hashes <= ours.hashes and ours.letters.endswith(own.letters)):
+    notes, glued = dict(story.layout.notes), dict(story.layout.glued)
+    sifted = story.transcript.messages[first]
+    sent, ours, theirs = glued.pop(first, sifted), texts.of(stored), texts.of(sifted)
+    # A window can also start inside a merged message, so the request may have only the end of ours.
+    if sent.key == stored.key or not (theirs.hashes <= ours.hashes and ours.letters.endswith(theirs.letters)):
         return story
     front = texts.only(sent, texts.of(sent).hashes - ours.hashes)
-    whole = Transcript.of([held], [story.transcript.micros(first)])
+    whole = Transcript.of([stored], [story.transcript.micros(first)])
     return replace(
         story,
         head=[*story.head, *notes.pop(first, ()), *([front] if front else [])],
-        transcript=story.transcript if read is held else story.transcript.spliced(first, first + 1, whole),
+        transcript=story.transcript if sifted is stored else story.transcript.spliced(first, first + 1, whole),
         layout=Layout(notes, glued),
         changed=[position for position in story.changed if position != first],
     )

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 # A window is proven by this many cuts, or by two once this many turns have not disproved it.
 PROVING_TURNS = 3
-# Two sizes count as level if the smaller is at least this share of the larger.
-LEVEL_SHARE = 0.75
-
+# Two sizes are similar if the smaller is at least this share of the larger.
+SIMILAR_SIZE_SHARE = 0.75
 
 # A change to a message is remembered for this many turns.
 REMEMBERED_TURNS = 24
@@ -33,29 +32,29 @@ class Size(NamedTuple):
     def plus(self, other: "Size") -> "Size":
         return Size(*map(add, self, other))
 
-    def fell_from(self, other: "Size") -> bool:
-        return self.messages < LEVEL_SHARE * other.messages and self.tokens < LEVEL_SHARE * other.tokens
+    def is_far_below(self, other: "Size") -> bool:
+        return self.messages < SIMILAR_SIZE_SHARE * other.messages and self.tokens < SIMILAR_SIZE_SHARE * other.tokens
 
-    def is_level_with(self, other: "Size") -> bool:
-        return not (self.fell_from(other) or other.fell_from(self))
+    def is_similar_to(self, other: "Size") -> bool:
+        return not (self.is_far_below(other) or other.is_far_below(self))
 
 
 NOTHING = Size()
 
 
 class Bounds(NamedTuple):
-    """Where a limit must lie, if the client has one."""
+    """If the client has a limit, it lies between these two sizes."""
 
-    held: Size = NOTHING  # the largest size that it has sent
-    refused: Size = NOTHING  # the smallest size that it has cut
+    fitted: Size = NOTHING  # the largest size that it has sent
+    too_large: Size = NOTHING  # the smallest size that it has cut
 
     def joined(self, other: "Bounds") -> "Bounds":
-        return Bounds(Size(*map(max, self.held, other.held)), Size(*map(min, self.refused, other.refused)))
+        return Bounds(Size(*map(max, self.fitted, other.fitted)), Size(*map(min, self.too_large, other.too_large)))
 
     @property
     def possible(self) -> bool:
-        """Is there room for a limit in at least one measure?"""
-        return any(map(lt, self.held, self.refused))
+        """Could there be such a limit, in at least one of the three measures?"""
+        return any(map(lt, self.fitted, self.too_large))
 
 
 class Loss(NamedTuple):
@@ -70,16 +69,16 @@ class Window:
     """What the client has cut from the start so far. Positions count in the story with any sleeping part put back."""
 
     size: Size = NOTHING  # of the last request
-    start: int = 0  # the last request lacked the story from here
-    end: int = 0  # to here
+    start: int = 0  # the last request lacked the story from `start` to `end`
+    end: int = 0
     opening: int = 0  # how many of those messages belong to the opening
     proven: bool = False  # if so, those messages are restored, and if not, they sleep
-    cuts: int = 0  # in a row that one window explains
-    first_cut: int = 0  # the turn of the first of them
-    last_cut: int = 0  # and of the last
-    loss: Size = NOTHING  # at the last cut
-    bounds: Bounds = field(default_factory=Bounds)  # of the size at which the client cuts
-    kept: Bounds = field(default_factory=Bounds)  # of the size that it cuts down to
+    cuts: int = 0  # how many cuts in a row one window could have made
+    first_cut: int = 0  # the turn of the first of those cuts
+    last_cut: int = 0  # the turn of the last
+    loss: Size = NOTHING  # what the last cut took
+    bounds: Bounds = field(default_factory=Bounds)  # on the size at which the client starts to cut
+    kept: Bounds = field(default_factory=Bounds)  # on the size that it cuts down to
 
     @property
     def restored(self) -> int:
@@ -92,38 +91,35 @@ class Window:
     def after(self, turn: int, size: Size, loss: Loss) -> "Window":
         """The window after one more request. If a cut does not fit the earlier ones, `cuts` starts again at 1."""
         if not loss.all.messages:
-            return replace(
-                self, size=size, bounds=self.bounds.joined(Bounds(size, self.bounds.refused))
-            )._proven_if_due(turn)
-        bounds, kept = (
-            Bounds(Size(*map(max, self.size, size)), size.plus(loss.all)),
-            Bounds(size, size.plus(loss.newest)),
-        )
+            bounds = self.bounds.joined(Bounds(size, self.bounds.too_large))
+            return replace(self, size=size, bounds=bounds)._proven_if_due(turn)
+        bounds = Bounds(Size(*map(max, self.size, size)), size.plus(loss.all))
+        kept = Bounds(size, size.plus(loss.newest))
         new = Window(size, cuts=1, first_cut=turn, last_cut=turn, loss=loss.all, bounds=bounds, kept=kept)
-        if not (self.cuts and self._explains(new)):
+        if not (self.cuts and self._could_also_make(new)):
             return new
-        if self.proven:  # Its limit may drift, so only the least that it has kept is remembered.
-            return replace(new, proven=True, cuts=self.cuts + 1, kept=Bounds(Size(*map(min, size, self.kept.held))))
+        if self.proven:  # The limit may drift, so we remember only the smallest request that a cut has left.
+            return replace(new, proven=True, cuts=self.cuts + 1, kept=Bounds(Size(*map(min, size, self.kept.fitted))))
         joined = replace(new, bounds=self.bounds.joined(bounds), kept=self.kept.joined(kept))
         return replace(joined, cuts=self.cuts + 1, first_cut=self.first_cut)._proven_if_due(turn)
 
-    def _explains(self, new: "Window") -> bool:
+    def _could_also_make(self, new: "Window") -> bool:
         """Can one window have made both the earlier cuts and the new one?"""
-        is_level = new.size.is_level_with(self.kept.held)
+        is_similar = new.size.is_similar_to(self.kept.fitted)
         if self.proven:
             # A cut that takes text for which the window had room is the user's own.
-            is_usual = is_level and new.loss.is_level_with(self.loss)
-            return is_usual or not all(map(lt, new.kept.refused, self.kept.held))
+            is_usual = is_similar and new.loss.is_similar_to(self.loss)
+            return is_usual or not all(map(lt, new.kept.too_large, self.kept.fitted))
         turns = new.last_cut - self.last_cut
-        # A block takes far more than was needed to get back under the size of the request before.
-        is_needed = any(map(le, self.size, new.kept.refused))
-        has_one_limit = is_needed and self.kept.joined(new.kept).possible
-        return (turns <= 1 and is_level) or (turns <= PROVING_TURNS and has_one_limit)
+        # A window cuts only what it must to get back to the last request's size. A user who hides a block cuts more.
+        is_minimal = any(map(le, self.size, new.kept.too_large))
+        has_one_limit = is_minimal and self.kept.joined(new.kept).possible
+        return (turns <= 1 and is_similar) or (turns <= PROVING_TURNS and has_one_limit)
 
     def _proven_if_due(self, turn: int) -> "Window":
         """Proves the window if it has cut often enough, or if no request since has outgrown its limit."""
-        lasted = self.cuts > 1 and self.bounds.possible and turn - self.first_cut >= PROVING_TURNS
-        return replace(self, proven=self.proven or lasted or self.cuts >= PROVING_TURNS)
+        is_undisputed = self.cuts > 1 and self.bounds.possible and turn - self.first_cut >= PROVING_TURNS
+        return replace(self, proven=self.proven or is_undisputed or self.cuts >= PROVING_TURNS)
 
 
 class Change(NamedTuple):
@@ -138,8 +134,8 @@ class Change(NamedTuple):
 class Asides:
     """The lines of the last request's notes and trailer, as hashes."""
 
-    signs: frozenset[int] = frozenset()  # recognise a line anywhere
-    places: frozenset[int] = frozenset()  # recognise a line in the same place
+    signs: frozenset[int] = frozenset()  # these find a line anywhere
+    places: frozenset[int] = frozenset()  # each line hashed with its position, to tell whether it has stayed put
     moved: frozenset[int] = frozenset()  # lines that we have seen move, which proves that they are not story
 
 
@@ -153,14 +149,14 @@ class Hold:
 
 @dataclass(frozen=True)
 class Habits:
-    turns: int = 0  # proxied ones; 0 for a chat that we keep ourselves, or that was only imported
+    turns: int = 0  # how many were proxied; 0 for a chat that we keep ourselves, or that was only imported
     size: int = 0  # tokens in the last request, head included
     opening: int = 0  # this many leading messages are never folded
     start_is_set: bool = False  # the user, an import or a template has fixed where the head ends
     head_stayed: bool = False  # the head has as many messages as it had in the request before
     head_was_new: bool = False  # the last head shared no line with the one before it
     settled: int = 0  # this many leading messages have come back, and the rest are our best reading
-    bare: int = 0  # this many leading messages stood with no note among them
+    bare: int = 0  # this many leading messages had no note among them or glued to them
     asides: Asides = field(default_factory=Asides)
     rewritten: frozenset[bytes] = frozenset()  # the fingerprints of messages that have just changed
     changes: tuple[Change, ...] = ()

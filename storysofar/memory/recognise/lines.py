@@ -42,7 +42,7 @@ def line_of(text: str) -> Line:
 
 
 def lines_in(fields: Json) -> list[Line]:
-    return _significant(_split(text_of(fields)), fields)
+    return _without_blanks(_split(text_of(fields)), fields)
 
 
 def signs_of(lines: Iterable[Line]) -> set[int]:
@@ -60,7 +60,7 @@ class Text:
         fields = message.fields
         self._text = text_of(fields)
         self._with_blanks = _split(self._text)
-        self.lines = _significant(self._with_blanks, fields)
+        self.lines = _without_blanks(self._with_blanks, fields)
 
     @cached_property
     def hashes(self) -> set[int]:
@@ -79,16 +79,13 @@ class Text:
         """Counts the letters in the lines that both texts have."""
         return sum(len(line.letters) for line in self.lines if line.hash in other.hashes)
 
-    def came_back_in(self, other: "Text", exactly: bool = False) -> bool:
-        """Is the other text this one, perhaps trimmed, reworded or glued to more?
-
-        With `exactly`, whole lines must match.
-        """
+    def came_back_in(self, other: "Text", whole_lines_only: bool = False) -> bool:
+        """Is the other text this one, perhaps trimmed, reworded or glued to more?"""
         if not (self.lines and other.lines):
             return not self.lines and not other.lines
         if self.letters_in(other) > SAME_TEXT_SHARE * len(self.letters):
             return True
-        if exactly:
+        if whole_lines_only:
             return other.hashes <= self.hashes
         if len(self.letters) < SAMPLE_LETTERS:
             return any(line.letters.endswith(self.letters) for line in other.lines)
@@ -118,7 +115,7 @@ class Texts(dict[bytes, Text]):
         return with_text(message, self.of(message).only(hashes)) if any(kept) else None
 
     def held_by(self, messages: Sequence[Message], others: Sequence[Message]) -> bool:
-        """Whether every line of `messages` stands in `others`."""
+        """Is every line of `messages` somewhere in `others`?"""
         ours, theirs = ({message.fingerprint for message in side} for side in (messages, others))
         missing = self.hashes(message for message in messages if message.fingerprint not in theirs)
         return not missing or missing <= self.hashes(message for message in others if message.fingerprint not in ours)
@@ -139,8 +136,8 @@ def with_text(message: Message, text: str) -> Message:
     return message.with_fields(fields | {"content": kept})
 
 
-def _significant(lines: list[Line], fields: Json) -> list[Line]:
-    """In a message with no text, a tool call or an attachment counts as a line."""
+def _without_blanks(lines: list[Line], fields: Json) -> list[Line]:
+    """Drops the blank lines. In a message with no text, a tool call or an attachment counts as a line."""
     return [line for line in lines if line.letters] or list(map(line_of, other_parts(fields)))
 
 
@@ -161,7 +158,7 @@ def _letters(text: str) -> str:
 
 
 def _is_mostly_in(part: str, whole: str) -> bool:
-    """Judged by evenly spaced samples of `part`."""
+    """Does `whole` contain most of `part`? We test evenly spaced samples of it."""
     last = len(part) - SAMPLE_LETTERS
     starts = range(0, last + 1, max(1, last // SAMPLES_PER_TEXT))
     return sum(part[start : start + SAMPLE_LETTERS] in whole for start in starts) >= SAME_TEXT_SHARE * len(starts)

@@ -10,14 +10,14 @@ from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import Message, total_tokens
 from storysofar.memory.plan.prompt import Layout
 from storysofar.memory.recognise.align import Known, Pair
-from storysofar.memory.recognise.cut import find_cut, restored
+from storysofar.memory.recognise.cut import find_cut, with_seams_mended
 from storysofar.memory.recognise.habits import Asides, Habits, Loss, Window
 from storysofar.memory.recognise.lines import Texts, is_among, signs_of
 from storysofar.memory.recognise.opening import (
     first_reply,
     opening_in,
     opening_length,
-    widened,
+    with_more_story,
     with_opening,
     with_past,
 )
@@ -27,11 +27,11 @@ from storysofar.memory.transcript import Transcript, shared_length
 
 # This many of the newest messages are compared even if nothing has changed, so that their replies prove the chat.
 ALWAYS_READ_MESSAGES = 8
-# A lost ending is kept if it has this many messages. A swipe or a redone turn loses fewer.
-LEAST_KEPT_ENDING = 4
+# The messages that a rewind drops are kept if there are this many. A swipe or a redone turn drops fewer.
+MIN_KEPT_ENDING_MESSAGES = 4
 # A rewind starts a branch if it loses this many messages, and this share of what it keeps.
-LEAST_BRANCH = 12
-LEAST_BRANCH_SHARE = 0.25
+MIN_BRANCH_MESSAGES = 12
+MIN_BRANCH_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -47,17 +47,17 @@ class Match:
     """What a request turned out to hold, and how it differs from the stored chat."""
 
     head: Sequence[Message]
-    transcript: Transcript  # the request's story, after whatever a proven window has let go
+    transcript: Transcript  # the request's story, with any start that a proven window dropped put back
     habits: Habits
     layout: Layout = field(default_factory=Layout)
     asleep: Transcript = field(default_factory=Transcript)  # a missing start, kept in case a window dropped it
-    in_place: frozenset[int] = frozenset()  # the request's replies that follow what they answered
+    in_place: frozenset[int] = frozenset()  # the positions of the replies that follow what they answered
     shared: int = 0  # messages that the request and the stored story have in common
     rewound: int = 0  # stored messages after the last one that they share
     unknown: int = 0  # story messages that only the request has
     swipe: bool = False
     advanced: bool = False  # the chat has gone on from its last request
-    is_complete: bool = True  # it accounts for every message of the request; if not, it must not be used
+    is_complete: bool = True  # every line of the request will be sent; if not, this must not be used
     is_side_call: bool = False  # it borrows the chat's last messages for another job, under a head of its own
 
     @property
@@ -94,7 +94,7 @@ def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match
     dialog = with_hidden_start(dialog, rules.remember_hidden)
     texts, habits = Texts(), dialog.habits
     # Most requests only add a turn, and then only their end is read.
-    if unread := _skippable(dialog, request, rules):
+    if unread := _skippable_length(dialog, request, rules):
         known, head = Known(dialog.last.head, dialog.transcript, habits.opening, habits.settled), len(dialog.last.head)
         pairs = known.pairs(request, texts, start=(unread, head + unread))
         sifted = Sieve(known, habits, request, texts).sift(pairs, head + unread, range(unread))
@@ -107,10 +107,10 @@ def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match
     known, pairs = found
     cut = find_cut(known, request, pairs, texts)
     # In a first request we could not tell the trailer from the user's words. This second one shows which lines moved.
-    left = [] if habits.settled else [m for m in known.head if not m.is_instruction][-ALWAYS_READ_MESSAGES:]
-    sifted = Sieve(known, habits, request, texts).sift(cut.pairs, cut.head, cut.gone, left)
+    maybe_trailer = [] if habits.settled else [m for m in known.head if not m.is_instruction][-ALWAYS_READ_MESSAGES:]
+    sifted = Sieve(known, habits, request, texts).sift(cut.pairs, cut.head, cut.gone, maybe_trailer)
     story = Story.of(request[: cut.head], known, sifted)
-    gone = range(sifted.carried_at, sifted.carried_at + len(cut.gone))
+    gone = range(sifted.copied_at, sifted.copied_at + len(cut.gone))
     size, loss = story.size(gone, total_tokens(request)), cut.loss(known)
     # A window keeps the opening always or never. If the opening goes only now, the earlier cuts were the user's.
     opening_went_late = cut.gone.start < known.gone.start and not habits.window.proven
@@ -127,7 +127,8 @@ def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match
     head_is_new = bool(gone and habits.turns) and _has_new_head(known, story.head, request[cut.head], texts)
     is_side_call = window.proven and head_is_new and not (habits.head_was_new or _has_new_reply(sifted))
     if window.proven and not is_side_call:
-        story, asleep = restored(story, gone, known, sifted, texts, is_new=not habits.window.proven), Transcript()
+        story = with_seams_mended(story, gone, known, sifted, texts, just_proven=not habits.window.proven)
+        asleep = Transcript()
     else:
         story, asleep = story.without(gone), story.transcript.sliced(gone.start, gone.stop)
         window = replace(window, proven=False)
@@ -143,20 +144,23 @@ def holds_last_request(dialog: Dialog, request: Sequence[Message]) -> bool:
     return Texts().held_by([*dialog.last.head, *asked], request)
 
 
-def _skippable(dialog: Dialog, request: Sequence[Message], rules: Rules) -> int:
+def _skippable_length(dialog: Dialog, request: Sequence[Message], rules: Rules) -> int:
     """How many of the story's first messages are unchanged and need no reading? 0 if all of it must be read."""
     head, habits = dialog.last.head, dialog.habits
-    may_wake = rules.remember_hidden or habits.window.cuts > 1 or tuple(request[: len(head)]) != head
-    if habits.window.restored or (dialog.asleep and may_wake):
+    may_be_restored = rules.remember_hidden or habits.window.cuts > 1 or tuple(request[: len(head)]) != head
+    if habits.window.restored or (dialog.asleep and may_be_restored):
         return 0
     same = min(habits.settled, shared_length(dialog.transcript.messages, request[len(head) :]))
     # If the head has just changed in length, some of it may be story, and only a full reading finds that.
-    is_plain = same - ALWAYS_READ_MESSAGES > habits.opening and (habits.head_stayed or habits.start_is_set)
-    return same - ALWAYS_READ_MESSAGES if is_plain else 0
+    can_skip = same - ALWAYS_READ_MESSAGES > habits.opening and (habits.head_stayed or habits.start_is_set)
+    return same - ALWAYS_READ_MESSAGES if can_skip else 0
 
 
 def _paired(dialog: Dialog, request: Sequence[Message], rules: Rules, texts: Texts) -> tuple[Known, list[Pair]] | None:
-    """Pairs the request with the chat, whose story may grow by part of its head. None if they share no story."""
+    """Pairs the request with the chat, after moving to the story any head that turns out to be story.
+
+    Returns None if they share no story.
+    """
     known, habits = Known.of(dialog), dialog.habits
     if not habits.settled:
         if (found := first_reply(known, request, texts)) is None:
@@ -166,8 +170,12 @@ def _paired(dialog: Dialog, request: Sequence[Message], rules: Rules, texts: Tex
         known = past or with_opening(known, request[:at], (), texts) or known
     if not (pairs := known.pairs(request, texts)):
         return None
-    if habits.settled and not habits.start_is_set and (wider := widened(known, request, pairs, rules.budget, texts)):
-        return wider, wider.pairs(request, texts)
+    if (
+        habits.settled
+        and not habits.start_is_set
+        and (longer := with_more_story(known, request, pairs, rules.budget, texts))
+    ):
+        return longer, longer.pairs(request, texts)
     return known, pairs
 
 
@@ -198,6 +206,7 @@ def _match(
     window: Window,
     unread: int = 0,
 ) -> Match:
+    """Gathers a reading into a `Match`, with the habits that the next request will be read against."""
     before, transcript, layout = dialog.habits, story.transcript, story.layout
     if not transcript:  # Nothing stays put, as when a client writes each message's age before it.
         return replace(first_sight(request), shared=sifted.shared, in_place=sifted.in_place)
@@ -226,21 +235,21 @@ def _match(
         unknown=sifted.origins[unread:].count(NEW),
         swipe=sifted.is_swipe,
         advanced=sifted.advanced,
-        is_complete=_accounts_for(request[len(story.head) + unread if unread else 0 :], story, unread, window.end),
+        is_complete=_sends_every_line(request[len(story.head) + unread if unread else 0 :], story, unread, window.end),
     )
 
 
-def _accounts_for(messages: Sequence[Message], story: Story, unread: int, seam: int) -> bool:
+def _sends_every_line(messages: Sequence[Message], story: Story, unread: int, seam: int) -> bool:
     """Will every line of these messages be in the prompt? `seam` is where restored story meets the request's own."""
-    told = story.transcript.messages
+    transcript = story.transcript.messages
     around = [*story.head, *story.layout.glued.values(), *chain(*story.layout.notes.values())]
-    keys = {message.key for message in (*around, *told[unread:])}
+    keys = {message.key for message in (*around, *transcript[unread:])}
     if not (split := [message for message in messages if message.key not in keys]):
         return True
     # Only mending a seam takes a message apart, so its lines can be nowhere else.
     whole = {message.key for message in messages}
     parts = [message for message in around if message.key not in whole]
-    return Texts().held_by(split, [*parts, *told[:1], *told[max(0, seam - 1) : seam + 1]])
+    return Texts().held_by(split, [*parts, *transcript[:1], *transcript[max(0, seam - 1) : seam + 1]])
 
 
 class Rewind(Enum):
@@ -252,9 +261,9 @@ class Rewind(Enum):
 
 
 def rewind_of(dialog: Dialog, match: Match) -> Rewind:
-    if match.rewound >= max(LEAST_BRANCH, LEAST_BRANCH_SHARE * (len(dialog.transcript) - match.rewound)):
+    if match.rewound >= max(MIN_BRANCH_MESSAGES, MIN_BRANCH_SHARE * (len(dialog.transcript) - match.rewound)):
         return Rewind.BRANCH
-    return Rewind.ENDING if match.rewound >= LEAST_KEPT_ENDING else Rewind.REDO
+    return Rewind.ENDING if match.rewound >= MIN_KEPT_ENDING_MESSAGES else Rewind.REDO
 
 
 def may_be_side_call(dialog: Dialog, match: Match) -> bool:
@@ -263,7 +272,7 @@ def may_be_side_call(dialog: Dialog, match: Match) -> bool:
         return True
     if match.shared < 2:
         return bool(dialog.habits.settled)
-    return len(match.asleep) > 0 and match.habits.window.size.fell_from(dialog.habits.window.size)
+    return len(match.asleep) > 0 and match.habits.window.size.is_far_below(dialog.habits.window.size)
 
 
 def proofs_needed(dialog: Dialog, match: Match) -> int:
@@ -272,5 +281,5 @@ def proofs_needed(dialog: Dialog, match: Match) -> int:
     If the start is missing, one is too few: it may be a canned answer that a back end now serves to somebody else.
     """
     lacks_start = match.habits.window.end > dialog.habits.window.end == 0 or may_be_side_call(dialog, match)
-    goes_on = tuple(match.head) == dialog.last.head and not match.rewound
-    return 2 if lacks_start and not goes_on else 1
+    continues_it = tuple(match.head) == dialog.last.head and not match.rewound
+    return 2 if lacks_start and not continues_it else 1

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from storysofar.memory.message import Message, total_tokens
-from storysofar.memory.recognise.align import MOST_COMPARISONS, Aligner, Known, Pair
+from storysofar.memory.recognise.align import MAX_COMPARISONS, Aligner, Known, Pair
 from storysofar.memory.recognise.lines import Texts, is_among, signs_of
 from storysofar.memory.transcript import Transcript
 
@@ -43,11 +43,11 @@ def first_reply(known: Known, request: Sequence[Message], texts: Texts) -> tuple
     stored, aligner = known.story.messages, Aligner(known.story.messages, request, texts)
     answered = bool(stored) and stored[-1].role == "assistant"
     last_request = [*known.head, *(stored[:-1] if answered else stored)]
-    held = {message.fingerprint for message in last_request}
+    seen_before = {message.fingerprint for message in last_request}
     replies = [at for at, message in enumerate(request) if message.role == "assistant"]
-    new = [at for at in replies if request[at].fingerprint not in held]
+    new = [at for at in replies if request[at].fingerprint not in seen_before]
     before = replace(known, head=last_request, story=Transcript(), opening=0)
-    for at in reversed(new[-MOST_COMPARISONS:] or replies[-1:]) if answered else ():
+    for at in reversed(new[-MAX_COMPARISONS:] or replies[-1:]) if answered else ():
         if aligner.is_back(len(stored) - 1, at):
             return replace(before, story=known.story.sliced(len(stored) - 1)), at
     signs = signs_of(texts.lines(last_request)) if new else set()
@@ -57,18 +57,19 @@ def first_reply(known: Known, request: Sequence[Message], texts: Texts) -> tuple
     return None
 
 
-def with_opening(known: Known, front: Sequence[Message], held: Sequence[Message], texts: Texts) -> Known | None:
-    """Adds the greeting or first words from `front`, the messages before the story. `held` is the opening so far."""
-    if held and held[0].role == "assistant":
+def with_opening(known: Known, front: Sequence[Message], opening: Sequence[Message], texts: Texts) -> Known | None:
+    """Adds to the `opening` a greeting or first words that are still in `front`, the messages before the story."""
+    if opening and opening[0].role == "assistant":
         return None
-    wanted = [at for at in opening_in([*front, *held]) if at < len(front)]
-    if not wanted or not (found := _unchanged_parts([front[at] for at in wanted], known.head, texts, or_like=True)):
+    wanted = [at for at in opening_in([*front, *opening]) if at < len(front)]
+    if not wanted or not (found := _unchanged_parts([front[at] for at in wanted], known.head, texts, or_reworded=True)):
         return None
     return known.preceded_by(found, known.opening + len(found), before=known.story.micros(0))
 
 
 def start_of_past(front: Sequence[Message]) -> int:
     """The first position that may be story, in a chat first seen mid-way."""
+    # Count from the last system message that is itself within reach of the head.
     start = UNPROVEN_HEAD
     for at, message in enumerate(front):
         if at < start and message.is_instruction:
@@ -101,6 +102,7 @@ def with_past(known: Known, front: Sequence[Message], budget: int, texts: Texts)
 def with_sliding_head(known: Known, request: Sequence[Message], first: Pair, texts: Texts) -> Known | None:
     """Makes story of the turns at the end of the head, once a window starts to drop them. A real head would stay."""
     head, roles = known.head, [message.role for message in known.story.messages[:1]]
+    # Walk back for as long as the user and the assistant take turns.
     start = len(head)
     while start and head[start - 1].role in ("user", "assistant") and [head[start - 1].role] != roles:
         start, roles = start - 1, [head[start - 1].role]
@@ -115,34 +117,40 @@ def with_sliding_head(known: Known, request: Sequence[Message], first: Pair, tex
     return None
 
 
-def widened(known: Known, request: Sequence[Message], pairs: list[Pair], budget: int, texts: Texts) -> Known | None:
-    """The chat with more of its head as story, if this request proves that it is. Otherwise None."""
+def with_more_story(
+    known: Known, request: Sequence[Message], pairs: list[Pair], budget: int, texts: Texts
+) -> Known | None:
+    """Moves the end of the head into the story, if this request proves that it belongs there. Otherwise None."""
     front = request[: pairs[0][1]]
     if pairs[0][0] and (known.gone or pairs[0][0] > known.opening):
         return None if known.gone else with_sliding_head(known, request, pairs[0], texts)
-    held = [known.story.messages[old] for old, _ in pairs[: known.opening] if old < known.opening]
+    opening = [known.story.messages[old] for old, _ in pairs[: known.opening] if old < known.opening]
     has_moved = pairs[0][0] and texts.held_by(known.story.messages[: pairs[0][0]], request)
-    seeking = known.opening and not known.gone and (has_moved or not pairs[0][0])
+    may_lack_opening = known.opening and not known.gone and (has_moved or not pairs[0][0])
     return (
         with_past(known, front, budget, texts)
         or (None if known.gone else with_sliding_head(known, request, pairs[0], texts))
-        or (with_opening(known, front, held, texts) if seeking else None)
+        or (with_opening(known, front, opening, texts) if may_lack_opening else None)
     )
 
 
 def _unchanged_parts(
-    messages: Sequence[Message], before: Sequence[Message], texts: Texts, or_like: bool = False
+    messages: Sequence[Message], before: Sequence[Message], texts: Texts, or_reworded: bool = False
 ) -> list[Message]:
-    """Each message, cut down to the lines that `before` had too. `or_like` also accepts one that was reworded."""
-    same, now = ({message.fingerprint for message in side} for side in (before, messages))
-    hashes = texts.hashes(m for m in before if m.fingerprint not in now) if not now <= same else set()
-    signs = signs_of(texts.lines(m for m in before if m.role == "assistant")) if or_like and hashes else set()
+    """Each message, cut down to the lines that `before` had too. `or_reworded` also accepts one that was reworded."""
+    earlier, present = ({message.fingerprint for message in side} for side in (before, messages))
+    hashes = texts.hashes(m for m in before if m.fingerprint not in present) if not present <= earlier else set()
+    signs = signs_of(texts.lines(m for m in before if m.role == "assistant")) if or_reworded and hashes else set()
     stayed = []
     for message in messages:
-        like = {line.hash for line in texts.of(message).lines if is_among(line, signs)} if signs else set()
-        found = message if message.fingerprint in same or message.role == "tool" else texts.only(message, hashes | like)
-        if found is None and or_like:
-            alike = (m for m in reversed(before[-4 * MOST_COMPARISONS :]) if m.role == message.role)
+        reworded = {line.hash for line in texts.of(message).lines if is_among(line, signs)} if signs else set()
+        found = (
+            message
+            if message.fingerprint in earlier or message.role == "tool"
+            else texts.only(message, hashes | reworded)
+        )
+        if found is None and or_reworded:
+            alike = (m for m in reversed(before[-4 * MAX_COMPARISONS :]) if m.role == message.role)
             found = next((m for m in alike if texts.of(m).came_back_in(texts.of(message))), None)
         stayed += [found] if found else []
     return stayed

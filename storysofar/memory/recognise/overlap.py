@@ -87,7 +87,7 @@ def _diverges(stored: list[_Entry], imported: list[_Entry], pairs: list[Pair], o
 def _merged(stored: list[_Entry], imported: list[_Entry], pairs: list[Pair]) -> list[_Entry]:
     """The stored messages, with those that only the file has inserted where the file has them."""
     (first_old, first_new), partners = pairs[0], {new: old for old, new in pairs}
-    # Stored messages before the first pair are the client's rewrites of the file's, so we skip as many in the file.
+    # What we hold before the first pair is the file's own text, rewritten by a script, so we skip that much of it.
     story, after = imported[: max(0, first_new - first_old)], first_old
     groups = [[entry] for entry in stored]
     is_up_to_date = pairs[-1][0] == len(stored) - 1
@@ -109,7 +109,8 @@ def with_hidden_start(dialog: Dialog, remember: bool) -> Dialog:
     if not (hidden := dialog.hidden):
         return dialog
     story, place = dialog.transcript, hidden.places[0]
-    if remember == (story.micros(place) == hidden.transcript.micros(0)):
+    is_in_story = story.micros(place) == hidden.transcript.micros(0)
+    if remember == is_in_story:
         return dialog
     if not remember:
         # If the client's requests hold those messages, the user has shown them again.
@@ -117,9 +118,8 @@ def with_hidden_start(dialog: Dialog, remember: bool) -> Dialog:
         return _with_story(dialog, hidden.taken_from(story)) if client_omits_them else dialog
     story, start = Known.of(dialog).story, hidden.transcript.sliced(0, bisect_right(hidden.places, place))
     with_start = story.spliced(place, place, start)
-    if place > opening_length(with_start.messages) or story.fingerprints.startswith(
-        start.fingerprints, place * HASH_SIZE
-    ):
+    is_shown_again = story.fingerprints.startswith(start.fingerprints, place * HASH_SIZE)
+    if is_shown_again or place > opening_length(with_start.messages):
         return dialog
     return _with_story(dialog, with_start)
 

@@ -13,7 +13,7 @@ from zlib import crc32
 
 from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import Layout
-from storysofar.memory.recognise.align import MOST_COMPARISONS, Known, Pair
+from storysofar.memory.recognise.align import MAX_COMPARISONS, Known, Pair
 from storysofar.memory.recognise.habits import Asides, Habits, Size
 from storysofar.memory.recognise.lines import SAMPLE_LETTERS, Line, Texts, is_among, signs_of
 from storysofar.memory.transcript import UNDATED, Transcript, shared_length
@@ -32,13 +32,13 @@ class Sifted:
     glued: dict[int, Message] = field(default_factory=dict)  # story messages as sent, with other text in them
     changed: list[int] = field(default_factory=list)  # settled positions that are not as they were
     rewritten: set[bytes] = field(default_factory=set)  # the fingerprints of messages that have new lines
-    settled: int = 0  # this many leading messages
-    carried_at: int = 0  # where the stored messages that the request lacks were put
+    settled: int = 0  # how many leading messages are settled
+    copied_at: int = 0  # where the stored messages that were not read have been put
     advanced: bool = False  # the chat has gone on, which a swipe has not
     asides: Asides = field(default_factory=Asides)
-    in_place: frozenset[int] = frozenset()  # the request's replies that follow what they answered
-    shared: int = 0  # the request's messages that are paired
-    rewound: int = 0  # stored messages after the last pair
+    in_place: frozenset[int] = frozenset()  # as in `Match`
+    shared: int = 0  # how many of the request's messages are paired
+    rewound: int = 0  # how many stored messages follow the last pair
     is_swipe: bool = False
 
 
@@ -95,33 +95,35 @@ class Sieve:
         self._aside_lines: list[tuple[Line, int]] = []  # each with the position where it stands
         self._displaced: dict[int, Line] = {}  # lines that we took for story, but that have left their place
 
-    def sift(self, pairs: Sequence[Pair], start: int, carried: range, left: Sequence[Message] = ()) -> Sifted:
-        """Reads the request from `start` on. The stored messages in `carried` are copied without being read.
+    def sift(self, pairs: Sequence[Pair], start: int, unread: range, maybe_trailer: Sequence[Message] = ()) -> Sifted:
+        """Reads the request from `start` on. The stored messages in `unread` are copied without being read.
 
-        `left` are messages of the last request that may have been its trailer.
+        `maybe_trailer` are messages that we stored as head, but that may have been the last request's trailer.
         """
         result, old_next, new_next = self._result, 0, start
-        opening = self._texts.hashes(self._stored[: self._known.opening] if left else ())
-        self._mark_displaced(line for line in self._texts.lines(left) if line.hash not in opening)
+        opening = self._texts.hashes(self._stored[: self._known.opening] if maybe_trailer else ())
+        self._mark_displaced(line for line in self._texts.lines(maybe_trailer) if line.hash not in opening)
         result.advanced = self._has_advanced(pairs)
         for new, group in groupby(pairs, lambda pair: pair[1]):
             olds = [old for old, _ in group]
-            if carried and old_next <= carried.start < olds[0]:
-                result.carried_at, old_next = len(result.story), carried.stop
-                result.story += self._stored[carried.start : carried.stop]
-                result.origins += carried
+            if unread and old_next <= unread.start < olds[0]:
+                result.copied_at, old_next = len(result.story), unread.stop
+                result.story += self._stored[unread.start : unread.stop]
+                result.origins += unread
             self._read_gap(range(new_next, new), range(old_next, olds[0]))
-            self._read_paired(new, olds, meets_head=new == start, is_last=new == pairs[-1][1])
+            self._read_paired(new, olds, follows_head=new == start, is_last=new == pairs[-1][1])
             old_next, new_next = olds[-1] + 1, new + 1
             # The user's newest words are not settled until a reply follows them: a preset may have wrapped them.
             is_newest = new == pairs[-1][1] and result.settled > self._known.opening
             if (olds[-1] < self._known.settled and not is_newest) or self._request[new].role != "user":
                 result.settled = len(result.story)
-        known = len(result.story)
+        before_ending = len(result.story)
         self._read_ending(range(new_next, len(self._request)))
         result.asides, result.in_place = self._asides(), self._replies_in_place(pairs)
         result.shared, result.rewound = len({new for _, new in pairs}), len(self._stored) - old_next
-        result.is_swipe = not (result.advanced or result.changed) and known == len(result.story) and result.rewound <= 1
+        result.is_swipe = (
+            not (result.advanced or result.changed) and before_ending == len(result.story) and result.rewound <= 1
+        )
         return result
 
     def _replies_in_place(self, pairs: Sequence[Pair]) -> frozenset[int]:
@@ -139,48 +141,47 @@ class Sieve:
         replies = self._texts.lines(message for message in self._request[new + 1 : -1] if message.role == "assistant")
         return any(not is_among(line, self._habits.asides.signs) for line in replies)
 
-    def _read_paired(self, new: int, olds: list[int], meets_head: bool, is_last: bool) -> None:
+    def _read_paired(self, new: int, olds: list[int], follows_head: bool, is_last: bool) -> None:
         """Reads a message that holds one or more stored ones. Its other lines are an edit, or else a note."""
-        message, held = self._request[new], [self._stored[old] for old in olds]
-        if len(olds) == 1 and message.fingerprint == held[0].fingerprint:
+        message, stored = self._request[new], [self._stored[old] for old in olds]
+        if len(olds) == 1 and message.fingerprint == stored[0].fingerprint:
             self._result.story.append(message)
             self._result.origins.append(olds[0])
             return
-        text, own = self._texts.of(message), self._texts.hashes(held)
-        if meets_head:  # Merging glues the end of the head to the first message that follows it.
+        text, own = self._texts.of(message), self._texts.hashes(stored)
+        if follows_head:  # Merging glues the end of the head to the first message that follows it.
             front = [*self._known.head[-2:], *self._stored[: min(olds[0], self._known.opening)]]
             self._mark_displaced(
                 line for line in self._texts.lines(front) if line.hash in text.hashes and line.hash not in own
             )
         others = [line for line in text.lines if line.hash not in own]
-        lost = [line for line in self._texts.lines(held) if line.hash not in text.hashes]
+        lost = [line for line in self._texts.lines(stored) if line.hash not in text.hashes]
         # A second message of the user's is glued to a first that got no reply.
-        edited = self._edited_lines(others, held) if lost or (is_last and message.role == "user") else set()
+        edited = self._edited_lines(others, stored) if lost or (is_last and message.role == "user") else set()
+        # Lost lines that no edit has replaced may have been a note, unless they are of the settled opening.
         self._mark_displaced([] if edited or olds[0] < min(self._known.opening, self._habits.settled) else lost)
         story = own | edited | self._lines_that_stayed(others, olds[0])
         signs = signs_of(line for line in others if line.hash not in story)
         macros = {line.hash for line in lost if is_among(line, signs)} if olds[0] < self._known.opening else set()
-        if macros and (kept := self._texts.only(held[0], macros | text.hashes)):
+        if macros and (kept := self._texts.only(stored[0], macros | text.hashes)):
             # A macro in the opening changes in every request. The story keeps it as it first was.
             position = len(self._result.story)
             self._aside_lines += [(line, position) for line in others]
             self._result.glued[position] = message
-            self._result.changed += [position] if kept is not held[0] else []
+            self._result.changed += [position] if kept is not stored[0] else []
             self._result.story.append(kept)
             self._result.origins += olds[:1]
         else:
-            self._add(new, story, olds[0], held[0] if len(olds) == 1 else None)
+            self._add(new, story, olds[0], stored[0] if len(olds) == 1 else None)
 
     def _read_gap(self, news: range, olds: range) -> None:
         """Reads the unpaired messages between two pairs. `olds` are the stored messages missing from that gap."""
         lost = self._stored[olds.start : olds.stop]
         for new in news:
             message = self._request[new]
-            lines, rivals = (
-                self._texts.of(message).lines,
-                [old for old in lost[-MOST_COMPARISONS:] if old.role == message.role],
-            )
-            edited = self._edited_lines(lines, rivals) if rivals and not message.is_instruction else set()
+            lines = self._texts.of(message).lines
+            replaced = [old for old in lost[-MAX_COMPARISONS:] if old.role == message.role]
+            edited = self._edited_lines(lines, replaced) if replaced and not message.is_instruction else set()
             is_note = any(line.hash in self._habits.asides.moved for line in lines)
             origin = olds[min(new - news.start, len(olds) - 1)] if edited else NEW
             # A stored message may come back in two parts, as when a note now stands between them. Both are story.
@@ -189,10 +190,11 @@ class Sieve:
             story = edited | (set() if is_note else self._lines_that_stayed(lines, olds.start))
             self._add(new, story, origin, None if origin == NEW else self._stored[origin])
         if lost:
+            # What was never settled, or has vanished with nothing in its place, may have been a note.
             self._mark_displaced(
-                self._texts.lines(lost[-4 * MOST_COMPARISONS :]) if olds.stop > self._known.settled else []
+                self._texts.lines(lost[-4 * MAX_COMPARISONS :]) if olds.stop > self._known.settled else []
             )
-            self._mark_displaced(self._texts.lines(message for message in lost[:MOST_COMPARISONS] if not news))
+            self._mark_displaced(self._texts.lines(message for message in lost[:MAX_COMPARISONS] if not news))
             self._result.changed += [len(self._result.story)] if olds.start < self._known.settled and not news else []
 
     def _read_ending(self, news: range) -> None:
@@ -210,18 +212,18 @@ class Sieve:
         end = max((new for new, _ in fresh if self._request[new].role != "assistant"), default=last_words)
         fresh = [pair for pair in fresh if pair[0] <= end]
         story: dict[int, set[int]] = {new: set() for new in news}
-        words = ""
+        end_of_words = ""
         for new, line in fresh:
             # A preset may quote the user's words in its rules.
-            if not (words and words in line.letters and self._request[new].role == "user"):
+            if not (end_of_words and end_of_words in line.letters and self._request[new].role == "user"):
                 story[new].add(line.hash)
                 is_words = self._request[new].role == "user" and len(line.letters) >= SAMPLE_LETTERS // 2
-                words = line.letters[-SAMPLE_LETTERS // 2 :] if is_words else ""
+                end_of_words = line.letters[-SAMPLE_LETTERS // 2 :] if is_words else ""
         for new in news:
             self._add(new, story[new], NEW, is_settled=False)
 
     def _edited_lines(self, lines: Sequence[Line], replaced: Sequence[Message]) -> set[int]:
-        """The lines that are the user's edit of `replaced`. If that changed on the last turn too, it is a macro."""
+        """The lines that are the user's edit of `replaced`. None are if that changed last turn too, as a macro does."""
         if any(message.fingerprint in self._habits.rewritten for message in replaced):
             return set()
         signs = self._habits.asides.signs
@@ -234,9 +236,12 @@ class Sieve:
         return {line.hash for line in stood if line.hash not in asides.moved}
 
     def _add(
-        self, new: int, story: set[int], origin: int, held: Message | None = None, is_settled: bool = True
+        self, new: int, story: set[int], origin: int, stored: Message | None = None, is_settled: bool = True
     ) -> None:
-        """Files a message as story, as a note, or as both glued. `story` are the hashes of its story lines."""
+        """Adds a message to the result as story, as a note, or as both glued.
+
+        `story` are the hashes of its story lines, and `stored` is the stored message that it stands for, if any.
+        """
         result, message, texts = self._result, self._request[new], self._texts
         position, lines = len(result.story), texts.of(message).lines
         # A tool call is never parted from its results, so neither is ever a note.
@@ -244,15 +249,15 @@ class Sieve:
             story = texts.of(message).hashes
         self._aside_lines += [(line, position) for line in lines if line.hash not in story]
         own = story & texts.of(message).hashes
-        same = held and own != texts.of(message).hashes and own == texts.of(held).hashes
-        kept = held if same else texts.only(message, own)
+        only_gained_a_note = stored and own != texts.of(message).hashes and own == texts.of(stored).hashes
+        kept = stored if only_gained_a_note else texts.only(message, own)
         if kept is None or (message.is_instruction and not own):
             result.notes.setdefault(position, []).append(message)
             return
         if kept is not message:
             result.glued[position] = message
-        if is_settled and not (held and kept.fingerprint == held.fingerprint):
-            result.rewritten |= {kept.fingerprint} if origin != NEW and not own <= self._hashes(held) else set()
+        if is_settled and not (stored and kept.fingerprint == stored.fingerprint):
+            result.rewritten |= {kept.fingerprint} if origin != NEW and not own <= self._hashes(stored) else set()
             result.changed += [position] if origin < self._known.settled else []
         result.story.append(kept)
         result.origins.append(origin)
@@ -265,16 +270,16 @@ class Sieve:
 
     def _asides(self) -> Asides:
         """What the next request needs to know about this one's notes and trailer."""
-        before, left = self._habits.asides, self._displaced
+        before = self._habits.asides
         counts = Counter(line.hash for line, _ in self._aside_lines)
         places = [_place_hash(line, place) for line, place in self._aside_lines]
         # A whole message that stays put while the chat goes on had only been paired wrongly, and is story after all.
-        whole = self._texts.hashes(chain(*self._result.notes.values()) if self._result.advanced else ())
+        in_whole_notes = self._texts.hashes(chain(*self._result.notes.values()) if self._result.advanced else ())
         moved = {
             line.hash
             for (line, _), place in zip(self._aside_lines, places, strict=True)
-            if (line.hash in before.moved and not (line.hash in whole and place in before.places))
-            or line.hash in left
+            if (line.hash in before.moved and not (line.hash in in_whole_notes and place in before.places))
+            or line.hash in self._displaced
             or (line.hash in before.signs and place not in before.places)
         }
         # A line that stands in several places, as a user's stock phrase does, has not moved.
