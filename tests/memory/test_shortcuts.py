@@ -5,7 +5,7 @@ import weakref
 
 import pytest
 
-from storysofar.memory.recognise.lines import line_of, lines_in
+from storysofar.memory.recognise.lines import letters_of, line_of, lines_in
 from storysofar.memory.tokens import count_tokens, encoding, memoised
 
 BITS = [*"\n\n\n \r\t\u3000\xa0\x1c\x85\u200b\u0301_.，éß😀", "word", "Word", "中文", "1234", "<tag>"]
@@ -24,7 +24,7 @@ def test_a_line_is_known_by_its_letters_and_digits_in_any_script(seed):
     dice = random.Random(seed)
     for _ in range(100):
         text = "".join(dice.choices(BITS, k=dice.randint(1, 8)))
-        assert line_of(text).letters == ("".join(filter(str.isalnum, text)).casefold() or text.strip())
+        assert letters_of(text) == ("".join(filter(str.isalnum, text)).casefold() or text.strip())
         assert lines_in({"content": text}) == [line_of(line) for line in text.split("\n") if line.strip()]
 
 

@@ -135,7 +135,7 @@ class Aligner:
         """
         *skipped, old = up_to_match
         ours = self.texts.of(self.stored[old])
-        enough = SAME_TEXT_SHARE * len(ours.letters)
+        enough = SAME_TEXT_SHARE * ours.size
 
         def shared_letters(at: int) -> int:
             return ours.letters_in(self.texts.of(self.request[at]))
@@ -149,11 +149,11 @@ class Aligner:
         if len(fitting) < 2:
             return fitting
         theirs = self.texts.of(self.request[new])
-        unclaimed, held = {line.hash: len(line.letters) for line in theirs.lines}, list[int]()
+        unclaimed, held = {line.hash: line.size for line in theirs.lines}, list[int]()
 
         def share(index: int) -> float:
             ours = self.texts.of(self.stored[old[index]])
-            return sum(unclaimed.get(hash, 0) for hash in ours.hashes) / max(1, len(ours.letters))
+            return sum(unclaimed.get(hash, 0) for hash in ours.hashes) / max(1, ours.size)
 
         for index in sorted(fitting, key=lambda index: -min(SAME_TEXT_SHARE, share(index))):
             if not held or share(index) > SAME_TEXT_SHARE:

@@ -70,12 +70,10 @@ def _is_leftover_head(known: Known, request: Sequence[Message], pairs: list[Pair
         return False
     ours, theirs = texts.of(known.story.messages[0]), texts.of(request[pairs[0][1]])
     signs = signs_of(theirs.lines)
-    lost_letters = sum(
-        len(line.letters) for line in takewhile(lambda line: not is_among(line, signs), reversed(ours.lines))
-    )
+    lost_letters = sum(line.size for line in takewhile(lambda line: not is_among(line, signs), reversed(ours.lines)))
     is_edit = any(not is_among(line, signs_of(ours.lines)) for line in theirs.lines[-1:]) and pairs[0][1] != pairs[1][1]
     # A script that strips a status block takes only a little off the end.
-    return lost_letters > 0 and not is_edit and (pairs[1][0] > 1 or 3 * lost_letters > len(ours.letters))
+    return lost_letters > 0 and not is_edit and (pairs[1][0] > 1 or 3 * lost_letters > ours.size)
 
 
 def _count_edits(known: Known, between: Sequence[Message], lost: int, texts: Texts) -> int:

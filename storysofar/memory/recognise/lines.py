@@ -1,12 +1,14 @@
 """A message as lines of text, which stay recognisable when a client glues, trims or rewords messages."""
 
 import re
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from functools import cached_property
-from typing import NamedTuple
 from zlib import crc32
 
+from msgspec import Struct
+
 from storysofar.memory.message import Json, Message, other_parts, text_of
+from storysofar.memory.tokens import memoised
 
 # A line is also recognised by this many letters at either end, since a macro changes only a part of it.
 END_LETTERS = 24
@@ -15,81 +17,100 @@ SAMPLE_LETTERS = 16
 SAMPLES_PER_TEXT = 12
 # Two texts are the same message if they share more than this. Replies that only share a status bar stay below it.
 SAME_TEXT_SHARE = 0.75
+# About 5 MB of hashes, and enough for the rules of some dozens of heavy presets.
+MAX_REMEMBERED_LINES = 20_000
 
-_NOT_LETTERS = re.compile(r"[^\w\n]+")
-_ASCII_NOT_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum()).replace(b"\n", b"")
-
-
-class Line(NamedTuple):
-    letters: str  # without case, spaces and punctuation, which scripts often change
-    hash: int
-
-    @property
-    def ends(self) -> tuple[str, str]:
-        return self.letters[:END_LETTERS], self.letters[-END_LETTERS:]
-
-    @property
-    def signs(self) -> tuple[int, ...]:
-        """Hashes that recognise the line: of all of it and, if it is long, of each end."""
-        if len(self.letters) < 2 * END_LETTERS:
-            return (self.hash,)
-        start, end = self.ends
-        return self.hash, crc32(start.encode(), 1), crc32(end.encode(), 1)
+_NOT_LETTERS = re.compile(r"\W+")
+_ASCII_NOT_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 
 
+class Line(Struct, frozen=True, gc=False):
+    """What we compare of a line. It holds no text, so it may be remembered after its chat is erased."""
+
+    hash: int  # of its letters
+    size: int  # how many letters it has
+    signs: tuple[int, ...]  # that hash and, if the line is long, one of each end
+
+
+def letters_of(text: str) -> str:
+    """A line without case, spaces and punctuation, which scripts often change. One with no letters stays as it is."""
+    # For ASCII, `translate` is much quicker than the pattern.
+    rest = text.encode().translate(None, _ASCII_NOT_LETTERS).decode()
+    return (rest if rest.isascii() else _NOT_LETTERS.sub("", rest)).casefold() or text.strip()
+
+
+def ends_of(text: str) -> tuple[str, str]:
+    letters = letters_of(text)
+    return letters[:END_LETTERS], letters[-END_LETTERS:]
+
+
+@memoised(str.__hash__, most=MAX_REMEMBERED_LINES)
 def line_of(text: str) -> Line:
-    return _line(text, _letters(text).replace("\n", ""))
+    """Remembered, because a preset sends the same hundreds of lines with every request."""
+    letters = letters_of(text)
+    whole = crc32(letters.encode())
+    if len(letters) < 2 * END_LETTERS:
+        return Line(whole, len(letters), (whole,))
+    start, end = letters[:END_LETTERS], letters[-END_LETTERS:]
+    return Line(whole, len(letters), (whole, crc32(start.encode(), 1), crc32(end.encode(), 1)))
+
+
+def line_texts(fields: Json) -> list[str]:
+    """A message's lines, less the blank ones. If it has no text, each tool call or attachment counts as a line."""
+    return list(filter(str.strip, text_of(fields).split("\n"))) or other_parts(fields)
 
 
 def lines_in(fields: Json) -> list[Line]:
-    return _without_blanks(_split(text_of(fields)), fields)
+    return list(map(line_of, line_texts(fields)))
 
 
 def signs_of(lines: Iterable[Line]) -> set[int]:
     return {sign for line in lines for sign in line.signs}
 
 
-def is_among(line: Line, signs: Collection[int]) -> bool:
-    return line.hash in signs or any(sign in signs for sign in line.signs)
+def is_among(line: Line, signs: Set[int]) -> bool:
+    return not signs.isdisjoint(line.signs)
 
 
 class Text:
     """One message, split once for all the comparisons of a request."""
 
     def __init__(self, message: Message) -> None:
-        fields = message.fields
-        self._text = text_of(fields)
-        self._with_blanks = _split(self._text)
-        self.lines = _without_blanks(self._with_blanks, fields)
+        self.fields = message.fields
+        self.line_texts = line_texts(self.fields)
+        self.lines = list(map(line_of, self.line_texts))
+        self.hashes = {line.hash for line in self.lines}
 
     @cached_property
-    def hashes(self) -> set[int]:
-        return {line.hash for line in self.lines}
+    def size(self) -> int:
+        return sum([line.size for line in self.lines])
 
     @cached_property
     def letters(self) -> str:
-        return "".join(line.letters for line in self.lines)
+        return "".join(map(letters_of, self.line_texts))
 
-    def only(self, hashes: Container[int]) -> str:
+    def only(self, hashes: Set[int]) -> str:
         """The text with just these lines, and the blank ones between them."""
-        lines = zip(self._text.split("\n"), self._with_blanks, strict=True)
-        return "\n".join(raw for raw, line in lines if not line.letters or line.hash in hashes).strip()
+        kept = {text for text, line in zip(self.line_texts, self.lines, strict=True) if line.hash in hashes}
+        return "\n".join(
+            [text for text in text_of(self.fields).split("\n") if not text.strip() or text in kept]
+        ).strip()
 
     def letters_in(self, other: "Text") -> int:
         """Counts the letters in the lines that both texts have."""
-        return sum(len(line.letters) for line in self.lines if line.hash in other.hashes)
+        return sum([line.size for line in self.lines if line.hash in other.hashes])
 
     def came_back_in(self, other: "Text", whole_lines_only: bool = False) -> bool:
         """Is the other text this one, perhaps trimmed, reworded or glued to more?"""
         if not (self.lines and other.lines):
             return not self.lines and not other.lines
-        if self.letters_in(other) > SAME_TEXT_SHARE * len(self.letters):
+        if self.letters_in(other) > SAME_TEXT_SHARE * self.size:
             return True
         if whole_lines_only:
             return other.hashes <= self.hashes
-        if len(self.letters) < SAMPLE_LETTERS:
-            return any(line.letters.endswith(self.letters) for line in other.lines)
-        is_cut_down = len(other.letters) >= SAMPLE_LETTERS and _is_mostly_in(other.letters, self.letters)
+        if self.size < SAMPLE_LETTERS:
+            return any(letters_of(text).endswith(self.letters) for text in other.line_texts)
+        is_cut_down = other.size >= SAMPLE_LETTERS and _is_mostly_in(other.letters, self.letters)
         return is_cut_down or _is_mostly_in(self.letters, other.letters)
 
 
@@ -105,14 +126,14 @@ class Texts(dict[bytes, Text]):
         return [line for message in messages for line in self.of(message).lines]
 
     def hashes(self, messages: Iterable[Message]) -> set[int]:
-        return {line.hash for line in self.lines(messages)}
+        return set[int]().union(*(self.of(message).hashes for message in messages))
 
-    def only(self, message: Message, hashes: Container[int]) -> Message | None:
+    def only(self, message: Message, hashes: Set[int]) -> Message | None:
         """The message with just these lines, or None if it has none of them."""
-        kept = [line.hash in hashes for line in self.of(message).lines]
-        if all(kept):
+        text = self.of(message)
+        if text.hashes <= hashes:
             return message
-        return with_text(message, self.of(message).only(hashes)) if any(kept) else None
+        return None if text.hashes.isdisjoint(hashes) else with_text(message, text.only(hashes))
 
     def held_by(self, messages: Sequence[Message], others: Sequence[Message]) -> bool:
         """Is every line of `messages` somewhere in `others`?"""
@@ -134,27 +155,6 @@ def with_text(message: Message, text: str) -> Message:
         if at in first or at not in texts
     ]
     return message.with_fields(fields | {"content": kept})
-
-
-def _without_blanks(lines: list[Line], fields: Json) -> list[Line]:
-    """Drops the blank lines. In a message with no text, a tool call or an attachment counts as a line."""
-    return [line for line in lines if line.letters] or list(map(line_of, other_parts(fields)))
-
-
-def _split(text: str) -> list[Line]:
-    """Every line of the text. A blank one has no letters."""
-    return list(map(_line, text.split("\n"), _letters(text).split("\n")))
-
-
-def _line(text: str, letters: str) -> Line:
-    letters = letters or text.strip()
-    return Line(letters, crc32(letters.encode()))
-
-
-def _letters(text: str) -> str:
-    """Keeps letters, digits and line breaks. ASCII goes by `translate`, which is much quicker than the pattern."""
-    rest = text.encode().translate(None, _ASCII_NOT_LETTERS).decode()
-    return (rest if rest.isascii() else _NOT_LETTERS.sub("", rest)).casefold()
 
 
 def _is_mostly_in(part: str, whole: str) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
 
 from storysofar.memory.message import BILLED_FIELDS, Json, Message, digest, fingerprint_of, text_of
-from storysofar.memory.recognise.lines import Line, line_of, lines_in
+from storysofar.memory.recognise.lines import ends_of, letters_of, line_texts
 
 # The first probes are this many of the newest replies. One is too few, as a preset may add its own after ours.
 NEWEST_REPLIES = 4
@@ -39,9 +39,9 @@ def reply_marks(salt: bytes, reply: Message, instructions: Sequence[Message] = (
     marks = [_whole_reply_mark(salt, reply.fields)]
     if texts:
         starts = dict.fromkeys([texts[0], *_longest_of_each_block(texts)])
-        ends = [*(line_of(text).ends[0] for text in starts), line_of(texts[-1]).ends[1]]
+        ends = [*(ends_of(text)[0] for text in starts), ends_of(texts[-1])[1]]
     else:
-        ends = [line.ends[0] for line in lines_in(reply.fields)[:1]]
+        ends = [ends_of(text)[0] for text in line_texts(reply.fields)[:1]]
     return marks + [_line_end_mark(salt, end) for end in ends]
 
 
@@ -67,16 +67,16 @@ def further_probes(salt: bytes, size: int, message_at: Callable[[int], Json]) ->
     first = fingerprint_of(message_at(0))
     probes: Probes = {}
     for at, fields in replies[: 2 * NEWEST_REPLIES]:
-        lines = lines_in(fields)
+        lines = line_texts(fields)
         ends = (
-            end for line in (*lines[: MAX_PROBED_LINES // 2], *lines[-MAX_PROBED_LINES // 2 :]) for end in line.ends
+            end for line in (*lines[: MAX_PROBED_LINES // 2], *lines[-MAX_PROBED_LINES // 2 :]) for end in ends_of(line)
         )
         probes |= {_line_end_mark(salt, end): at for end in ends}
     probes |= {_whole_reply_mark(salt, fields): at for at, fields in replies}
     for role in ("user", "tool"):
         for age, (_, fields) in enumerate(_newest(role, size, message_at)):
             # An agent may have taken many steps since its last request, so older messages count too, by one line.
-            lines = lines_in(fields)[:MAX_PROBED_LINES] if age < 2 * NEWEST_REPLIES else _first_line(fields)
+            lines = line_texts(fields)[:MAX_PROBED_LINES] if age < 2 * NEWEST_REPLIES else _first_line(fields)
             probes |= {_user_line_mark(salt, first, line): None for line in lines}
     return probes
 
@@ -86,9 +86,9 @@ def number_of(data: bytes) -> int:
     return int.from_bytes(digest(data), signed=True)
 
 
-def _first_line(fields: Json) -> list[Line]:
+def _first_line(fields: Json) -> list[str]:
     text = text_of(fields).lstrip().partition("\n")[0]
-    return [line_of(text)] if text else lines_in(fields)[:1]
+    return [text] if text else line_texts(fields)[:1]
 
 
 def _longest_of_each_block(texts: Sequence[str]) -> list[str]:
@@ -111,5 +111,5 @@ def _line_end_mark(salt: bytes, letters: str) -> int:
     return number_of(salt + b"end" + letters.encode())
 
 
-def _user_line_mark(salt: bytes, first: bytes, line: Line) -> int:
-    return number_of(salt + b"words" + first + line.letters.encode())
+def _user_line_mark(salt: bytes, first: bytes, line: str) -> int:
+    return number_of(salt + b"words" + first + letters_of(line).encode())

@@ -4,8 +4,8 @@ A line is story if the stored message has it, if it has stayed put while the cha
 story as an edit does, or if it is among the user's new words.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, pairwise
 from typing import Self
@@ -15,11 +15,13 @@ from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import Layout
 from storysofar.memory.recognise.align import MAX_COMPARISONS, Known, Pair
 from storysofar.memory.recognise.habits import Asides, Habits, Size
-from storysofar.memory.recognise.lines import SAMPLE_LETTERS, Line, Texts, is_among, signs_of
+from storysofar.memory.recognise.lines import Line, Texts, is_among, letters_of, line_of, signs_of
 from storysofar.memory.transcript import UNDATED, Transcript, shared_length
 
 # In place of a position, for a message that the stored story does not have.
 NEW = -1
+# A rule quotes the user's words if it holds this many of their last letters.
+QUOTED_LETTERS = 8
 
 
 @dataclass
@@ -92,7 +94,7 @@ class Sieve:
     def __init__(self, known: Known, habits: Habits, request: Sequence[Message], texts: Texts) -> None:
         self._known, self._habits, self._request, self._texts = known, habits, request, texts
         self._stored, self._result = known.story.messages, Sifted()
-        self._aside_lines: list[tuple[Line, int]] = []  # each with the position where it stands
+        self._aside_lines: defaultdict[int, list[Line]] = defaultdict(list)  # by the position where they stand
         self._displaced: dict[int, Line] = {}  # lines that we took for story, but that have left their place
 
     def sift(self, pairs: Sequence[Pair], start: int, unread: range, maybe_trailer: Sequence[Message] = ()) -> Sifted:
@@ -166,7 +168,7 @@ class Sieve:
         if macros and (kept := self._texts.only(stored[0], macros | text.hashes)):
             # A macro in the opening changes in every request. The story keeps it as it first was.
             position = len(self._result.story)
-            self._aside_lines += [(line, position) for line in others]
+            self._aside_lines[position] += others
             self._result.glued[position] = message
             self._result.changed += [position] if kept is not stored[0] else []
             self._result.story.append(kept)
@@ -202,25 +204,30 @@ class Sieve:
         spoken = [new for new in news if not self._request[new].is_instruction]
         last_words = max((new for new in spoken if self._request[new].role != "assistant"), default=-1)
         signs = self._habits.asides.signs | signs_of(self._displaced.values())
-        lines = [
-            (new, line) for new in spoken if new <= last_words for line in self._texts.of(self._request[new]).lines
-        ]
-        fresh = [pair for pair in lines if not is_among(pair[1], signs)] if signs else lines
-        # A preset's wrapper can make the user's line start as it did last time, so compare whole lines as well.
-        fresh = fresh or [pair for pair in lines if pair[1].hash not in signs and self._result.advanced][:1]
+        candidates = [new for new in spoken if new <= last_words]
+        fresh = self._lines_where(candidates, lambda line: not is_among(line, signs))
+        if not fresh and self._result.advanced:
+            # A preset's wrapper can make the user's line start as it did last time, so compare whole lines as well.
+            fresh = self._lines_where(candidates, lambda line: line.hash not in signs)[:1]
         # An assistant message after the user's words is a prefill, and so trailer, even if it is new.
         end = max((new for new, _ in fresh if self._request[new].role != "assistant"), default=last_words)
-        fresh = [pair for pair in fresh if pair[0] <= end]
         story: dict[int, set[int]] = {new: set() for new in news}
         end_of_words = ""
-        for new, line in fresh:
+        for new, text in fresh:
+            letters = letters_of(text) if self._request[new].role == "user" else ""
             # A preset may quote the user's words in its rules.
-            if not (end_of_words and end_of_words in line.letters and self._request[new].role == "user"):
-                story[new].add(line.hash)
-                is_words = self._request[new].role == "user" and len(line.letters) >= SAMPLE_LETTERS // 2
-                end_of_words = line.letters[-SAMPLE_LETTERS // 2 :] if is_words else ""
+            if new <= end and not (end_of_words and end_of_words in letters):
+                story[new].add(line_of(text).hash)
+                end_of_words = letters[-QUOTED_LETTERS:] if len(letters) >= QUOTED_LETTERS else ""
         for new in news:
             self._add(new, story[new], NEW, is_settled=False)
+
+    def _lines_where(self, news: Iterable[int], is_wanted: Callable[[Line], bool]) -> list[tuple[int, str]]:
+        """The text of the wanted lines in these messages of the request, each with its message's position."""
+        texts = ((new, self._texts.of(self._request[new])) for new in news)
+        return [
+            (new, text.line_texts[at]) for new, text in texts for at, line in enumerate(text.lines) if is_wanted(line)
+        ]
 
     def _edited_lines(self, lines: Sequence[Line], replaced: Sequence[Message]) -> set[int]:
         """The lines that are the user's edit of `replaced`. None are if that changed last turn too, as a macro does."""
@@ -229,11 +236,11 @@ class Sieve:
         signs = self._habits.asides.signs
         return {line.hash for line in lines if line.hash not in self._displaced and not is_among(line, signs)}
 
-    def _lines_that_stayed(self, lines: Sequence[Line], place: int) -> set[int]:
+    def _lines_that_stayed(self, lines: Sequence[Line], position: int) -> set[int]:
         """The lines that stood in the same place last time, although the chat has gone on. That makes them story."""
         asides = self._habits.asides
-        stood = (line for line in lines if self._result.advanced and _place_hash(line, place) in asides.places)
-        return {line.hash for line in stood if line.hash not in asides.moved}
+        placed = _place_hashes(lines if self._result.advanced else (), position)
+        return {hash for hash, place in placed.items() if place in asides.places} - asides.moved
 
     def _add(
         self, new: int, story: set[int], origin: int, stored: Message | None = None, is_settled: bool = True
@@ -247,7 +254,7 @@ class Sieve:
         # A tool call is never parted from its results, so neither is ever a note.
         if any(other.role == "tool" for other in self._request[new : new + 2]):
             story = texts.of(message).hashes
-        self._aside_lines += [(line, position) for line in lines if line.hash not in story]
+        self._aside_lines[position] += [line for line in lines if line.hash not in story]
         own = story & texts.of(message).hashes
         only_gained_a_note = stored and own != texts.of(message).hashes and own == texts.of(stored).hashes
         kept = stored if only_gained_a_note else texts.only(message, own)
@@ -270,22 +277,22 @@ class Sieve:
 
     def _asides(self) -> Asides:
         """What the next request needs to know about this one's notes and trailer."""
-        before = self._habits.asides
-        counts = Counter(line.hash for line, _ in self._aside_lines)
-        places = [_place_hash(line, place) for line, place in self._aside_lines]
+        before, places, moved = self._habits.asides, set[int](), set[int]()
         # A whole message that stays put while the chat goes on had only been paired wrongly, and is story after all.
         in_whole_notes = self._texts.hashes(chain(*self._result.notes.values()) if self._result.advanced else ())
-        moved = {
-            line.hash
-            for (line, _), place in zip(self._aside_lines, places, strict=True)
-            if (line.hash in before.moved and not (line.hash in in_whole_notes and place in before.places))
-            or line.hash in self._displaced
-            or (line.hash in before.signs and place not in before.places)
-        }
+        for position, lines in self._aside_lines.items():
+            placed = _place_hashes(lines, position)
+            stayed = {hash for hash, place in placed.items() if place in before.places}
+            places.update(placed.values())
+            moved |= before.moved.intersection(placed) - (stayed & in_whole_notes)
+            moved |= (before.signs.intersection(placed) - stayed) | (placed.keys() & self._displaced)
+        lines = list(chain(*self._aside_lines.values()))
         # A line that stands in several places, as a user's stock phrase does, has not moved.
-        once = frozenset(hash for hash in moved if counts[hash] == 1)
-        return Asides(frozenset(signs_of(line for line, _ in self._aside_lines)), frozenset(places), once)
+        moved -= {hash for hash, count in Counter([line.hash for line in lines]).items() if count > 1}
+        return Asides(frozenset(signs_of(lines)), frozenset(places), frozenset(moved))
 
 
-def _place_hash(line: Line, place: int) -> int:
-    return crc32(place.to_bytes(4), line.hash)
+def _place_hashes(lines: Iterable[Line], position: int) -> dict[int, int]:
+    """For each line's hash, a hash of that line at this position in the story."""
+    place = position.to_bytes(4)
+    return {line.hash: crc32(place, line.hash) for line in lines}
