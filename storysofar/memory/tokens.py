@@ -36,8 +36,8 @@ _PATTERN = "|".join(
     ]
 )
 
-# No token reaches across this place.
-_LINE_START = re.compile(r"\n(?=\S)")
+# No token reaches across these places.
+_LINE_START, _PARAGRAPH_START = re.compile(r"\n(?=\S)"), re.compile(r"\n\n(?=\S)")
 
 _loading = threading.Lock()
 
@@ -108,7 +108,10 @@ def _load() -> tiktoken.Encoding:
 
 def count_tokens(text: str) -> int:
     count = start = 0
-    while found := _LINE_START.search(text, start + PIECE_CHARACTERS):
+    # Pieces end with a paragraph where they can, so that a change in one does not shift all the pieces after it.
+    while (end := start + PIECE_CHARACTERS) < len(text) and (
+        found := _PARAGRAPH_START.search(text, start, end) or _LINE_START.search(text, end)
+    ):
         count, start = count + _count_piece(text[start : found.end()]), found.end()
     return count + _count_piece(text[start:])
 
