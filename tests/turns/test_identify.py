@@ -59,7 +59,9 @@ def test_a_reading_that_drops_a_line_of_the_request_is_neither_sent_nor_stored(p
         chat.append(said("user", prose(f"Ask {turn}")))
         response = app.proxy(chat)
         chat.append(response.json["choices"][0]["message"])
-    monkeypatch.setattr("storysofar.memory.recognise.match.restored", lambda story, *_, **__: replace(story, head=[]))
+    monkeypatch.setattr(
+        "storysofar.memory.recognise.match.with_seams_mended", lambda story, *_, **__: replace(story, head=[])
+    )
     app.proxy(request := [CARD, *chat[3:], said("user", "Go on.")])
     assert provider.chat_calls[-1]["messages"] == request
     assert len(app.dialog("GET", response.headers["X-Storysofar-Dialog"], "/messages")["messages"]) == 12
