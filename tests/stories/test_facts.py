@@ -103,19 +103,23 @@ def test_a_bad_change_is_refused(chat):
     assert chat.facts() == before
 
 
-def test_changes_hold_when_the_writer_puts_the_facts_in_other_words(chat, provider):
-    chat.change("compass", text="lent Ines a brass compass")
-    chat.remove("miller")
-    again = {
-        LENT: "has lent her silver compass to Ines",
-        OWES: "still owes twelve crowns to a miller\n- Ilya: fears geese",
-    }
+@pytest.mark.parametrize(
+    ("change", "left"),
+    [
+        ({"removed": True}, [LENT]),
+        ({"text": "has paid up"}, [LENT, "has paid up"]),
+        ({"pinned": True}, ["gave away a family treasure", OWES]),
+    ],
+)
+def test_a_change_holds_whatever_words_the_writer_finds_for_the_fact(chat, provider, change, left):
+    chat.change("miller", **change)
+    owes = "still owes twelve crowns to a miller" if "pinned" in change else "is a dozen coins behind with the flour"
+    again = {LENT: "gave away a family treasure", OWES: owes, "They rowed": "They sailed"}
     provider.summarise = lambda body: re.sub("|".join(again), lambda found: again[found[0]], write(body))
     chat.do("POST", f"/recaps/{chat.facts('compass')[0]['recap_id']}/rewrite")
-    assert [fact["text"] for fact in chat.facts("Ilya")] == ["lent Ines a brass compass", "fears geese"]
+    assert [fact["text"] for fact in chat.facts("Ilya")] == left and chat.summary.startswith("They sailed")
     chat.do("POST", "/summary", {"mode": "full"})
-    assert [fact["text"] for fact in chat.facts("Ilya")] == ["lent Ines a brass compass", "fears geese"]
-    assert "brass compass" in chat.summary and chat.facts(among="outdated") == []
+    assert [fact["text"] for fact in chat.facts("Ilya")] == left and chat.facts(among="outdated") == []
 
 
 def test_a_correction_made_during_a_full_recompute_holds(chat, provider):

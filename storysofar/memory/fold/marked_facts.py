@@ -51,6 +51,9 @@ def with_marks_of(old: Recap, new: Recap) -> Recap:
         return new
     # The old facts may rest on other messages that their writer saw, so the chapter now does too.
     witnessed = b"".join(dict.fromkeys(unpack(new.witnessed + old.witnessed)))
+    # A writer can put a removed or corrected fact in any other words, so no new list is sure to be free of it.
+    if any(fact.text and (fact.removed or fact.original) for fact in marks):
+        return new.changed(facts=old.facts, witnessed=witnessed)
     others = [fact for fact in old.facts if not fact.is_marked]
     return new.changed(facts=tuple(among(new.facts, marks, others)), witnessed=witnessed)
 
