@@ -88,6 +88,8 @@ FORMAT = b"2"
 SEGMENT_MESSAGES = 32  # on average
 # This much of each message is read for a segment's language.
 LANGUAGE_SAMPLE = 500
+# A status bar is a habit, unlike a table that a few replies have. It is in this many turns, within this many of one.
+LEAST_BAR_TURNS, BAR_REACH_TURNS = 6, 7
 
 ROW = np.dtype(
     [
@@ -272,9 +274,10 @@ def _joined(parts: Sequence[NDArray[np.uint64]], sizes: Sequence[int]) -> NDArra
 
 
 def _status_bars(rows: Rows) -> NDArray[np.bool_]:
-    """The passages whose form also stands in the reply before or after. An old one would pass for the present state."""
+    """The passages whose form stands in many of the replies around. An old one would pass for the present state."""
     formed = np.flatnonzero(rows["form"])
     uses = rows["form"][formed].astype(np.int64) << 32 | rows["turn"][formed]
-    bars = np.zeros(len(rows), bool)
-    bars[formed] = np.isin(uses, np.concatenate([uses - 1, uses + 1]))
+    distinct, bars = np.unique(uses), np.zeros(len(rows), bool)
+    around = distinct.searchsorted(uses + BAR_REACH_TURNS, "right") - distinct.searchsorted(uses - BAR_REACH_TURNS)
+    bars[formed] = around >= LEAST_BAR_TURNS
     return bars

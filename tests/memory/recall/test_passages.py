@@ -79,6 +79,20 @@ def test_a_list_of_fields_that_stands_once_is_recalled():
     assert "Order: 48213" in note(around("Book it.", "Done.\nOrder: 48213\nSeat: 12A"), "What was my order?")
 
 
+@pytest.mark.parametrize(
+    "form", ["Done.\n| Train | Leaves |\n| --- | --- |\n| To {} | 9:15 |", "Done.\nTo: {}\nLeaves: 9:15"]
+)
+def test_tables_and_lists_in_a_few_replies_in_a_row_are_recalled(form):
+    towns = ["Bergen", "Narvik", "Alta", "Hamar"]
+    folded = around(*(text for town in towns for text in ("And the next?", form.format(town))))
+    assert [town for town in towns if town in note(folded, f"When is the train to {town}?")] == towns
+
+
+def test_a_status_bar_that_the_model_sometimes_leaves_out_is_still_one():
+    replies = [f"The sun sets.\n{'It rains.' if day % 9 == 6 else BARS[1].format(day)}" for day in range(20)]
+    assert "pocket" not in note(chat(*(text for reply in replies for text in ("Go on.", reply))), WHERE)
+
+
 def test_a_tool_call_is_found_by_its_arguments():
     call = {"id": "1", "function": {"name": "book", "arguments": '{"city": "Tromsø"}'}}
     message = Message.of({"role": "assistant", "content": None, "tool_calls": [call]})
