@@ -79,7 +79,9 @@ def spent_cap(chats: Chats, tenant: str, also: Callable[[], Mapping[str, float]]
 
 def _at_risk(chats: Chats, provider: Provider, model: str) -> dict[str, float]:
     """By tenant, what today's unpriced calls to the provider may have cost. It holds back only another such call."""
-    if provider.may_run_at_home(model) or provider.price(model, time.time(), Tokens(0, 0, 0)).usd is not None:
+    # A key suggests an account that is billed, as at a relay on the user's own network.
+    is_free = provider.may_run_at_home(model) and not (provider.setting.key or provider.setting.headers)
+    if is_free or provider.price(model, time.time(), Tokens(0, 0, 0)).usd is not None:
         return {}
     costs = {
         tenant: provider.in_dollars(at_rates(CAUTIOUS_RATES, Tokens(*tokens)))

@@ -120,6 +120,15 @@ def test_a_hosted_model_with_no_price_is_held_by_the_cap_but_spends_nothing_and_
     assert app.chat("Hello", "another")["cost"] > 0
 
 
+@pytest.mark.parametrize(
+    ("account", "status"), [({}, 200), ({"key": "sk-relay"}, 402), ({"headers": {"X-Key": "sk-relay"}}, 402)]
+)
+def test_an_unpriced_model_on_this_machine_is_held_by_the_cap_only_if_it_takes_a_key(product, server, account, status):
+    app = product(providers={"x": {"kind": "compatible", "base": server.url, **account}}, daily_cap=0.0001)
+    body = HELLO | {"provider": "x", "params": {"model": "my-llama"}}
+    assert [app.call("POST", "/chat", body).status_code for _ in range(2)] == [200, status]
+
+
 def test_a_model_that_the_user_has_priced_at_nothing_never_meets_the_cap(product):
     app = product(model="mine", prices={"mine": {"hit": 0, "miss": 0, "output": 0}}, daily_cap=0.0001)
     assert [app.chat(prose("hello"))["cost"] for _ in range(2)] == [0, 0]

@@ -19,8 +19,8 @@ def give(app, model, **fields):
     return Visitor(app).post("/prices", **{"provider": "default", "model": model, "currency": "USD", **fields})
 
 
-def test_a_model_on_this_machine_is_never_billed_at_a_made_up_price_or_stopped_by_a_cap(product):
-    app = product(model="my-llama", daily_cap=0.0001, daily_alert=0.0001, **AT_HOME)
+def test_a_model_on_this_machine_is_never_billed_at_a_made_up_price(product):
+    app = product(model="my-llama", **AT_HOME)
     assert [app.chat(prose(label))["cost"] for label in "abc"] == [None] * 3
     assert 'href="/prices"' in Visitor(app).read("/")
     assert "We know no price" in Visitor(app).read("/prices")
