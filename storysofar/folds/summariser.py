@@ -45,6 +45,11 @@ MOST_FAILING_CHATS = 5
 
 # Of the context that the prompt leaves. The model may count the prompt as more than we do.
 SPARE_SHARE = 0.8
+LEAST_ANSWER_TOKENS = 1024
+# A local model that counts less than this share of our prompt has cut it. Ollama keeps half of its context.
+LEAST_READ_SHARE = 0.6
+# No context is so small, so a lower count is only a relay's placeholder.
+LEAST_CUT_PROMPT_TOKENS = 1000
 # A gateway stopped waiting, but the model behind it went on.
 GATEWAY_TIMEOUTS = (504, 524)
 
@@ -109,7 +114,7 @@ class Summariser:
         """Makes one summary call, or raises Junk if refused. No error quotes the provider, who may quote the chat."""
         check_caps(self.chats, self.dialog.tenant, self.provider, self.model)
         fields = self._fields(prompt)
-        least = rules.thinking_budget(fields) + max(1024, 3 * wanted_tokens)
+        least = rules.thinking_budget(fields) + max(LEAST_ANSWER_TOKENS, 3 * wanted_tokens)
         with unless_paused(self.chats.database, self.provider, self.dialog.family):
             status, body, answer = self._post_in_turn(fields, prompt, wanted_tokens)
             for _ in range(3):
@@ -118,6 +123,7 @@ class Summariser:
                 fields = other
                 status, body, answer = self._post_in_turn(fields, prompt, wanted_tokens)
             if answer and not answer.error:
+                self._check_all_was_read(prompt, answer.usage)
                 return replace(answer, finish_reason="stop") if self._is_whole(answer, body) else answer
             [limit] = rules.picked(fields, rules.LIMITS).values()
             overflowed = self.provider.contexts.learn(
@@ -128,6 +134,16 @@ class Summariser:
                 raise Junk(f"the provider refused the summary call with HTTP {refused.status}")
             message = f"the provider answered HTTP {status} without a completion"
             raise ProviderError(message, "summary", refused.status, refused.fault)
+
+    def _check_all_was_read(self, prompt: Prompt, usage: Usage | None) -> None:
+        """Ollama cuts a prompt that is too long, with no error. Its recap would cover messages that it never saw."""
+        if not (usage and self.provider.may_run_at_home(self.model)):
+            return
+        if LEAST_CUT_PROMPT_TOKENS <= usage.prompt < LEAST_READ_SHARE * self.size(prompt):
+            # The chat's own prompt may only have lost its old reasoning, which many templates drop.
+            if not prompt.aligned:
+                self.provider.contexts.keep(self.model, self.dialog.family, usage.prompt + LEAST_ANSWER_TOKENS)
+            raise Junk("the model read only a part of the summary call, since its context is too small")
 
     @property
     def _chat_fields(self) -> Json:

@@ -139,9 +139,12 @@ class Contexts:
         # Some servers take a limit as large as their whole context, and keep no room for it.
         reserved = reserved if reserved < figures.get("context", reserved + 1) else 0
         if (fits := _prompt_that_fits(figures, prompt_tokens, reserved)) >= LEAST_PROMPT_TOKENS and family is not None:
-            with self._lock:
-                self._learnt[model, family] = min(fits + reserved, self._settings.context_tokens or fits + reserved)
+            self.keep(model, family, fits + reserved)
         return True
+
+    def keep(self, model: str, family: int, size: int) -> None:
+        with self._lock:
+            self._learnt[model, family] = min(size, self._settings.context_tokens or size)
 
 
 def is_overflow(status: int, body: bytes) -> bool:

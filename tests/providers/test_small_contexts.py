@@ -1,11 +1,12 @@
 import json
+import re
 from itertools import pairwise
 
 import pytest
 
 from storysofar.memory.message import Message
 from storysofar.memory.tokens import count_tokens
-from tests.product import prose, said
+from tests.product import prose, said, text_in
 from tests.providers.playing import CARD, play
 from tests.providers.scripted import answer
 
@@ -102,3 +103,24 @@ def test_a_chat_is_folded_to_fit_a_small_context_and_then_leaves_nothing_out(pro
         assert app.settle() == []
     assert (sum(left_out), len(provider.chat_calls)) == ((0, 40) if known else (1, 41))
     assert int(response.headers["X-Storysofar-Folded"]) > 50
+
+
+def test_no_recap_stands_for_messages_that_a_local_model_dropped_without_an_error(product, server):
+    """Ollama keeps the end of a prompt that is too long, as much as fills half of its context, and counts only that."""
+
+    def ollama(request):
+        words = text_in(request.body).split()
+        words = words[-2048:] if len(words) > 4096 else words
+        seen = [word for word in words if word.startswith("item")]
+        recap = f"<recap>They saw {' '.join(seen)}.<facts>- Ines: passed the harbour lamp</facts></recap>"
+        request.send(200, answer(recap, usage={"prompt_tokens": len(words), "completion_tokens": 50}))
+
+    server.script, app = ollama, product(api_base=server.url, model="my-llama")
+    story = [said("assistant" if at % 2 else "user", prose(f"item{at}", 300)) for at in range(41)]
+    app.dialog("POST", "tale", "/sync", {"messages": story})
+    for _ in range(2):
+        app.call("POST", "/dialog/tale/summary", {})
+        app.settle()
+    [(start, end)] = app.dialog("POST", "tale", "/sync", {"messages": story})["omit"]
+    summary = app.dialog("GET", "tale", "/summary")["cached_summary"]
+    assert end > 30 and re.findall(r"item(\d+)", summary) == list(map(str, range(start, end)))
