@@ -1,17 +1,9 @@
 // The open chat: keeps the server's copy of it current, and holds what the server last answered.
 
-import {
-  changeChatLabel,
-  characterAt,
-  chatLabel,
-  currentPlace,
-  deletedChats,
-  ensureId,
-  isSamePlace,
-} from "./identity.js";
+import { changeChatLabel, characterAt, chatLabel, currentPlace, ensureId, isSamePlace } from "./identity.js";
 import { call, connection, Failure } from "./server.js";
 import { sharedStart, storyOf } from "./story.js";
-import { isGenerating, tavern } from "./tavern.js";
+import { changeSettings, isGenerating, settings, tavern } from "./tavern.js";
 import { toast } from "./widgets.js";
 import { words } from "./words.js";
 
@@ -135,18 +127,17 @@ export function openChat() {
   opened = place && new SyncedChat(place);
   announce();
   refreshSoon();
+  eraseDeleted();
 }
 
-/**
- * Tells the server that a deleted chat has no messages any more, so that no other chat recalls them. It is not erased,
- * for that would take its story out of the chats that continue it.
- * @param {string} file
- */
-export async function emptyDeleted(file) {
-  for (const id of connection() ? await deletedChats(file) : []) {
-    // It may have been erased already, and a sync would make it again.
-    const isHeld = await call("GET", `/dialog/${id}/pins`).catch(() => null);
-    if (isHeld) await call("POST", `/dialog/${id}/sync`, { messages: [], preview: true }).catch(() => null);
+/** Erases the server's copies of deleted chats. If it cannot be reached, that is tried again when a chat is opened. */
+export async function eraseDeleted() {
+  for (const id of connection() ? (settings().deleted ?? []) : []) {
+    const failure = await call("DELETE", `/dialog/${id}?keep_carried=true`).catch((error) => error);
+    if (failure instanceof Failure && !["no_such_dialog", "not_synced"].includes(failure.code)) return;
+    changeSettings((saved) => {
+      saved.deleted = saved.deleted?.filter((other) => other !== id);
+    });
   }
 }
 

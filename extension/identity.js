@@ -29,7 +29,7 @@ export const newChatId = () => `st-${randomHex(12)}`;
 export function assignId(id, place, parent) {
   changeChatLabel({ id, parent });
   changeSettings(({ places }) => {
-    places[id] = place;
+    places[id] = { ...place };
   });
 }
 
@@ -49,13 +49,31 @@ export async function ensureId(place) {
 }
 
 /**
- * The ids of the chats that went with this file. Another character may have a file of the same name.
- * @param {string} file
+ * Lists the chat of a deleted file for erasing.
+ * @param {string} file @param {boolean} isGroup
  */
-export async function deletedChats(file) {
-  const named = Object.entries(settings().places).filter(([, place]) => place.file === file);
-  const exists = await Promise.all(named.map(([, place]) => stillExists(place)));
-  return named.filter((_, at) => !exists[at]).map(([id]) => id);
+export async function noteDeleted(file, isGroup) {
+  for (const [id, place] of Object.entries(settings().places)) {
+    // Another character may have a file of the same name, while all groups share one folder.
+    if (place.file !== file || place.isGroup !== isGroup || (!isGroup && (await stillExists(place)))) continue;
+    changeSettings((saved) => {
+      delete saved.places[id];
+      saved.deleted = [...(saved.deleted ?? []), id];
+    });
+  }
+}
+
+/**
+ * Follows a rename at once, or a later file of the old name could be taken for this chat when it is deleted.
+ * @param {{avatarId?: string, groupId?: string, oldFileName: string, newFileName: string}} event
+ */
+export function moveChat({ avatarId, groupId, oldFileName, newFileName }) {
+  changeSettings(({ places }) => {
+    for (const place of Object.values(places)) {
+      if (place.owner !== (groupId || avatarId) || `${place.file}.jsonl` !== oldFileName) continue;
+      place.file = newFileName.replace(/\.jsonl$/, "");
+    }
+  });
 }
 
 /** @param {Place} place */
@@ -83,9 +101,12 @@ export function characterAt({ owner, isGroup }) {
   return { id: settings().characters[owner], name: found?.name || owner };
 }
 
-/** A character's id follows its avatar file. @param {string} from @param {string} [to] None if it was deleted. */
+/** A character's id and chats follow its avatar file. @param {string} from @param {string} [to] None if deleted. */
 export function moveCharacter(from, to) {
-  changeSettings(({ characters }) => {
+  changeSettings(({ characters, places }) => {
+    for (const place of Object.values(places)) {
+      if (to && place.owner === from) place.owner = to;
+    }
     if (to && characters[from]) characters[to] = characters[from];
     delete characters[from];
   });

@@ -1,8 +1,8 @@
 // The storysofar extension for SillyTavern. It sends the story, applies the server's plan and shows the memory.
 
-import { changes, emptyDeleted, openChat, refreshSoon } from "./chat.js";
+import { changes, eraseDeleted, openChat, refreshSoon } from "./chat.js";
 import { addDrawer } from "./drawer.js";
-import { moveCharacter } from "./identity.js";
+import { moveCharacter, moveChat, noteDeleted } from "./identity.js";
 import { addPinButtons, markFolded } from "./messages.js";
 import { tavern } from "./tavern.js";
 import { finishPrompt, fold, markRequest, onChatPrompt, onTextPrompt } from "./turn.js";
@@ -29,8 +29,11 @@ function followTheChat() {
   changes.addEventListener("change", markFolded);
   for (const type of [types.CHAT_DELETED, types.GROUP_CHAT_DELETED]) {
     // SillyTavern waits for its listeners, and must not wait for the server.
-    events.on(type, (/** @type {string} */ file) => void emptyDeleted(file));
+    events.on(type, (/** @type {string} */ file) => {
+      noteDeleted(file, type === types.GROUP_CHAT_DELETED).then(eraseDeleted);
+    });
   }
+  events.on(types.CHAT_RENAMED, moveChat);
   events.on(types.CHARACTER_RENAMED, moveCharacter);
   events.on(types.CHARACTER_DELETED, (/** @type {{character: {avatar: string}}} */ { character }) =>
     moveCharacter(character.avatar),

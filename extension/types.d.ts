@@ -90,6 +90,7 @@ type TavernEvent =
   | "CHARACTER_RENAMED"
   | "CHAT_CHANGED"
   | "CHAT_DELETED"
+  | "CHAT_RENAMED"
   | "GROUP_CHAT_DELETED"
   | "CHAT_COMPLETION_PROMPT_READY"
   | "CHAT_COMPLETION_SETTINGS_READY"
@@ -139,6 +140,8 @@ interface Settings {
   places: Record<string, Place>;
   /** Character ids by avatar file. */
   characters: Record<string, string>;
+  /** The ids of deleted chats that the server has yet to erase. */
+  deleted?: string[];
 }
 
 interface StoryMessage {

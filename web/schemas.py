@@ -154,6 +154,11 @@ class VersionsQuery(Query):
     limit: int | None = Field(None, ge=1)
 
 
+class EraseQuery(Query):
+    keep_carried: bool = False
+    """The chats that continue this one keep the story and the pins that were carried over to them."""
+
+
 class DiffQuery(Query):
     old: int
     new: int

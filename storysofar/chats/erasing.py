@@ -19,7 +19,14 @@ from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Pin
 from storysofar.store import notices
 from storysofar.store.database import Connection, Database
-from storysofar.store.erase import erase_rows, forget_last_prompt, lone_first_turns, share_locks, was_seen_since
+from storysofar.store.erase import (
+    erase_carried,
+    erase_rows,
+    forget_last_prompt,
+    lone_first_turns,
+    share_locks,
+    was_seen_since,
+)
 from storysofar.store.pins import hold_dialogs
 from storysofar.store.postings import merge_postings
 from storysofar.store.timeouts import LONG_SECONDS, or_none
@@ -34,14 +41,17 @@ OWED_SECONDS = 365 * 24 * 3600
 _REWRITE = "rewrite"
 
 
-def erase_all(chats: Chats, dialogs: Iterable[tuple[int, int]], unless_seen_since: float | None = None) -> None:
+def erase_all(
+    chats: Chats, dialogs: Iterable[tuple[int, int]], unless_seen_since: float | None = None, keep_carried: bool = False
+) -> None:
     """Erases chats, each given with its family. A running job finds its chat gone when it comes to publish."""
     touched: list[int] = []
     for pk, family in dialogs:
         with chats.database.write(family) as connection:
             if unless_seen_since is not None and was_seen_since(connection, pk, unless_seen_since):
                 continue
-            gone, heirs = erase_rows(connection, pk, family)
+            gone = erase_rows(connection, pk, family)
+            heirs = [] if keep_carried else erase_carried(connection, gone)
             tell_all(chats, connection, gone)
         # The last prompt of a chat that carried this story over still holds it.
         for heir in heirs:

@@ -16,14 +16,18 @@ from storysofar.store.versions import delete_unused_recaps
 MOST_DORMANT = 20
 
 
-def erase_rows(connection: Connection, pk: int, family: int) -> tuple[list[int], list[tuple[int, int]]]:
-    """Deletes a chat, under its family's lock. Returns those gone, and those that carried its story, with families."""
+def erase_rows(connection: Connection, pk: int, family: int) -> list[int]:
+    """Deletes a chat and its rewound endings, under their family's lock. Returns those gone."""
     own = or_(dialogs.c.pk == pk, (dialogs.c.parent == pk) & dialogs.c.dormant)
     gone = list(connection.scalars(delete(dialogs).where(dialogs.c.family == family, own).returning(dialogs.c.pk)))
     connection.execute(update(calls).where(calls.c.dialog.in_(gone)).values(dialog=None, line=None))
     tidy(connection, family)
-    heirs = delete_pins(connection, pins.c.source.in_(gone) | pins.c.origin.in_(gone))
-    return gone, with_families(connection, heirs)
+    return gone
+
+
+def erase_carried(connection: Connection, gone: list[int]) -> list[tuple[int, int]]:
+    """Deletes what these chats handed on to others. Returns those others, with their families."""
+    return with_families(connection, delete_pins(connection, pins.c.source.in_(gone) | pins.c.origin.in_(gone)))
 
 
 def with_families(connection: Connection, pks: list[int]) -> list[tuple[int, int]]:

@@ -123,11 +123,11 @@ def _forget_hidden(connection: Connection, dialog: Dialog) -> None:
         save_dialog(connection, dialog, replace(dialog, transcript=story, habits=habits))
 
 
-def erase_dialog(chats: Chats, tenant: str, id: str) -> None:
+def erase_dialog(chats: Chats, tenant: str, id: str, keep_carried: bool = False) -> None:
     """A first turn that is under way is not stored, although there is no dialog to be found yet."""
     erase_unstored(chats, tenant, dialog_id=check_id(id))
     dialog = get_dialog(chats.cache, tenant, id)
-    erase_all(chats, [(dialog.pk, dialog.family), *twins_of(chats, dialog)])
+    erase_all(chats, [(dialog.pk, dialog.family), *twins_of(chats, dialog)], keep_carried=keep_carried)
 
 
 def clean_text(text: str, what: str) -> str:

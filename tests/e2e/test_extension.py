@@ -192,9 +192,14 @@ def test_a_renamed_chat_keeps_its_id_and_a_branch_or_a_copy_gets_its_own(table, 
     table.audit()
     assert table.id == original
 
-    tavern.run("await (await import('/script.js')).deleteCharacterChatByName(st.characterId, 'Copy')")
-    wait_until(lambda: not table.server.call("GET", f"/dialog/{copy}/messages").json()["messages"])
-    assert table.server.call("GET", f"/dialog/{original}/messages").json()["messages"]
+    # The copy is renamed while it is closed, and deleted while the server cannot be reached.
+    tavern.run("await st.renameChat('Copy', 'Spare')")
+    table.page.route(f"{table.server.url}/**", lambda route: route.abort())
+    with table.page.expect_event("requestfailed", lambda request: copy in request.url):
+        tavern.run("await (await import('/script.js')).deleteCharacterChatByName(st.characterId, 'Spare')")
+    table.page.unroute(f"{table.server.url}/**")
+    tavern.run("await st.reloadCurrentChat()")
+    wait_until(lambda: sorted(table.dialogs) == sorted([original, branch]))
 
 
 def test_notes_and_world_info_stand_where_they_would_without_it(table, tavern):

@@ -301,6 +301,21 @@ def test_continue_gives_the_story_to_a_new_chat_of_the_card_and_not_to_an_old_on
     assert [bool(RECAP.search("".join(each.sync()))) for each in (old, other_card, new)] == [False, False, True]
 
 
+def test_a_deleted_chat_is_erased_and_leaves_its_sequel_what_was_carried_over(product, tmp_path):
+    old = Teller(app := product(**SMALL), memory="inn").play(8)
+    app.dialog("POST", "tale", "/pins", {"text": "Maren fears geese."})
+    app.dialog("POST", "sequel", "/carry", {"source": "tale"})
+    app.dialog("POST", "tale", "/pins", {"text": "The quillwort is poisoned."})
+    old.say("I hide the astrolabe.")
+    sequel, other = Teller(app, old.writer, "sequel"), Teller(app, old.writer, "other", memory="inn")
+    before = sequel.say()
+    assert "geese" in before[0] and RECAP.search(before[0]) and "quillwort" in other.say()[0]
+    app.dialog("DELETE", "tale", "?keep_carried=true")
+    assert sequel.say()[: len(before)] == before and "quillwort" not in "".join(other.say())
+    stored = b"".join(file.read_bytes() for file in (tmp_path / "data").glob("storysofar.db*"))
+    assert not re.search(b"quillwort|astrolabe", stored)
+
+
 def test_a_memory_forgets_hidden_messages_as_soon_as_their_chat_does(product):
     teller = Teller(product(remember_hidden=True), memory="inn")
     teller.messages += [said("user", "The vault's combination is 4172.", hidden=True), teller.write("assistant")]

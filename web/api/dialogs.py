@@ -13,7 +13,7 @@ from storysofar.store.dialogs import storable
 from storysofar.stories import catalogue, history, story
 from web import schemas
 from web.addresses import reachable_id
-from web.context import service, tenant
+from web.context import checked, service, tenant
 from web.guards import client, open_to_clients
 from web.openapi import Api
 
@@ -134,8 +134,13 @@ def set_options(id: str, body: schemas.Options) -> schemas.Done:
 
 @api.serves("DELETE", "/dialog/<path:id>")
 @open_to_clients
-def erase(id: str) -> schemas.Done:
+def erase(id: str, query: schemas.EraseQuery) -> schemas.Done:
     """Erase the dialog and all that was made from it, except what another branch still holds."""
     dialog_if_any(id)
-    story.erase_dialog(service().chats, tenant(), id)
+    story.erase_dialog(service().chats, tenant(), id, query.keep_carried)
     return schemas.Done(message="The dialog is erased.")
+
+
+def erase_as_asked(id: str) -> schemas.Done:
+    """For a dialog whose id has led the request to another view."""
+    return erase(id, checked(schemas.EraseQuery, request.args.to_dict()))

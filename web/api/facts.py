@@ -57,7 +57,7 @@ def remove(id: str, fact_id: str) -> schemas.Done:
     It leaves the prompt and recall, and a rewrite does not bring it back. An outdated one is taken off that list.
     """
     if whole := dialogs.dialog_at_this_address():
-        return dialogs.erase(whole)
+        return dialogs.erase_as_asked(whole)
     facts.remove_fact(service().chats, dialogs.dialog_named(id), fact_id)
     return schemas.Done(message="The fact is removed.")
 

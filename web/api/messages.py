@@ -57,6 +57,6 @@ def remove(id: str, message_id: int) -> Done:
     It is erased, with the results of its tool calls and the recaps that the model wrote from it.
     """
     if whole := dialogs.dialog_at_this_address():
-        return dialogs.erase(whole)
+        return dialogs.erase_as_asked(whole)
     messages.remove_message(service().chats, dialogs.dialog_named(id), message_id)
     return Done(message="The message is removed.")
