@@ -10,15 +10,14 @@ from pathlib import Path
 import click
 from celery.worker import state
 
-from storysofar.broker.publishing import Publisher
-from storysofar.chores.sweep import sweep
 from storysofar.cli import options
-from storysofar.folds.sweeper import Sweeper
+from storysofar.folds.runner import Runner
 from storysofar.launch.child import start_child
 from storysofar.launch.plain_errors import PlainErrors
 from storysofar.launch.service import Service, start_upkeep
 from storysofar.store.release import require_this_release
-from worker.app import create_app, fold
+from worker.app import create_app
+from worker.sweeping import keep_sweeping
 
 
 @click.command(cls=PlainErrors)
@@ -29,20 +28,7 @@ def main(threads: int, pulse: Path | None) -> None:
     require_this_release(settings)
     service = Service(settings)
     start_upkeep(service)
-    stop = threading.Event()
-
-    def find_due() -> list[str]:
-        due = sweep(service.chats)
-        if pulse:
-            pulse.touch()
-        return due
-
-    sweeper = Sweeper(
-        find_due=find_due,
-        publish=Publisher(settings).publish,
-        run=partial(fold, service.chats, task_id=None),
-        free_threads=lambda: threads - len(state.reserved_requests),
-    )
+    runner, stop = Runner(service.chats, threads), threading.Event()
 
     def finish_and_stop(*signalled: object) -> None:
         state.should_stop = 0
@@ -55,14 +41,15 @@ def main(threads: int, pulse: Path | None) -> None:
         signal.signal(signal.SIGINT, finish_and_stop)
 
     # Unlike `Worker`, the controller prints no banner and leaves logging and signals to us.
-    controller = create_app(service.chats).WorkController(
+    controller = create_app(settings, runner).WorkController(
         hostname=f"storysofar-{os.getpid()}@{socket.gethostname()}",
         pool_cls="threads",
         concurrency=threads,
         without_gossip=True,
         without_mingle=True,
     )
-    threading.Thread(target=sweeper.run_until, args=(stop,), name="sweeper", daemon=True).start()
+    sweeping = partial(keep_sweeping, service.chats, runner, stop, pulse)
+    threading.Thread(target=sweeping, name="sweeper", daemon=True).start()
     controller.start()
     stop.set()
     raise SystemExit(controller.exitcode)

@@ -100,7 +100,7 @@ class Publisher:
         self._settings = settings
         self._app: Celery | None = None
         self._connection: Any = None
-        self._reachable = True
+        self.reachable = True
 
     def publish(self, job_id: str) -> bool:
         """Returns whether the broker took the message."""
@@ -109,15 +109,15 @@ class Publisher:
             self._connection = self._connection or self._app.connection_for_write(transport_options=_FAIL_FAST)
             self._app.send_task(FOLD_TASK, [job_id], connection=self._connection, ignore_result=True)
         except Exception as error:
-            if self._reachable:
+            if self.reachable:
                 log.warning("The broker cannot be reached (%s). The worker will find due jobs by itself.", error)
-            self._reachable = False
+            self.reachable = False
             self.close()
         else:
-            if not self._reachable:
+            if not self.reachable:
                 log.info("The broker is back.")
-            self._reachable = True
-        return self._reachable
+            self.reachable = True
+        return self.reachable
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -131,6 +131,11 @@ class Broker:
         self._publisher = Publisher(settings)
         self._waiting: queue.Queue[str] = queue.Queue(maxsize=1000)
         self._unstarted = threading.Lock()
+
+    @property
+    def is_down(self) -> bool:
+        """Whether the last message could not be sent."""
+        return not self._publisher.reachable
 
     def announce(self, job_id: str) -> None:
         """Never blocks or raises. Call it after the job's row is committed."""

@@ -152,7 +152,7 @@ def _watch(chats: "Chats", tenant: str, imports: list[_Stored]) -> list[str]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
     from storysofar.files.importing import progress
-    from storysofar.folds.sweeper import await_jobs
+    from storysofar.folds.runner import await_jobs
 
     dialogs = {each.job: each.pk for each in imports if each.job}
     counts, failures = {id: progress(chats, pk) for id, pk in dialogs.items()}, []

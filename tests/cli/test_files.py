@@ -54,7 +54,7 @@ def test_with_no_server_the_command_writes_the_recaps_itself_and_only_once(comma
 
 
 def test_the_command_takes_over_from_a_worker_that_has_stopped(command, app, monkeypatch):
-    monkeypatch.setattr("storysofar.folds.sweeper.WORKER_SECONDS", 0.2)
+    monkeypatch.setattr("storysofar.folds.runner.WORKER_SECONDS", 0.2)
     with app.service.database.write() as connection:
         post_notice(connection, PULSE, "alive", 600)
     assert last_row(command("import", "--yes", "chat.json"))[2] == "56"

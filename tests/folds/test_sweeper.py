@@ -1,83 +1,108 @@
 import threading
-from queue import SimpleQueue
+from concurrent.futures import ThreadPoolExecutor
 
-from storysofar.folds.sweeper import DEAF_SECONDS, GRACE_SECONDS, Sweeper
+import pytest
+
+from storysofar.errors import FoldFailed
+from storysofar.folds.runner import Runner
+from storysofar.folds.sweeper import Sweeper
+from tests.servers import wait_until
+from worker.sweeping import keep_sweeping
 
 
 class World:
-    def __init__(self, due=("a",), broker_up=True, free=4):
-        self.due, self.broker_up, self.free = list(due), broker_up, free
-        self.offered, self.ran = [], SimpleQueue()
-        self.sweeper = Sweeper(lambda: self.due, self.publish, self.run, lambda: self.free)
+    """A runner of two threads, whose jobs last until `done`. The world itself stands in for the broker."""
 
-    def publish(self, job):
+    def __init__(self):
+        self.is_down, self.offered, self.begun, self.done = False, [], [], threading.Event()
+        self.runner = Runner(chats=None, threads=2)
+        self.sweeper = Sweeper(self, self.runner)
+
+    def announce(self, job):
         self.offered.append(job)
-        return self.broker_up
 
-    def run(self, job):
-        self.ran.put(job)
+    def run_job(self, chats, job, task):
+        self.begun.append(job)
+        self.done.wait()
 
-    def sweep_at(self, *times):
-        """Returns the jobs that the sweeper ran by itself."""
-        for now in times:
-            self.sweeper.step(now)
-        for thread in threading.enumerate():
-            if thread.name == "fold":
-                thread.join()
-        return sorted(self.ran.get() for _ in range(self.ran.qsize()))
+    def sweep(self, due, times=1):
+        """Returns the jobs that the sweeper has started by itself."""
+        for _ in range(times):
+            self.sweeper.see_to(due)
+            wait_until(lambda: len(self.begun) >= len(fold_threads()))
+        return sorted(self.begun)
 
 
-def test_a_job_whose_message_is_on_its_way_gets_no_second_one():
+def fold_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "fold"]
+
+
+@pytest.fixture
+def world(monkeypatch):
     world = World()
-    world.sweep_at(0)
-    world.due = []
-    assert world.sweep_at(1) == world.offered == []
+    monkeypatch.setattr("storysofar.folds.runner.run_job", world.run_job)
+    yield world
+    world.done.set()
+    wait_until(lambda: not fold_threads())
 
 
-def test_a_job_that_nobody_took_is_offered_once():
-    world = World()
-    assert world.sweep_at(0, 1, 2, 3) == []
-    assert world.offered == ["a"]
+def test_a_job_whose_message_is_on_its_way_gets_no_second_one(world):
+    world.sweep("a")
+    assert world.sweep("") == world.offered == []
 
 
-def test_a_job_that_comes_due_again_is_offered_again():
-    world = World()
-    world.sweep_at(0, 1)
-    world.due = []
-    world.sweep_at(2)
-    world.due = ["a"]
-    assert world.sweep_at(10, 11) == []
-    assert world.offered == ["a", "a"]
+def test_a_job_that_nobody_took_is_offered_once_and_again_when_it_is_next_due(world):
+    assert (world.sweep("a", times=8), world.offered) == ([], ["a"])
+    world.sweep("")
+    assert (world.sweep("a", times=8), world.offered) == ([], ["a", "a"])
 
 
-def test_with_the_broker_down_jobs_run_here_after_one_try():
-    world = World(due="abc", broker_up=False)
-    assert world.sweep_at(0, GRACE_SECONDS) == ["a", "b", "c"]
-    assert world.offered == ["a"]
+def test_with_the_broker_deaf_a_job_runs_here_once(world):
+    assert (world.sweep("a", times=30), world.offered) == (["a"], ["a"])
 
 
-def test_with_the_broker_deaf_a_job_runs_here():
-    assert World().sweep_at(0, 1, 1 + DEAF_SECONDS) == ["a"]
+def test_a_broker_that_was_down_is_tried_again_before_a_job_runs_here(world):
+    world.is_down = True
+    assert (world.sweep("a", times=2), world.offered) == ([], ["a"])
+    assert world.sweep("a") == ["a"]
 
 
-def test_a_busy_worker_neither_repeats_nor_runs_waiting_jobs():
-    world = World(free=0)
-    assert world.sweep_at(0, 100, 200) == world.offered == []
+def test_a_busy_worker_neither_offers_nor_runs_waiting_jobs(world):
+    world.is_down = True
+    assert world.sweep("abc", times=30) == world.offered == ["a", "b"]
 
 
-def test_it_runs_no_more_jobs_than_it_has_threads():
-    assert World(due="abc", broker_up=False, free=2).sweep_at(0, 1) == ["a", "b"]
+def test_tasks_and_the_sweepers_jobs_share_the_limit_on_threads(world):
+    world.is_down = True
+    world.sweep("ab", times=3)
+    with ThreadPoolExecutor() as celery:
+        celery.submit(world.runner.run, "c", "task")
+        wait_until(lambda: "c" in world.runner.running)
+        begun = world.sweep("d", times=3)
+        world.done.set()
+    assert (begun, world.begun[2:]) == (["a", "b"], ["c"])
 
 
-def test_it_outlives_a_database_that_is_down(monkeypatch):
-    monkeypatch.setattr("storysofar.folds.sweeper.SWEEP_SECONDS", 0)
-    stop, sweeps = threading.Event(), []
+def test_flower_is_not_told_what_an_unexpected_error_says(monkeypatch):
+    monkeypatch.setattr("storysofar.folds.runner.run_job", lambda *given: {}["Ilya's secret"])
+    runner = Runner(chats=None, threads=1)
+    for _ in range(2):
+        with pytest.raises(FoldFailed, match="KeyError") as raised:
+            runner.run("a", "task")
+    assert "Ilya" not in str(raised.value) and raised.value.__suppress_context__
+    assert runner.could_start("a") == ["a"]
 
-    def find_due():
+
+def test_sweeping_outlives_a_database_that_is_down(product, monkeypatch, caplog):
+    chats, stop, sweeps = product().service.chats, threading.Event(), []
+
+    def sweep(chats):
         sweeps.append(1)
         if len(sweeps) == 3:
             stop.set()
         raise ConnectionError
 
-    Sweeper(find_due, publish=None, run=None, free_threads=None).run_until(stop)
-    assert len(sweeps) == 3
+    monkeypatch.setattr("worker.sweeping.SWEEP_SECONDS", 0)
+    monkeypatch.setattr("worker.sweeping.sweep", sweep)
+    keep_sweeping(chats, Runner(chats, 1), stop)
+    assert (len(sweeps), caplog.text.count("Cannot look for due jobs")) == (3, 1)

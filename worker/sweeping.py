@@ -1,0 +1,29 @@
+"""The worker's own loop, beside Celery's."""
+
+import logging
+import threading
+from pathlib import Path
+
+from storysofar.chats.chats import Chats
+from storysofar.chores.sweep import sweep
+from storysofar.folds.runner import Runner
+from storysofar.folds.sweeper import Sweeper
+
+SWEEP_SECONDS, SWEEP_SECONDS_WITH_JOBS_DUE = 1.0, 0.5
+
+log = logging.getLogger(__name__)
+
+
+def keep_sweeping(chats: Chats, runner: Runner, stop: threading.Event, pulse: Path | None = None) -> None:
+    sweeper, failing = Sweeper(chats.broker, runner), False
+    while not stop.is_set():
+        try:
+            sweeper.see_to(due := sweep(chats))
+            if pulse:
+                pulse.touch()
+            failing = False
+        except Exception as error:
+            if not failing:
+                log.warning("Cannot look for due jobs (%s). Trying again every second.", error)
+            due, failing = [], True
+        stop.wait(SWEEP_SECONDS_WITH_JOBS_DUE if due else SWEEP_SECONDS)
