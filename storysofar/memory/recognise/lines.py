@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence, Set
 from functools import cached_property
+from operator import attrgetter
 from zlib import crc32
 
 from msgspec import Struct
@@ -76,10 +77,17 @@ class Text:
     """One message, split once for all the comparisons of a request."""
 
     def __init__(self, message: Message) -> None:
-        self.fields = message.fields
-        self.line_texts = line_texts(self.fields)
-        self.lines = list(map(line_of, self.line_texts))
+        self.message = message
+        self.lines = _lines_of(self)
         self.hashes = {line.hash for line in self.lines}
+
+    @cached_property
+    def _fields(self) -> Json:
+        return self.message.fields
+
+    @cached_property
+    def line_texts(self) -> list[str]:
+        return line_texts(self._fields)
 
     @cached_property
     def size(self) -> int:
@@ -93,7 +101,7 @@ class Text:
         """The text with just these lines, and the blank ones between them."""
         kept = {text for text, line in zip(self.line_texts, self.lines, strict=True) if line.hash in hashes}
         return "\n".join(
-            [text for text in text_of(self.fields).split("\n") if not text.strip() or text in kept]
+            [text for text in text_of(self._fields).split("\n") if not text.strip() or text in kept]
         ).strip()
 
     def letters_in(self, other: "Text") -> int:
@@ -112,6 +120,12 @@ class Text:
             return any(letters_of(text).endswith(self.letters) for text in other.line_texts)
         is_cut_down = other.size >= SAMPLE_LETTERS and _is_mostly_in(other.letters, self.letters)
         return is_cut_down or _is_mostly_in(self.letters, other.letters)
+
+
+@memoised(attrgetter("message.key"), most=MAX_REMEMBERED_LINES, size_of=len)
+def _lines_of(text: Text) -> tuple[Line, ...]:
+    """A message that has not changed at all need not even be parsed."""
+    return tuple(map(line_of, text.line_texts))
 
 
 class Texts(dict[bytes, Text]):

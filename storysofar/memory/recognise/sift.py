@@ -5,7 +5,7 @@ story as an edit does, or if it is among the user's new words.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, pairwise
 from typing import Self
@@ -15,7 +15,7 @@ from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import Layout
 from storysofar.memory.recognise.align import MAX_COMPARISONS, Known, Pair
 from storysofar.memory.recognise.habits import Asides, Habits, Size
-from storysofar.memory.recognise.lines import Line, Texts, is_among, letters_of, line_of, signs_of
+from storysofar.memory.recognise.lines import Line, Texts, is_among, letters_of, signs_of
 from storysofar.memory.transcript import UNDATED, Transcript, shared_length
 
 # In place of a position, for a message that the stored story does not have.
@@ -204,30 +204,32 @@ class Sieve:
         spoken = [new for new in news if not self._request[new].is_instruction]
         last_words = max((new for new in spoken if self._request[new].role != "assistant"), default=-1)
         signs = self._habits.asides.signs | signs_of(self._displaced.values())
-        candidates = [new for new in spoken if new <= last_words]
-        fresh = self._lines_where(candidates, lambda line: not is_among(line, signs))
+        unknown = list(self._unknown_lines((new for new in spoken if new <= last_words), signs))
+        fresh = [(new, text, line) for new, text, line in unknown if not is_among(line, signs)]
         if not fresh and self._result.advanced:
-            # A preset's wrapper can make the user's line start as it did last time, so compare whole lines as well.
-            fresh = self._lines_where(candidates, lambda line: line.hash not in signs)[:1]
+            # A preset's wrapper can make the user's line start as it did last time, so the whole line decides.
+            fresh = unknown[:1]
         # An assistant message after the user's words is a prefill, and so trailer, even if it is new.
-        end = max((new for new, _ in fresh if self._request[new].role != "assistant"), default=last_words)
+        end = max((new for new, *_ in fresh if self._request[new].role != "assistant"), default=last_words)
         story: dict[int, set[int]] = {new: set() for new in news}
         end_of_words = ""
-        for new, text in fresh:
+        for new, text, line in fresh:
             letters = letters_of(text) if self._request[new].role == "user" else ""
             # A preset may quote the user's words in its rules.
             if new <= end and not (end_of_words and end_of_words in letters):
-                story[new].add(line_of(text).hash)
+                story[new].add(line.hash)
                 end_of_words = letters[-QUOTED_LETTERS:] if len(letters) >= QUOTED_LETTERS else ""
         for new in news:
             self._add(new, story[new], NEW, is_settled=False)
 
-    def _lines_where(self, news: Iterable[int], is_wanted: Callable[[Line], bool]) -> list[tuple[int, str]]:
-        """The text of the wanted lines in these messages of the request, each with its message's position."""
-        texts = ((new, self._texts.of(self._request[new])) for new in news)
-        return [
-            (new, text.line_texts[at]) for new, text in texts for at, line in enumerate(text.lines) if is_wanted(line)
-        ]
+    def _unknown_lines(self, news: Iterable[int], signs: Set[int]) -> Iterator[tuple[int, str, Line]]:
+        """The lines of these messages whose whole hash is not in `signs`, each with its message's position and text."""
+        for new in news:
+            text = self._texts.of(self._request[new])
+            if unknown := text.hashes - signs:
+                yield from (
+                    (new, text.line_texts[at], line) for at, line in enumerate(text.lines) if line.hash in unknown
+                )
 
     def _edited_lines(self, lines: Sequence[Line], replaced: Sequence[Message]) -> set[int]:
         """The lines that are the user's edit of `replaced`. None are if that changed last turn too, as a macro does."""
