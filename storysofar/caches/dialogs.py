@@ -1,6 +1,7 @@
 """The dialogs that this process has at hand, and the turns that it has answered but not yet recorded."""
 
 import threading
+import time
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -101,26 +102,26 @@ class Unrecorded:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._tenants: dict[object, str] = {}
+        self._turns: dict[object, tuple[str, threading.Event]] = {}
         self._taken: set[Hashable] = set()
 
     def __len__(self) -> int:
-        return len(self._tenants)
+        return len(self._turns)
 
     def add(self, turn: object, tenant: str) -> None:
-        with self._changed:
-            self._tenants[turn] = tenant
+        self._turns[turn] = tenant, threading.Event()
 
     def remove(self, turn: object) -> None:
-        with self._changed:
-            self._tenants.pop(turn, None)
-            self._changed.notify_all()
+        if listed := self._turns.pop(turn, None):
+            listed[1].set()
 
     def wait(self, tenant: str) -> None:
         """Waits for the tenant's turns that are unrecorded now."""
-        with self._changed:
-            turns = [turn for turn, owner in self._tenants.items() if owner == tenant]
-            self._changed.wait_for(lambda: not any(turn in self._tenants for turn in turns), WAIT_FOR_RECORDING_SECONDS)
+        give_up_at = time.monotonic() + WAIT_FOR_RECORDING_SECONDS
+        # The newest first: once that is stored the others usually are too, so this thread is woken only once.
+        for whose, recorded in reversed(self._turns.copy().values()):
+            if whose == tenant:
+                recorded.wait(give_up_at - time.monotonic())
 
     @contextmanager
     def alone(self, name: Hashable) -> Iterator[None]:

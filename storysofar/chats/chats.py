@@ -7,7 +7,7 @@ from storysofar.caches.recall import Indexes, Warmer
 from storysofar.caches.replies import ReplyCache
 from storysofar.config.settings import Settings
 from storysofar.providers.provider import Providers
-from storysofar.store.backlog import Backlog
+from storysofar.store.backlog import Backlog, Batches
 from storysofar.store.database import Database
 from storysofar.store.redis import OptionalRedis
 
@@ -23,6 +23,7 @@ class Chats:
         self.warmer = Warmer(database, self.cache, self.indexes)
         self.broker = Broker(settings)
         self.unrecorded = Unrecorded()
+        self.batches = Batches(database)
         self.backlog = Backlog(database)
         self.redis = OptionalRedis(settings)
         self.replies = ReplyCache(settings.reply_cache_seconds, self.redis)

@@ -37,7 +37,7 @@ from storysofar.wire.marks import reading_marks
 from storysofar.wire.placement import placed
 from storysofar.wire.protocol import Completion, Protocol, Usage
 from storysofar.wire.protocols import PROTOCOLS
-from storysofar.wire.thinking import with_sound_thinking
+from storysofar.wire.thinking import with_valid_thinking
 
 # Chats, not calls: one whose text breaks the provider may fail many calls, and must not stop all the others.
 MOST_FAILING_CHATS = 5
@@ -223,7 +223,7 @@ class Summariser:
         quirks = self._quirks
         messages = placed(prompt.messages, quirks.no_user_after)
         if quirks.binds_thinking:
-            messages = with_sound_thinking(messages, fields, self.dialog)
+            messages = with_valid_thinking(messages, fields, self.dialog)
         sent = self.dialog.last.sent if prompt.aligned else ()
         marks = reading_marks(quirks.cache.mark, quirks.cache.lives, messages, sent)
         return self.protocol.write_request(fields, messages, marks, seams=[len(messages) - 1])

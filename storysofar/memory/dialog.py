@@ -41,9 +41,14 @@ class LastRequest:
     raised: frozenset[int] = frozenset()  # the lines of the trailer that were moved up to the head
     direct: DirectCache = field(default_factory=DirectCache)
     memory: str | None = None  # the one that the client named, "" for none; None until there has been a request
-    # The marks of our reply to an unrecorded request that had lost much of its start.
+    # The marks of a turn that we skipped as a side call, since its request had lost much of its start.
     doubt: frozenset[int] = frozenset()
     synced: Synced | None = None
+
+    @property
+    def was_skipped(self) -> bool:
+        """Was the newest request left unrecorded, because it looked like a side call?"""
+        return bool(self.doubt)
 
     @property
     def is_billed_elsewhere(self) -> bool:

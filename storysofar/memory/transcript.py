@@ -122,6 +122,8 @@ class Transcript:
 def shared_words(first: bytes, second: bytes) -> int:
     """How many 8-byte items two packed lists have in common from the start."""
     low, high = 0, min(len(first), len(second)) // HASH_SIZE
+    if second.startswith(first):  # as when a chat has only grown
+        return high
     while low < high:
         middle = (low + high + 1) // 2
         same = first.startswith(second[low * HASH_SIZE : middle * HASH_SIZE], low * HASH_SIZE)

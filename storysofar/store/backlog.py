@@ -1,17 +1,19 @@
-"""Writes that no chat waits for: the store gets a brief try, and then a thread of ours keeps trying."""
+"""Writes that no chat waits for. They share commits, and if the store fails, a thread of ours keeps trying them."""
 
 import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
+from typing import Any, TypeVar
 
-from storysofar.store.database import OUTAGES, Database, InDoubt
+from storysofar.store.database import OUTAGES, STORE_FAILURES, Connection, Database, InDoubt
 from storysofar.store.ledger import Entry, add_entry
 from storysofar.store.timeouts import BRIEF_SECONDS, PROBE_SECONDS, waiting
 
@@ -19,7 +21,57 @@ from storysofar.store.timeouts import BRIEF_SECONDS, PROBE_SECONDS, waiting
 MOST_BYTES = 64 * 2**20
 KEPT_SECONDS = 120
 
+Result = TypeVar("Result")
+_Batch = dict[object, tuple[Callable[[Connection], Any], Future[Any]]]
+
 log = logging.getLogger(__name__)
+
+
+class Batches:
+    """SQLite takes one writer at a time, and a commit is dear. So the writes that are waiting share one transaction."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._next: _Batch = {}
+        self._joining, self._writing = threading.Lock(), threading.Lock()
+
+    def write(self, family: int | None, work: Callable[[Connection], Result]) -> Result:
+        """Runs `work` as `database.write` would, without a flush. It may be rolled back and run again."""
+        if self._database.embedded:
+            with suppress(CancelledError):
+                return self._join(family, work).result()
+        with self._database.write(family, flush=False) as connection:
+            return work(connection)
+
+    def _join(self, family: int | None, work: Callable[[Connection], Result]) -> Future[Result]:
+        """The thread that starts a batch writes all of it. The future is cancelled if `work` must run by itself."""
+        future: Future[Result] = Future()
+        with self._joining:
+            is_first = not self._next
+            # A second write to one chat would read, and so cache, what the first has not committed yet.
+            if self._next.setdefault(family or future, (work, future))[1] is not future:
+                future.cancel()
+        if is_first:
+            with self._writing:
+                with self._joining:
+                    batch, self._next = self._next, {}
+                self._write_batch(batch)
+        return future
+
+    def _write_batch(self, batch: _Batch) -> None:
+        try:
+            with self._database.write(flush=False) as connection:
+                results = [(future, work(connection)) for work, future in batch.values()]
+        except BaseException as error:
+            # The store's failure is everyone's. Any other belongs to one write, and must not cost the rest theirs.
+            for _, future in batch.values():
+                if isinstance(error, STORE_FAILURES):
+                    future.set_exception(error)
+                else:
+                    future.cancel()
+        else:
+            for future, result in results:
+                future.set_result(result)
 
 
 @dataclass(frozen=True)
@@ -69,7 +121,7 @@ class Backlog:
             self._keep(write)
 
     @contextmanager
-    def entering_on_failure(self, entry: Entry | None) -> Iterator[None]:
+    def billing_if_it_fails(self, entry: Entry | None) -> Iterator[None]:
         """Goes round a transaction that holds `entry`. The call was paid for, even if its turn cannot be stored."""
         try:
             yield

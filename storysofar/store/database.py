@@ -1,7 +1,8 @@
 """Connections, transactions and statements, on SQLite or PostgreSQL.
 
 `look_up` and `change` run a statement straight on the driver, for speed. Its SQL is compiled once and cached, so build
-the statement only once. They convert no values and fill in no column defaults.
+the statement only once. They convert no values and fill in no column defaults. On PostgreSQL, a transaction's `change`
+calls are held back until its next other statement or its commit, so that they take one round trip together.
 """
 
 import sqlite3
@@ -102,7 +103,8 @@ class Database:
                 connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
                 connection.info["flush"] = flush
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.embedded else _begin_on_postgres(family))
-            yield connection
+            with nullcontext() if self.embedded else _holding_changes(connection):
+                yield connection
             try:
                 connection.commit()
             except OUTAGES as error:
@@ -242,6 +244,7 @@ def _engine(url: URL) -> Engine:
         from storysofar.store.postgres import refuse_if_closed
 
         event.listen(engine, "checkout", refuse_if_closed)
+        event.listen(engine, "before_cursor_execute", lambda connection, *_: _send_changes(connection))
     return engine
 
 
@@ -255,6 +258,7 @@ def _begin_on_postgres(family: int | None) -> str:
 
 def look_up(connection: Connection, query: Executable, values: Values) -> list[tuple[Any, ...]]:
     sql, constants = _compiled(query, connection.dialect, ())
+    _send_changes(connection)
     with _cursor(connection) as cursor:
         return list(cursor.execute(sql, {**constants, **values}).fetchall())
 
@@ -264,11 +268,30 @@ def change(connection: Connection, statement: Executable, rows: Sequence[Values]
     if not rows:
         return
     sql, _ = _compiled(statement, connection.dialect, tuple(rows[0]))
+    if (held := connection.info.get("changes")) is not None:
+        held.append((sql, rows))
+        return
     with _cursor(connection) as cursor:
-        if len(rows) == 1:
-            cursor.execute(sql, rows[0])
-        else:
-            cursor.executemany(sql, rows)
+        cursor.executemany(sql, rows)
+
+
+@contextmanager
+def _holding_changes(connection: Connection) -> Iterator[None]:
+    info = connection.info  # a connection that has been lost no longer gives this
+    info["changes"] = []
+    try:
+        yield
+        _send_changes(connection)
+    finally:
+        info.pop("changes", None)
+
+
+def _send_changes(connection: Connection) -> None:
+    if held := connection.info.get("changes"):
+        connection.info["changes"] = []
+        with _cursor(connection) as cursor, cursor.connection.pipeline():
+            for sql, rows in held:
+                cursor.executemany(sql, rows)
 
 
 @contextmanager

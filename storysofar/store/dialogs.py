@@ -172,11 +172,10 @@ def insert_dialog(connection: Connection, dialog: Dialog, idle_at: float | None 
 
 def save_dialog(connection: Connection, before: Dialog, after: Dialog, idle_at: float | None = None) -> Dialog:
     """`before` is what the store holds, or a dialog that it does not hold yet. Returns `after` as stored."""
-    after = replace(after, transcript=after.transcript.dated(time.time()))
-    after = _write_messages(connection, before, after)
+    transcript, last = after.transcript.dated(time.time()), _write_messages(connection, before, after)
+    after = replace(after, transcript=transcript, last=last, story_stamp=before.story_stamp + 1)
     if not before.story_stamp:
         return insert_dialog(connection, after, idle_at)
-    after = replace(after, story_stamp=before.story_stamp + 1)
     transcripts.write_order(connection, after.pk, before.transcript, after.transcript)
     _write_held_messages(connection, before, after)
     row = _story_columns(after, idle_at)
@@ -208,8 +207,11 @@ def _was_head_misread(before: Dialog, after: Dialog) -> bool:
     return bool(new.head) and not old.head
 
 
-def _write_messages(connection: Connection, before: Dialog, after: Dialog) -> Dialog:
-    """Story is stored at once. Other messages are, once a second request has had them; most never are."""
+def _write_messages(connection: Connection, before: Dialog, after: Dialog) -> LastRequest:
+    """Stores new story at once, and other messages once a second request has had them; most never are.
+
+    Returns `after.last`, with those that are not stored yet listed as passing.
+    """
     unchanged, last = before.transcript.unchanged_length(after.transcript), after.last
     seen = {*_keys(before.last.head, before.last.sent)}
     stored = {*unpack(before.transcript.keys[unchanged * HASH_SIZE :]), *(seen - before.last.passing)}
@@ -223,7 +225,7 @@ def _write_messages(connection: Connection, before: Dialog, after: Dialog) -> Di
         passing = frozenset(key for key in unseen if key not in story)
     new |= {key: message for key, message in others.items() if key not in passing}
     transcripts.write_messages(connection, after.family, [m for key, m in new.items() if key not in stored])
-    return after if passing == last.passing else replace(after, last=replace(last, passing=passing))
+    return last if passing == last.passing else replace(last, passing=passing)
 
 
 def _write_held_messages(connection: Connection, before: Dialog, after: Dialog) -> None:

@@ -17,7 +17,7 @@ from storysofar.store.marks import find_marks
 from storysofar.turns.identify import INHERITED_OPTIONS, with_card_choices
 
 # How many stored chats are compared with the client's story.
-MOST_CANDIDATES = 4
+CANDIDATES_PER_STEP = 4
 # The stored chat may end in a turn that the user has since swiped or sent again.
 MOST_REDONE_MESSAGES = 2
 # To match a stored chat, the story needs this share of its user messages. Scripts may have changed the replies.
@@ -96,4 +96,4 @@ def _with_these_replies(chats: Chats, request: SyncInput) -> Iterator[Dialog]:
     of_replies = [mark for mark, reply in probes.items() if reply is not None]
     marks = chats.database.query(find_marks, request.owner.tenant, of_replies) if of_replies else []
     stamps = list(dict.fromkeys(mark.stamp for mark in marks if not mark.shared))
-    return filter(None, map(chats.cache.by_stamp, stamps[:MOST_CANDIDATES]))
+    return filter(None, map(chats.cache.by_stamp, stamps[:CANDIDATES_PER_STEP]))

@@ -53,33 +53,35 @@ class Comparison:
 
 def chat_entry(exchange: Exchange, answer: Completion) -> tuple[Entry, DirectCache | None]:
     """The call's ledger entry, and what the provider's cache would now hold for the client's own requests."""
-    caller, turn, model = exchange.caller, exchange.turn, exchange.fields["model"]
-    provider = exchange.provider
+    caller, provider, model = exchange.caller, exchange.provider, exchange.fields["model"]
+    turn = None if exchange.as_it_came else exchange.turn
     is_estimate = answer.usage is None
-    if turn and is_estimate and turn.identity.dialog.last.direct.last_count and not exchange.as_it_came:
+    if turn and is_estimate and turn.identity.dialog.last.direct.last_count:
         cache = provider.quirks(model, exchange.request.protocol.name).cache
         answer = replace(answer, usage=_likely_usage(turn, cache, output_tokens(answer), exchange.sent_at))
     entry = call_entry(provider, caller.tenant, "chat", model, exchange.sent_at, exchange.prompt, answer)
-    entry = replace(
-        entry,
-        estimated=is_estimate or entry.estimated,
-        added_ms=round(1000 * (exchange.sent_at - caller.started), 2),
-        total_ms=round(1000 * (exchange.ended_at - caller.started), 2),
-    )
     direct_tokens, direct_miss, direct = entry.hit + entry.miss, entry.miss, None
-    if turn and not exchange.as_it_came:
-        dialog, usage = turn.identity.dialog, answer.usage
+    if turn:
+        usage = answer.usage
         comparison = _compare(turn, replace(usage, hit=None) if usage and exchange.cached else usage, entry.at)
         direct_tokens, direct_miss, direct = comparison.direct_tokens, comparison.direct_miss, comparison.direct
-        entry = replace(
-            entry, version=dialog.version, swipe=turn.identity.match.swipe, in_control_group=dialog.in_control_group
-        )
         if comparison.cause and not exchange.cached:
             entry = _with_diagnosis(provider, entry, comparison)
     # A repeated request would be all cache hits at the provider, so our reply cache saves only hits and output.
     direct_miss = 0 if exchange.cached else direct_miss
     cost = _direct_cost(provider, entry, answer.usage, direct_tokens - direct_miss, direct_miss)
-    entry = replace(entry, direct_usd=cost.usd, direct_cny=cost.cny, direct_tokens=direct_tokens)
+    entry = replace(
+        entry,
+        estimated=is_estimate or entry.estimated,
+        added_ms=round(1000 * (exchange.sent_at - caller.started), 2),
+        total_ms=round(1000 * (exchange.ended_at - caller.started), 2),
+        version=turn.identity.dialog.version if turn else None,
+        swipe=bool(turn and turn.identity.match.swipe),
+        in_control_group=bool(turn and turn.identity.dialog.in_control_group),
+        direct_usd=cost.usd,
+        direct_cny=cost.cny,
+        direct_tokens=direct_tokens,
+    )
     return _as_cached_reply(provider, entry) if exchange.cached else entry, direct
 
 
@@ -114,16 +116,18 @@ def _compare(turn: Turn, usage: Usage | None, at: float) -> Comparison:
     unchanged = dialog.transcript.unchanged_length(turn.identity.match.transcript)
     parting = diagnose(dialog.last.sent, turn.prompt, _circumstances(turn, unchanged))
     direct = dialog.last.direct.after_change(min(unchanged, dialog.habits.bare, turn.identity.match.habits.bare))
-    is_plain_growth = not (turn.notes or dialog.last.notes or parting.cause in (Miss.FOLD, Miss.FIELDS))
+    only_appended = not (turn.notes or dialog.last.notes or parting.cause in (Miss.FOLD, Miss.FIELDS))
     direct = direct.after_count(
-        usage.prompt if usage else 0, our_count - total_tokens(dialog.last.sent) if is_plain_growth else 0
+        usage.prompt if usage else 0, our_count - total_tokens(dialog.last.sent) if only_appended else 0
     )
 
     their_count = usage.prompt if usage else our_count
     rate = (direct.rate or max(1, their_count) / max(1, our_count)) if usage else 1
     miss = their_count - (usage.hit or 0) if usage else our_count
     # The hit in our tokens. We subtract the misses, since the provider's hits include tools and a template.
-    hit = None if not usage or usage.hit is None else usage.hit and max(0, round(our_count - miss / rate))
+    hit = usage.hit if usage else None
+    if hit:
+        hit = max(0, round(our_count - miss / rate))
     if hit is not None and has_expired(parting, hit, direct.stored_unit, at - dialog.seen_at):
         parting = Parting(Miss.EXPIRED, parting.shared, parting.shared - hit)
     direct_hit, direct = _direct_hit(turn, direct, parting, hit, at - dialog.seen_at)
@@ -149,11 +153,8 @@ def _direct_hit(
 ) -> tuple[int, DirectCache]:
     """The hit that the client's own request would have had, in our tokens, and the cache after it."""
     identity, last = turn.identity, turn.identity.dialog.last
-    head, transcript, window = (
-        head_hash(identity.match.head),
-        identity.match.transcript,
-        identity.match.habits.window.end * (not identity.match.asleep),
-    )
+    head, transcript = head_hash(identity.match.head), identity.match.transcript
+    window = 0 if identity.match.asleep else identity.match.habits.window.end
     # If our prompt and the client's end alike, the cache would have treated both endings the same.
     ends_alike = parting.cause is None or (parting.cause in _CLIENT_CAUSES and not direct.disturbed)
     is_cold = parting.cause in (Miss.EXPIRED, Miss.FIELDS) or (hit == 0 and break_seconds > LONG_BREAK_SECONDS)
@@ -164,8 +165,8 @@ def _direct_hit(
     if hit is not None and ends_alike and last.sent and hit >= parting.shared / 2:
         direct = replace(direct, surplus=hit - parting.shared + parting.partly)
     # A changed head misses anyway, so it shows an expiry only if the provider has had this very head before.
-    is_forgotten = parting.cause is Miss.HEAD and not turn.notes and direct.is_repeat(request)
-    if is_cold or (hit == 0 and (ends_alike or is_forgotten)):
+    has_head_expired = parting.cause is Miss.HEAD and not turn.notes and direct.is_repeat(request)
+    if is_cold or (hit == 0 and (ends_alike or has_head_expired)):
         served = hit or 0
     elif span is None:
         served = common_tokens(last.head, identity.match.head) if last.head else 0
@@ -208,14 +209,14 @@ def _circumstances(turn: Turn, unchanged: int) -> Circumstances:
     habits, depth = match.habits, len(match.transcript) - unchanged
     slid = habits.window.end != dialog.habits.window.end
     # The reply that we stored is not part of the last prompt.
-    client_parted = unchanged < len(dialog.transcript) - 1
+    client_changed_history = unchanged < len(dialog.transcript) - 1
     # A macro in the greeting breaks the cache as one in the head does.
     greeting = int(0 in match.layout.glued and len(match.transcript) > 2)
     return Circumstances(
         head_length=turn.head_length + greeting,
         fields_changed=dialog.last.fields is not None and cache_fields(dialog.last.fields) != cache_fields(turn.fields),
         window_moved=bool(turn.left_out) or (slid and (dialog.in_control_group or not dialog.habits.window.proven)),
-        client_parted_at=depth if client_parted else None,
+        client_parted_at=depth if client_changed_history else None,
         last_head_length=dialog.last.head_length + greeting,
         asides=dialog.last.asides | turn.asides,
         reach=habits.reach,

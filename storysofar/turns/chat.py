@@ -128,7 +128,7 @@ def _reply(exchange: Exchange) -> Events:
 def _commit(chats: Chats, exchange: Exchange, question: Question, idempotent: IdempotentCall | None) -> Answer:
     assert exchange.turn
     outcome, dialog = Outcome.of(exchange), exchange.turn.identity.dialog
-    with chats.backlog.entering_on_failure(outcome.entry), chats.database.write(dialog.family) as connection:
+    with chats.backlog.billing_if_it_fails(outcome.entry), chats.database.write(dialog.family) as connection:
         # Another web process may have answered a retry meanwhile. Then we store only this call's cost.
         if earlier := idempotent and idempotent.answer(connection):
             recorded = write_turn(chats, connection, replace(outcome, last=None))

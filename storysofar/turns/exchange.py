@@ -16,11 +16,11 @@ from storysofar.turns.planning import Turn, reserved_tokens
 from storysofar.wire.chat import ASK_FOR_USAGE, CHAT, without_usage_event
 from storysofar.wire.decoding import documents, loads, whole_events
 from storysofar.wire.deferred_tools import found_tools, with_referenced_tools
-from storysofar.wire.marks import HOUR, Marks, chat_marks, does_as_well, same_start, with_own_marks
+from storysofar.wire.marks import HOUR, Marks, chat_marks, client_marks_suffice, same_start, with_own_marks
 from storysofar.wire.placement import alternates, placed
 from storysofar.wire.protocol import BROKE_OFF, NO_REPLY, Completion, write_body
 from storysofar.wire.request import Request
-from storysofar.wire.thinking import is_signed, with_sound_thinking, without_thinking
+from storysofar.wire.thinking import is_signed, with_valid_thinking, without_thinking
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Exchange:
     turn: Turn | None  # None if the request only passes through
     prompt: Sequence[Message]
     as_it_came: bool = False  # we fell back from the turn's prompt to the client's own
-    marked_long: bool = False  # our last cache mark asked the provider to keep the prefix for an hour
+    has_hour_mark: bool = False  # our last cache mark asked the provider to keep the prefix for an hour
     call: Call | None = None
     body: bytes = b""  # the whole answer, unless it streams
     failure: ProviderError | None = None
@@ -69,8 +69,8 @@ class Exchange:
     def fields_with_usage(self) -> Json:
         """The fields to send. Most providers report a stream's usage only if asked, so we ask, and hide the event."""
         fields = self.fields
-        silent = self.request.protocol is CHAT and not self.provider.quirks(fields["model"]).streams_usage
-        self._hides_usage = silent and fields.get("stream") is True and "stream_options" not in fields
+        omits_usage = self.request.protocol is CHAT and not self.provider.quirks(fields["model"]).streams_usage
+        self._hides_usage = omits_usage and fields.get("stream") is True and "stream_options" not in fields
         return fields | ASK_FOR_USAGE if self._hides_usage else fields
 
     def post(self, body: bytes, seconds: float) -> None:
@@ -146,7 +146,7 @@ class Exchange:
             self._check_answer(self.request.protocol.read_stream(b"".join(self._streamed)))
         # Only Anthropic's own protocol reports one-hour cache writes, so otherwise we go by the mark that we set.
         usage = self.completion.usage if self.completion else None
-        if self.completion and usage and self.marked_long and self.request.protocol is CHAT and not self.as_it_came:
+        if self.completion and usage and self.has_hour_mark and self.request.protocol is CHAT and not self.as_it_came:
             self.completion = replace(self.completion, usage=replace(usage, written_long=usage.written))
 
     def close(self) -> None:
@@ -203,7 +203,7 @@ def fit_for_provider(turn: Turn, quirks: Quirks) -> Turn:
         turn = _in_valid_order(_with_tools_loaded(turn), quirks)
     # Signed thinking can be invalid because of us only if we changed this prompt or sent an earlier one.
     if quirks.binds_thinking and (is_changed or dialog.last.sent):
-        turn = replace(turn, prompt=with_sound_thinking(turn.prompt, turn.fields, dialog, quirks.keeps_run_thinking))
+        turn = replace(turn, prompt=with_valid_thinking(turn.prompt, turn.fields, dialog, quirks.keeps_run_thinking))
     return turn
 
 
@@ -218,7 +218,7 @@ def _with_tools_loaded(turn: Turn) -> Turn:
         fields=with_referenced_tools(turn.fields, request, prompt),
         prompt=[*prompt[:head], *found, *prompt[head:]],
         head_length=head + len(found),
-        settled_length=turn.settled_length + len(found),
+        cacheable_length=turn.cacheable_length + len(found),
     )
 
 
@@ -226,9 +226,9 @@ def _in_valid_order(turn: Turn, quirks: Quirks) -> Turn:
     prompt = placed(turn.prompt, quirks.no_user_after)
     if prompt == turn.prompt:
         return turn
-    ends = turn.head_length, turn.settled_length
+    ends = turn.head_length, turn.cacheable_length
     head, settled = (len(placed(turn.prompt[:end], quirks.no_user_after)) for end in ends)
-    return replace(turn, prompt=prompt, head_length=head, settled_length=settled)
+    return replace(turn, prompt=prompt, head_length=head, cacheable_length=settled)
 
 
 def planned_body(exchange: Exchange) -> bytes:
@@ -237,11 +237,11 @@ def planned_body(exchange: Exchange) -> bytes:
     if turn is None:
         return write_body(fields, request.history)
     marks = _cache_marks(request, turn, exchange.provider.quirks(fields["model"], request.protocol.name).cache)
-    exchange.marked_long = bool(marks.lives) and marks.lives[max(marks.lives)] >= HOUR
+    exchange.has_hour_mark = bool(marks.lives) and marks.lives[max(marks.lives)] >= HOUR
     prompt = turn.prompt if marks.lives or not request.marked else with_own_marks(turn.prompt, request.marked)
     # Leaving messages out can bring two of one speaker together.
-    strict = turn.left_out and alternates([message["role"] for message in request.messages or ()])
-    return request.protocol.write_request(fields, prompt, marks, range(len(prompt)) if strict else ())
+    must_alternate = turn.left_out and alternates([message["role"] for message in request.messages or ()])
+    return request.protocol.write_request(fields, prompt, marks, range(len(prompt)) if must_alternate else ())
 
 
 def fallback_bodies(exchange: Exchange, refused: bytes) -> Iterator[bytes]:
@@ -265,7 +265,7 @@ def _cache_marks(request: Request, turn: Turn, cache: Cache) -> Marks:
     if not (cache.mark and sent) or turn.identity.dialog.in_control_group:
         return Marks(cache.mark)
     steady = same_start(sent[:head], turn.prompt[:head])
-    settled = turn.settled_length if steady == head else steady
+    settled = turn.cacheable_length if steady == head else steady
     marks = chat_marks(cache.mark, cache.lives, turn.prompt, head, settled)
-    needless = marks.lives and does_as_well(marks, turn.prompt, request.fields, request.marked)
+    needless = marks.lives and client_marks_suffice(marks, turn.prompt, request.fields, request.marked)
     return Marks(cache.mark) if needless else marks

@@ -37,7 +37,8 @@ from storysofar.store.marks import find_marks
 from storysofar.wire.request import RawMessages
 
 # How many chats, or families of branches, each step of the search may add.
-MOST_CANDIDATES = 4
+CANDIDATES_PER_STEP = 4
+ONE_EXCHANGE = 2  # messages
 # The options that a new chat copies from the chat that it continues.
 INHERITED_OPTIONS = ("profile", "budget_tokens", "steady_prefix", "remember_hidden")
 
@@ -53,6 +54,7 @@ class Identity:
 
     @property
     def salt(self) -> bytes:
+        """Mixed into the chat's marks, so that one owner's request never finds another's chat."""
         return self.dialog.owner.salt(self.memory)
 
 
@@ -107,10 +109,10 @@ def rules_for(chats: Chats, dialog: Dialog) -> Rules:
     return Rules(min(budget, context // 2) if context else budget, remembers_hidden(settings, dialog))
 
 
-def under_owners_id(chats: Chats, identity: Identity) -> Identity:
+def moved_to_private_id(chats: Chats, identity: Identity) -> Identity:
     """Moves the request to a chat of its own, because another owner has just taken the id that it asked for."""
     owner = identity.dialog.owner
-    dialog = _dialog_by_id(chats, owner, _owners_id(identity.dialog.id, identity.salt), identity.memory)
+    dialog = _dialog_by_id(chats, owner, _private_id(identity.dialog.id, identity.salt), identity.memory)
     return Identity(
         dialog, recognise(dialog, identity.request, rules_for(chats, dialog)), identity.request, identity.memory
     )
@@ -124,12 +126,12 @@ def _identity_by_id(chats: Chats, owner: Owner, messages: RawMessages, id: str, 
 
 
 def _dialog_by_id(chats: Chats, owner: Owner, id: str, memory: str | None) -> Dialog:
-    """Finds or makes the chat that the client names. The first owner to use an id keeps it; see `_owners_id`."""
-    find, owners_id = partial(chats.cache.by_id, owner.tenant), _owners_id(id, owner.salt(memory))
+    """Finds or makes the chat that the client names. The first owner to use an id keeps it; see `_private_id`."""
+    find, private_id = partial(chats.cache.by_id, owner.tenant), _private_id(id, owner.salt(memory))
     old_salt = owner.old_salt(memory)
-    dialog = (old_salt and find(_owners_id(id, old_salt))) or find(id)
+    dialog = (old_salt and find(_private_id(id, old_salt))) or find(id)
     if dialog is None or dialog.last.memory is None:
-        dialog = find(owners_id) or dialog  # the id may be free again, if its first owner's chat was erased
+        dialog = find(private_id) or dialog  # the id may be free again, if its first owner's chat was erased
     if dialog and dialog.kind in (Kind.KEPT, Kind.SUMMARY) and dialog.transcript:
         raise Conflict(f"The dialog {id!r} is kept by /chat. Name another, or use /chat.", "dialog_is_kept")
     if dialog and dialog.kind is Kind.SYNCED:
@@ -137,11 +139,11 @@ def _dialog_by_id(chats: Chats, owner: Owner, id: str, memory: str | None) -> Di
     try:
         dialog = proxied_for(dialog or new_dialog(chats.settings, owner.tenant, Kind.NAMED, id), owner, memory)
     except AnotherOwner:
-        return _dialog_by_id(chats, owner, owners_id, memory)
+        return _dialog_by_id(chats, owner, private_id, memory)
     return dialog if dialog.kind in (Kind.PROXIED, Kind.NAMED) else replace(dialog, kind=Kind.NAMED)
 
 
-def _owners_id(id: str, salt: bytes) -> str:
+def _private_id(id: str, salt: bytes) -> str:
     """The id that an owner's chat gets when another owner already has `id`."""
     return f"{id[:180]}~{digest(salt + id.encode()).hex()}"
 
@@ -177,14 +179,14 @@ class _Search:
             return None
 
     def _stamps(self) -> Iterator[Stamp]:
+        """The chats to try, with the cheapest search first."""
         salts = filter(None, (self.owner.salt(self.memory), self.owner.old_salt(self.memory)))
         # The newest reply alone finds a plain client's chat, and saves hashing the others.
         steps: list[Callable[..., Probes]] = [partial(first_probes, count=1), first_probes, further_probes]
         for salt, probes_of in product(salts, steps):
             yield from self._stamps_marked_by(probes_of(salt, len(self.messages), self.messages.__getitem__))
-        for family in list(self.proofs)[:MOST_CANDIDATES]:
-            branches = self.chats.database.query(stamps_of_branches, family)
-            yield from branches
+        for family in list(self.proofs)[:CANDIDATES_PER_STEP]:
+            yield from self.chats.database.query(stamps_of_branches, family)
 
     def _stamps_marked_by(self, probes: Probes) -> list[Stamp]:
         """The chats that have these marks, best evidence first: a unique reply, the user's words, then any mark."""
@@ -197,7 +199,7 @@ class _Search:
         by_words = [mark for mark in found if probes[mark.number] is None]
         self.unique |= {mark.family for mark in by_words if not mark.shared}
         groups = (list(dict.fromkeys(mark.stamp for mark in marks)) for marks in (proving, by_words, found))
-        return [stamp for group in groups for stamp in group[:MOST_CANDIDATES]]
+        return [stamp for group in groups for stamp in group[:CANDIDATES_PER_STEP]]
 
     def _candidate(self, dialog: Dialog, match: Match) -> _Candidate:
         if len(match.in_place & self.proofs.get(dialog.family, set())) >= proofs_needed(dialog, match):
@@ -210,9 +212,9 @@ class _Search:
     def _is_conclusive(self, candidate: _Candidate) -> bool:
         """Can the search stop? It can if the request continues this chat from its end, as no other could fit better."""
         dialog, match = candidate.dialog, candidate.match
-        newest = max((at for replies in self.proofs.values() for at in replies), default=None)
-        is_whole = len(match.asleep) <= len(dialog.asleep) and match.rewound <= 2 and match.unknown <= 2
-        return candidate.is_proven and is_whole and newest in match.in_place and not dialog.dormant
+        newest_proof = max((at for replies in self.proofs.values() for at in replies), default=None)
+        fits_closely = len(match.asleep) <= len(dialog.asleep) and max(match.rewound, match.unknown) <= ONE_EXCHANGE
+        return candidate.is_proven and fits_closely and newest_proof in match.in_place and not dialog.dormant
 
 
 def _first_sight(database: Database, owner: Owner, memory: str | None, request: Sequence[Message]) -> Match:
@@ -220,8 +222,7 @@ def _first_sight(database: Database, owner: Owner, memory: str | None, request: 
     match = first_sight(request)
     if len(match.head) <= UNPROVEN_HEAD:
         return match
-    with database.read() as connection:
-        is_template = bool(find_marks(connection, owner.tenant, [template_mark(owner.salt(memory), match.head)]))
+    is_template = bool(database.query(find_marks, owner.tenant, [template_mark(owner.salt(memory), match.head)]))
     return first_sight(request, start_is_set=is_template)
 
 
@@ -252,7 +253,7 @@ def with_card_choices(chats: Chats, new: Dialog, request: Sequence[Message] = ()
     """Gives a new chat what the user chose for its card: a shared memory, or the pins and options of an old chat.
 
     A synced client tells us the card. Otherwise we recognise it by the head of the first request. Swiping or editing
-    the first message starts yet another chat, so an old chat stays on offer until a new one gets past its start.
+    the first message starts yet another chat, so the choice to continue an old chat holds until a new one has gone on.
     """
     if card is None and len(request) < 2:
         return new
@@ -265,7 +266,7 @@ def with_card_choices(chats: Chats, new: Dialog, request: Sequence[Message] = ()
     for source in filter(None, map(chats.cache.by_pk, continued)):
         filed = query(cards.read_filed, source.pk)
         if (card and filed and filed.card_proof and filed.card == card) or starts_with_head_of(request, source):
-            # The old chat may have grown too large to carry over since it was chosen. It then stays on offer.
+            # The old chat may have grown too large to carry over since it was chosen. The choice then still holds.
             with suppress(Conflict, BadInput):
                 options = {name: getattr(source, name) for name in INHERITED_OPTIONS}
                 return replace(new, pins=tuple(carried_pins(chats.settings, source)), in_control_group=False, **options)

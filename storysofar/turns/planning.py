@@ -72,7 +72,7 @@ class Turn:
     asides: dict[str, str] = field(default_factory=dict)  # the same for the client's notes and trailer
     raised: frozenset[int] = frozenset()  # hashes of the trailer's lines that we moved up to the head
     head_length: int = 0
-    settled_length: int = 0  # how many leading messages the next prompt will repeat, unless a fold comes between
+    cacheable_length: int = 0  # how many leading messages the next prompt will repeat, unless a fold comes between
     recall: Recalled = field(default_factory=lambda: Recalled(RecallState()))
     left_out: int = 0  # how many messages were dropped for lack of room
     foreign: frozenset[bytes] = frozenset()  # the keys of the messages that hold other chats' text
@@ -101,16 +101,19 @@ def plan_turn(chats: Chats, identity: Identity, fields: Json, context: int | Non
     drifting = drifting_lines(dialog.last.drifting, dialog.last.head, match.head)
     if dialog.in_control_group:
         plain = Turn(identity, fields, list(identity.request), Plan(match.transcript, ()), drifting)
-        return replace(plain, asides=_aside_kinds(match), head_length=len(match.head), settled_length=len(match.head))
+        return replace(
+            plain, asides=_client_note_kinds(match), head_length=len(match.head), cacheable_length=len(match.head)
+        )
 
-    head, moved, rules = _steadied(dialog, match, drifting, keeps_steady(chats.settings, dialog))
+    head, moved, rules = _cacheable_head(dialog, match, drifting, keeps_steady(chats.settings, dialog))
     shared = chats.indexes.shared(dialog, searched=bool(chats.settings.recall_tokens))
     pins, layout, opening = shared_pins(shared.pins, dialog.pins), rules.layout, match.habits.opening
     planned = plan(match.transcript, dialog.recaps if use_recaps else ())
     history = planned.messages(dialog.pins, opening, layout)
     spare = _spare_tokens(context, fields, chain(head, rules.rules, pins, moved, history))
-    spare = None if spare is None else spare + sum(planned.rewritten.values())
-    kept, left_out = _fitted(head, planned, match, spare, budget_of(chats.settings, dialog))
+    if spare is not None:
+        spare += sum(planned.rewritten.values())  # a synced client's scripts cut these before they are sent
+    kept, left_out = _fit_to_context(head, planned, match, spare, budget_of(chats.settings, dialog))
 
     recalled = _recall(chats, identity, planned, shared, spare)
     staying = [(note.position, note.message) for note in recalled.notes if note.stays and note.position not in left_out]
@@ -119,7 +122,7 @@ def plan_turn(chats: Chats, identity: Identity, fields: Json, context: int | Non
         history = planned.messages(dialog.pins, opening, layout, without=left_out)
     notes = [(note, Miss.STEADY) for note in moved] + [(n.message, Miss.RECALL) for n in recalled.notes if not n.stays]
     at = planned.place_of(planned.newest_words, history, layout)
-    settled, front = _settled_length(match, layout, history), [*kept, *rules.rules, *pins]
+    settled, front = _cacheable_length(match, layout, history), [*kept, *rules.rules, *pins]
     return Turn(
         identity,
         fields,
@@ -127,10 +130,10 @@ def plan_turn(chats: Chats, identity: Identity, fields: Json, context: int | Non
         planned,
         drifting,
         notes={note.key.hex(): kind for note, kind in notes},
-        asides=_aside_kinds(match, rules.layout),
+        asides=_client_note_kinds(match, rules.layout),
         raised=rules.lines,
         head_length=len(front),
-        settled_length=len(front) + (min(settled, at) if notes else settled),
+        cacheable_length=len(front) + (min(settled, at) if notes else settled),
         recall=recalled,
         left_out=len(left_out) + len(head) - len(kept),
         foreign=frozenset(
@@ -139,7 +142,7 @@ def plan_turn(chats: Chats, identity: Identity, fields: Json, context: int | Non
     )
 
 
-def _steadied(
+def _cacheable_head(
     dialog: Dialog, match: Match, drifting: Drifting, is_on: bool
 ) -> tuple[list[Message], list[Message], Raised]:
     """Keeps the head cacheable. Returns it, the changing lines taken out of it, and the fixed rules to add to it."""
@@ -149,7 +152,7 @@ def _steadied(
     return *steadied(match.head, drifting), rules
 
 
-def _fitted(
+def _fit_to_context(
     head: list[Message], planned: Plan, match: Match, spare: int | None, budget: int
 ) -> tuple[list[Message], frozenset[int]]:
     """Makes the prompt fit. Returns what remains of the head, and the story's positions to leave out."""
@@ -163,7 +166,7 @@ def _fitted(
     return without_oldest_past(head, excess) if excess > 0 else head, left_out
 
 
-def _settled_length(match: Match, layout: Layout, history: list[Message]) -> int:
+def _cacheable_length(match: Match, layout: Layout, history: list[Message]) -> int:
     """How many leading messages of the history the next request will leave unchanged.
 
     By then the client's scripts will have rewritten the newest messages, and its notes will have moved.
@@ -173,8 +176,8 @@ def _settled_length(match: Match, layout: Layout, history: list[Message]) -> int
     return max(0, len(history) - layout.length_from(steady, length))
 
 
-def _aside_kinds(match: Match, layout: Layout | None = None) -> dict[str, str]:
-    """By key, whether each message with the client's instructions is a note or long rules, for the cache doctor."""
+def _client_note_kinds(match: Match, layout: Layout | None = None) -> dict[str, str]:
+    """By key, whether each message with the client's instructions is a note or long rules. It explains a miss."""
     layout, end = layout or match.layout, len(match.transcript)
     sent = [*layout.glued.items(), *((at, note) for at, notes in layout.notes.items() for note in notes)]
     trailer = [message for at, message in sent if at == end or (at == end - 1 and message is layout.glued.get(at))]

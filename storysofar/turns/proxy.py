@@ -14,7 +14,7 @@ from storysofar.turns.exchange import Caller, Exchange
 from storysofar.turns.identify import Identity, identify
 from storysofar.turns.record import record
 from storysofar.turns.synced_call import identify_synced
-from storysofar.turns.turn import or_pass_through, plan_exchange, take_turn
+from storysofar.turns.turn import none_if_it_fails, plan_exchange, take_turn
 from storysofar.wire.marks import with_own_marks
 from storysofar.wire.placement import alternating
 from storysofar.wire.protocol import write_body
@@ -47,8 +47,8 @@ def _identity(chats: Chats, caller: Caller, request: Request, options: ProxyOpti
         return None
     owner = Owner.of(caller.tenant, request.fields, request.protocol.name)
     if options.synced_id is not None:
-        return or_pass_through(partial(identify_synced, chats.cache, owner, options.synced_id, request.messages))
-    return or_pass_through(partial(identify, chats, owner, request.messages, options.dialog_id, options.memory))
+        return none_if_it_fails(partial(identify_synced, chats.cache, owner, options.synced_id, request.messages))
+    return none_if_it_fails(partial(identify, chats, owner, request.messages, options.dialog_id, options.memory))
 
 
 class Relay:

@@ -83,6 +83,7 @@ class Question:
         """Who is asking. The dialog remembers `user`, so a later call may leave it out."""
         in_params = Owner.of(dialog.tenant, self.params).users
         as_before = in_params == Owner.of(dialog.tenant, dialog.last.fields or self.params).users
+        # The last of a dialog's users came from `user`, and the others from `params`.
         if self.user is None and as_before and in_params == dialog.users[:-1]:
             return dialog.owner
         return Owner.named(dialog.tenant, *in_params, self.user)

@@ -30,7 +30,7 @@ from storysofar.store.marks import share_marks, write_marks
 from storysofar.store.obstacles import post_obstacle
 from storysofar.turns.accounting import chat_entry
 from storysofar.turns.exchange import Exchange
-from storysofar.turns.identify import Identity, rules_for, under_owners_id
+from storysofar.turns.identify import Identity, moved_to_private_id, rules_for
 from storysofar.turns.planning import reserved_tokens
 from storysofar.turns.synced_call import after_synced_turn
 
@@ -44,7 +44,7 @@ class Recorded:
     entry: Entry | None = None
     dialog: Dialog | None = None  # as it now stands
     job: jobs.Job | None = None  # one that this turn queued
-    room: int = 0  # tokens until the next fold
+    tokens_until_fold: int = 0
 
 
 @dataclass(frozen=True)
@@ -84,13 +84,13 @@ class Outcome:
 def record(chats: Chats, exchange: Exchange) -> None:
     """Stores a proxied turn without waiting for the disk: after a power cut, its client would send it again."""
     outcome, turn = Outcome.of(exchange), exchange.turn
+    family = turn.identity.dialog.family if turn else None
     try:
-        with chats.database.write(turn.identity.dialog.family if turn else None, flush=False) as connection:
-            recorded = write_turn(chats, connection, outcome)
+        recorded = chats.batches.write(family, lambda connection: write_turn(chats, connection, outcome))
     except AnotherOwner:
         assert turn
         # Another owner's first turn under the same name was stored while the provider answered this one.
-        record(chats, replace(exchange, turn=replace(turn, identity=under_owners_id(chats, turn.identity))))
+        record(chats, replace(exchange, turn=replace(turn, identity=moved_to_private_id(chats, turn.identity))))
     else:
         after_commit(chats, exchange, recorded)
 
@@ -117,14 +117,15 @@ def write_turn(
         else:
             after = _after_proxied_turn(chats, connection, turn.identity, current, outcome.last, outcome.reply, started)
         if after:
-            if after.last.fields is outcome.last.fields:
+            if after.last.fields is outcome.last.fields:  # unless a parallel turn's fields were kept
                 after = _with_provider(after, outcome.exchange)
             if has_lost_text(turn.identity.dialog, current):
                 # The prompt that we sent still holds the removed text, so we must not store it.
                 after = replace(after, last=replace(after.last, sent=(), head_length=0))
-            after = after if after.last.doubt else replace(after, recall=turn.recall.state)
+            if not after.last.was_skipped and after.recall != turn.recall.state:
+                after = replace(after, recall=turn.recall.state)
             recorded = _save(chats.settings, connection, current, after, outcome.exchange, new_topic)
-            if after.kind is Kind.PROXIED and not after.last.doubt:
+            if after.kind is Kind.PROXIED and not after.last.was_skipped:
                 write_marks(connection, after, _marks_of(turn.identity, outcome.reply))
     elif not turn and outcome.reply:
         owner = Owner.of(outcome.exchange.caller.tenant, outcome.exchange.fields)
@@ -156,8 +157,8 @@ def _current(cache: ChatCache, connection: Connection, seen: Dialog, started: fl
     """The dialog as the store now has it, or None if it or its end user was erased while the provider answered."""
     if seen.story_stamp:
         current = cache.locked(connection, seen.pk)
-        gets_its_owner = current and current.users != seen.users
-        return None if gets_its_owner and was_erased_unstored(connection, seen, started) else current
+        has_new_owner = current and current.users != seen.users
+        return None if has_new_owner and was_erased_unstored(connection, seen, started) else current
     if was_erased_unstored(connection, seen, started):
         return None
     if seen.kind is not Kind.PROXIED and (stamp := dialogs.stamp_by_id(connection, seen.tenant, seen.id)):
@@ -201,8 +202,16 @@ def _after_proxied_turn(
     if current.story_stamp and current.kind is Kind.PROXIED and rewind_of(current, match) is not Rewind.REDO:
         dialogs.insert_dialog(connection, replace(branch_of(current), dormant=True, recaps=current.plan().recaps))
     habits = replace(match.habits, hold=hold_after(current, match))
-    story = replace(current, transcript=match.transcript.extended(reply), asleep=match.asleep, habits=habits)
-    after = replace(story, kind=seen.kind, dormant=False, last=last, seen_at=started)
+    after = replace(
+        current,
+        kind=seen.kind,
+        dormant=False,
+        seen_at=started,
+        transcript=match.transcript.extended(reply),
+        asleep=match.asleep,
+        habits=habits,
+        last=last,
+    )
     budget = budget_of(chats.settings, after)
     if obstacle := obstacle_of(after, budget):
         post_obstacle(connection, after.tenant, obstacle, after.pk)
@@ -212,7 +221,10 @@ def _after_proxied_turn(
 
 
 def _continues_skipped_turn(identity: Identity, current: Dialog) -> bool:
-    """Does this request continue the turn that we skipped as a side call?"""
+    """Does this request continue the turn that we skipped as a side call?
+
+    It does if it holds our reply to that turn, or that turn's words and more after them.
+    """
     request, doubt = identity.request, current.last.doubt
     probes = further_probes(b"", len(request), lambda at: request[at].fields) if doubt else {}
     held = current.transcript.fingerprints
@@ -227,6 +239,7 @@ def _marks_of(identity: Identity, reply: list[Message], salt: bytes | None = Non
     asked = [*match.head, *story[: match.habits.opening], *layout.glued.values()]
     asked += [note for notes in layout.notes.values() for note in notes]
     marks = [mark for message in reply for mark in reply_marks(salt, message, asked)]
+    # A long head is marked only on the second turn, so that retries of a first request do not look like a template.
     if before.habits.turns == 1 and match.advanced and len(before.last.head) > UNPROVEN_HEAD:
         marks.append(template_mark(salt, before.last.head))
     return marks + words_mark(salt, identity.request[0].fingerprint, story[-1])
@@ -236,8 +249,9 @@ def _with_provider(dialog: Dialog, exchange: Exchange) -> Dialog:
     """Notes the provider and protocol of this request, because the chat's summary calls will use the same."""
     name, protocol = exchange.provider.name, exchange.request.protocol.name
     provider = None if name == DEFAULT_PROVIDER else name
-    same = dialog.last.doubt or (dialog.provider, dialog.protocol) == (provider, protocol)
-    return dialog if same else replace(dialog, provider=provider, protocol=protocol)
+    if dialog.last.was_skipped or (dialog.provider, dialog.protocol) == (provider, protocol):
+        return dialog
+    return replace(dialog, provider=provider, protocol=protocol)
 
 
 def _save(
@@ -259,10 +273,10 @@ def _log_turn(entry: Entry, recorded: Recorded) -> None:
     dialog, tokens = recorded.dialog, entry.hit + entry.miss
     if dialog is None or dialog.in_control_group:
         status = "passed through"
-    elif recorded.job or recorded.room < 0:
+    elif recorded.job or recorded.tokens_until_fold < 0:
         status = "a fold is due"
     else:
-        status = f"next fold within {recorded.room:,} tokens"
+        status = f"next fold within {recorded.tokens_until_fold:,} tokens"
     own = f", the client's own {entry.direct_tokens:,}" if entry.direct_tokens != tokens else ""
     figures = f"{tokens:,} tokens in ({entry.hit:,} cache hits{own}), {entry.output:,} out"
     extra = {"dialog": dialog and dialog.id, "tenant": entry.tenant, "hit": entry.hit, "miss": entry.miss}

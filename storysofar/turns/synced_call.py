@@ -40,7 +40,7 @@ def synced_turn(identity: Identity, fields: Json) -> Turn:
     dialog, request = identity.dialog, list(identity.request)
     last, synced, head = dialog.last, dialog.last.synced or Synced(), _head_length(dialog, request)
     same = shared_length([message.key for message in last.sent], [message.key for message in request])
-    # The client mixes our text into its own messages, so we tell the cache doctor who changed the prompt.
+    # The client mixes our text into its own messages, so the ledger has to be told who changed the prompt.
     if same >= head and synced.call_version == dialog.version:
         cause = Miss.RECALL if synced.recalled_before else Miss.NOTE
         last = replace(last, notes={message.key.hex(): cause.value for message in last.sent[same : same + 1]})
@@ -59,7 +59,7 @@ def synced_turn(identity: Identity, fields: Json) -> Turn:
         dialog.plan(),
         drifting={},
         head_length=head,
-        settled_length=max(head, settled),
+        cacheable_length=max(head, settled),
         recall=Recalled(dialog.recall),
         foreign=frozenset(ours),
     )
@@ -77,9 +77,9 @@ def after_synced_turn(current: Dialog, turn: Turn, last: LastRequest) -> Dialog 
 
 
 def _head_length(dialog: Dialog, request: list[Message]) -> int:
-    """Finds where the head ends: at our background or the story's start, or else after the instructions."""
+    """Finds where the head ends: at our recaps or pins, at the story's start, or else after the instructions."""
     starts = [orjson.dumps(message.text[:STORY_START_CHARACTERS])[1:-1] for message in dialog.transcript.messages[:1]]
-    signs = [*_BACKGROUND_TAGS, *filter(None, starts)]
-    story = (at for at, message in enumerate(request) if any(sign in message.json for sign in signs))
+    markers = [*_BACKGROUND_TAGS, *filter(None, starts)]
+    story = (at for at, message in enumerate(request) if any(marker in message.json for marker in markers))
     spoken = (at for at, message in enumerate(request) if not message.is_instruction)
     return next(story, next(spoken, 0))

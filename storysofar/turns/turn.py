@@ -30,7 +30,7 @@ from storysofar.wire.request import Request
 T = TypeVar("T")
 
 # A server whose chat template rejects the prompt answers with a 500.
-_REFUSALS = (*BAD_PROMPT, 500)
+_REFUSED_STATUSES = (*BAD_PROMPT, 500)
 # How long a chat request waits between tries, when one of our summary calls took the key's last slot.
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.4, 2
 
@@ -88,11 +88,11 @@ def plan_exchange(
         context = provider.contexts.size(request.fields["model"], identity.dialog.family)
         return fit_for_provider(plan_turn(chats, identity, fields, context, use_recaps), quirks)
 
-    turn = or_pass_through(plan) if request.history else plan()
+    turn = none_if_it_fails(plan) if request.is_proxied else plan()
     return Exchange(caller, provider, request, turn, turn.prompt if turn else request.uncounted())
 
 
-def or_pass_through(step: Callable[[], T | None]) -> T | None:
+def none_if_it_fails(step: Callable[[], T | None]) -> T | None:
     """Runs a planning step, or returns None if it fails, so that a fault of ours never costs a client its answer."""
     try:
         return or_none(step)
@@ -131,9 +131,9 @@ def _ask_provider(chats: Chats, exchange: Exchange, replan: Callable[[], Exchang
         if shorter.turn and shorter.prompt != exchange.prompt:
             shorter.sent_at, exchange = exchange.sent_at, shorter
             body = _send(chats, exchange)
-    if exchange.request.history and _is_worth_retrying(exchange):
+    if exchange.request.is_proxied and _is_worth_retrying(exchange):
         _post(chats, exchange, body)
-    if exchange.request.history and _was_refused(exchange):
+    if exchange.request.is_proxied and _was_refused(exchange):
         _send_as_it_came(chats, exchange, body)
     return exchange
 
@@ -141,7 +141,7 @@ def _ask_provider(chats: Chats, exchange: Exchange, replan: Callable[[], Exchang
 def _send(chats: Chats, exchange: Exchange) -> bytes:
     """Sends the planned prompt, or the client's own request if ours cannot be written. Returns the body sent."""
     request = exchange.request
-    body = or_pass_through(lambda: planned_body(exchange)) if request.history else planned_body(exchange)
+    body = none_if_it_fails(lambda: planned_body(exchange)) if request.is_proxied else planned_body(exchange)
     if body is None and exchange.turn:
         exchange.as_it_came, exchange.prompt = True, exchange.turn.identity.request
     _post(chats, exchange, body := body or write_body(request.fields, request.history))
@@ -184,4 +184,6 @@ def _is_worth_retrying(exchange: Exchange) -> bool:
 
 def _was_refused(exchange: Exchange) -> bool:
     """Did the provider reject the prompt? An overflow counts, even if it came with status 200."""
-    return bool(exchange.failure and exchange.call and (exchange.call.status in _REFUSALS or exchange.overflowed))
+    return bool(
+        exchange.failure and exchange.call and (exchange.call.status in _REFUSED_STATUSES or exchange.overflowed)
+    )

@@ -81,7 +81,7 @@ def same_start(one: Sequence[Message], other: Sequence[Message]) -> int:
     return shared_length([message.fingerprint for message in one], [message.fingerprint for message in other])
 
 
-def does_as_well(ours: Marks, prompt: Sequence[Message], fields: Json, marked: Mapping[bytes, bytes]) -> bool:
+def client_marks_suffice(ours: Marks, prompt: Sequence[Message], fields: Json, marked: Mapping[bytes, bytes]) -> bool:
     """Whether the client's own marks cache as much for as long, in a prompt that we have added nothing to."""
     last = max(ours.lives)
     at_end = last == len(prompt) - 1

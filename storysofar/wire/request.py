@@ -70,6 +70,11 @@ class Request:
         return cls(protocol, fields, None if raw is None else RawMessages(raw), history, headers or {}, query)
 
     @property
+    def is_proxied(self) -> bool:
+        """Did the client send its own history? Then we can always fall back to the request as it came."""
+        return bool(self.history)
+
+    @property
     def marked(self) -> Mapping[bytes, bytes]:
         return self.messages.marked if self.messages else {}
 

@@ -15,7 +15,7 @@ _FIELDS = ("reasoning_details", "thinking_blocks")
 _SIGNED = re.compile(rb'"type":"(?:redacted_)?thinking"|"reasoning_details":\[\{')
 
 
-def with_sound_thinking(
+def with_valid_thinking(
     prompt: Sequence[Message], fields: Json, dialog: Dialog, keep_run: bool = False
 ) -> list[Message]:
     """Keeps the thinking that stood behind this same start in the chat's last prompt, or that answered it.

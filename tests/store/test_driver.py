@@ -24,6 +24,19 @@ def test_the_drivers_statements_belong_to_the_transaction_and_fail_as_the_others
         assert look_up(connection, COUNTS, {"name": "it's 100%"}) == [("a", 2), ("b", 2)]
 
 
+def test_a_transaction_reads_its_own_changes_and_leaves_none_to_the_next(on_each_store):
+    database, name = on_each_store().service.database, {"name": "it's 100%"}
+    with pytest.raises(KeyError), database.write() as connection:
+        change(connection, ADD, [row("a")])
+        assert look_up(connection, COUNTS, name) == [("a", 2)]
+        change(connection, ADD, [row("b")])
+        assert connection.execute(COUNTS, name).all() == [("a", 2), ("b", 2)]
+        change(connection, ADD, [row("c")])
+        raise KeyError
+    database.change(change, ADD, [row("d")])
+    assert database.query(look_up, COUNTS, name) == [("d", 2)]
+
+
 @pytest.mark.parametrize("rows", [[row("a")], [row("a"), row("b")]])
 @pytest.mark.parametrize("write", [change, Connection.execute])
 def test_no_write_gets_past_the_tests_guard_outside_a_transaction(product, write, rows):
