@@ -158,6 +158,32 @@ def test_a_chinese_turn_needs_more_than_a_character_in_common_with_a_merged_sent
     assert [each.fact.text for each in FactSearch(ChatFacts().after([volume])).for_turn(asking, 250, set())] == found
 
 
+LENT = "Ilya: lent Ines the silver compass | heirloom"
+MILES = [f"Ilya: rested at milestone {number}" for number in range(100, 112)]
+
+
+@pytest.mark.parametrize("is_foreign", [False, True])
+@pytest.mark.parametrize(
+    ("lines", "newer"),
+    [
+        ([LENT, "Ilya: got the compass back", "Ilya: fears geese"], "got the compass back"),
+        ([LENT, "Ilya: got the silver compass back", "Ilya: sold the compass", *MILES], "sold the compass"),
+        (["Compass: lent to Ines | heirloom", "Pell: snores", "Compass: lost at sea"], "lost at sea"),
+        (["Ilya: bought a compass", LENT, "Pell: has a compass too", *MILES], None),
+    ],
+)
+def test_a_fact_is_recalled_only_with_the_newest_one_on_its_matter(lines, newer, is_foreign):
+    chapters = [Recap.chapter(line, "", b"", facts=read_facts(line, "c")) for line in lines]
+    facts = ChatFacts().after([Recap.volume("v", "They rowed.", chapters)])
+    search = FactSearch(ChatFacts(), facts.shelf) if is_foreign else FactSearch(facts)
+    turn = "Time to hand over that heirloom, I think, before we part at the crossing."
+    asking = Asking(Transcript.of([Message.said("user", "Hello."), Message.said("user", turn)]), 1, 0)
+    for room in range(25, 100, 3):
+        found = [each.fact.text for each in search.for_turn(asking, room, set())]
+        assert not found or (found[0].startswith("lent") and found[1:] == [newer] * bool(newer))
+    assert found
+
+
 @pytest.mark.parametrize(
     ("talk", "one", "other"),
     [

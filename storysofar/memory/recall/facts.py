@@ -19,7 +19,17 @@ from storysofar.memory.markup import framed
 from storysofar.memory.message import Message, digest
 from storysofar.memory.plan.prompt import Plan
 from storysofar.memory.recall.decision import Asking, Purse
-from storysofar.memory.recall.index import LANGUAGES, POSTING, ROW, Index, language_in, postings_of, terms_of
+from storysofar.memory.recall.index import (
+    LANGUAGES,
+    POSTING,
+    ROW,
+    TERM_SHIFT,
+    Index,
+    language_in,
+    places_of,
+    postings_of,
+    terms_of,
+)
 from storysofar.memory.recall.passages import passages_in
 from storysofar.memory.recall.ranking import LONE_CHARACTER, MOST_RANKED, Intent, Query, Ranking, Source
 from storysofar.memory.recap import Recap
@@ -32,6 +42,8 @@ LEAST_MATCH = 0.5
 # A sentence of events has more words to match by chance, and says less that is still true.
 LEAST_SENTENCE_MATCH = 0.8
 FACT_TOKENS = 250
+# Facts on one subject are about the same matter if they share a term that no more than this many of its facts have.
+MOST_FACTS_ON_A_MATTER = 6
 # A remark of fewer search terms than this, such as "Good night!", gets that much less room.
 FULL_REMARK_TERMS = 6
 # What our own words take.
@@ -85,6 +97,24 @@ class Shelf:
         places = [at for at in reversed(range(len(facts))) if facts[at].lasting or facts[at].must_be_shown]
         return sorted(places, key=lambda at: not facts[at].must_be_shown)
 
+    @cached_property
+    def latest(self) -> list[int]:
+        """For each place, that of the newest fact on the same matter. It may have made the older one untrue."""
+        numbers, places = {"": 0}, places_of(self.index.postings)
+        names = (self.facts[key].subject.casefold() for key in self.index.rows["key"].tolist())
+        subjects = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.uint32)
+        # A matter is a term together with a subject. These arrays have an item for each posting.
+        subject, term = subjects[places], self.index.postings >> TERM_SHIFT << TERM_SHIFT
+        _, matter, sizes = np.unique(term | subject, return_inverse=True, return_counts=True)
+        newest, latest = np.zeros(len(sizes), np.intp), np.arange(len(subjects))
+        np.maximum.at(newest, matter, places)
+        has_later = (subject > 0) & (sizes[matter] <= MOST_FACTS_ON_A_MATTER) & (newest[matter] > places)
+        # A term that all of a subject's facts have, such as its name, counts only where no other does.
+        for counts in (has_later, has_later & (sizes[matter] < np.bincount(subjects)[subject])):
+            latest[places[counts]] = 0
+            np.maximum.at(latest, places[counts], newest[matter[counts]])
+        return list(latest.tolist())
+
 
 @dataclass(frozen=True, eq=False)
 class ChatFacts:
@@ -111,6 +141,7 @@ class Found(NamedTuple):
     fact: Fact
     tokens: int
     is_foreign: bool
+    place: int  # in its shelf
 
 
 @dataclass(frozen=True)
@@ -136,37 +167,56 @@ class FactSearch:
         share = min(1, len(query.terms) / FULL_REMARK_TERMS) if query.intent is Intent.REMARK else 1
         chosen = self._fitting(self._matches(query), int(room * share), had)
         if asking.is_first:
-            chosen |= self._fitting(self._lasting(), room // 2, {found.fact.id for found in chosen.values()})
-        return [chosen[place] for place in sorted(chosen)]
+            chosen += self._fitting(self._lasting(), room // 2, {found.fact.id for found in chosen})
+        return sorted(chosen, key=lambda found: (not found.is_foreign, found.place))
 
-    def _matches(self, query: Query) -> Iterator[tuple[int, Found]]:
-        """The best first, each with its place: the other chats' facts, and then this one's, in the story's order."""
+    def _matches(self, query: Query) -> Iterator[Found]:
+        """The best first."""
         if not query.terms:
             return
         sources = [Source(self.others.index, self.hidden), Source(self.own.shelf.index)]
         rows, *ranks = Ranking(sources, query, NEIGHBOUR_SHARES, LONE_CHARACTER).ranked(LEAST_MATCH)
         columns = (column.tolist() for column in (rows["key"], rows["tokens"], *ranks))
+        # The ranking leaves one place free between two indexes.
+        own_start = len(self.others.index) + bool(len(self.others.index))
         for key, tokens, place, score in zip(*columns, strict=True):
-            fact = (own := self.own.shelf.facts.get(key)) or self.others.facts[key]
+            is_foreign = place < own_start
+            fact = (self.others if is_foreign else self.own.shelf).facts[key]
             if fact.subject or score >= LEAST_SENTENCE_MATCH:
-                yield place, Found(fact, tokens, is_foreign=not own)
+                yield Found(fact, tokens, is_foreign, place if is_foreign else place - own_start)
 
-    def _lasting(self) -> Iterator[tuple[int, Found]]:
-        for place in self.others.lasting[:MOST_RANKED]:
-            if (row := self.others.index.rows[place])["family"] not in self.hidden:
-                yield place, Found(self.others.facts[row["key"].tobytes()], int(row["tokens"]), is_foreign=True)
+    def _lasting(self) -> Iterator[Found]:
+        return filter(None, (self._at(place, is_foreign=True) for place in self.others.lasting[:MOST_RANKED]))
 
-    def _fitting(self, ranked: Iterable[tuple[int, Found]], room: int, had: Set[str]) -> dict[int, Found]:
-        chosen: dict[int, Found] = {}
-        lines, room = set[str](), room - FRAME_TOKENS
-        for place, found in ranked:
-            fact = found.fact
-            if found.tokens > room or fact.id in had or fact.id in self.own.shown or fact.line in lines:
+    def _at(self, place: int, is_foreign: bool) -> Found | None:
+        shelf = self.others if is_foreign else self.own.shelf
+        if is_foreign and shelf.index.rows["family"][place] in self.hidden:
+            return None
+        key, tokens = shelf.index.rows["key"][place].tobytes(), int(shelf.index.rows["tokens"][place])
+        return Found(shelf.facts[key], tokens, is_foreign, place)
+
+    def _fitting(self, ranked: Iterable[Found], room: int, had: Set[str]) -> list[Found]:
+        """A fact comes only together with the newest one on its matter, so that it cannot pass for the present."""
+        chosen: dict[str, Found] = {}
+        room -= FRAME_TOKENS
+
+        def is_lacking(fact: Fact) -> bool:
+            is_there = fact.id in had or fact.id in self.own.shown or fact.line in chosen
+            return not (is_there or any(fact.text in pin for pin in self.pins))
+
+        for found in ranked:
+            if found.tokens > room or not is_lacking(found.fact):
                 continue
-            if not any(fact.text in pin for pin in self.pins):
-                chosen[place], room = found, room - found.tokens
-                lines.add(fact.line)
-        return chosen
+            latest = (self.others if found.is_foreign else self.own.shelf).latest[found.place]
+            both = {
+                each.fact.line: each
+                for each in (found, self._at(latest, found.is_foreign))
+                if each and is_lacking(each.fact)
+            }
+            if (tokens := sum(each.tokens for each in both.values())) <= room:
+                chosen |= both
+                room -= tokens
+        return list(chosen.values())
 
 
 def room_for_facts(most: int) -> int:
