@@ -4,7 +4,7 @@ import secrets
 from dataclasses import replace
 
 from storysofar.config.settings import Settings
-from storysofar.errors import BadInput, Conflict
+from storysofar.errors import BadInput, Conflict, Forbidden
 from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.owner import Owner
 from storysofar.memory.recognise.marks import number_of
@@ -93,6 +93,13 @@ def synced_for(dialog: Dialog, owner: Owner) -> Dialog:
 def is_open_to_tokens(dialog: Dialog) -> bool:
     """An end user's chat is not, nor one in a memory that a back end has named, which would lead to other chats."""
     return not dialog.users and (dialog.memory or SHARED).startswith(SHARED)
+
+
+def for_a_token(dialog: Dialog) -> Dialog:
+    """Raises unless an approved client's token may reach the dialog."""
+    if not (dialog.kind is Kind.SYNCED and is_open_to_tokens(dialog)):
+        raise Forbidden("This token reaches only synced chats.", "not_synced")
+    return dialog
 
 
 def owner_shown_as(dialog: Dialog, user: str | None) -> Owner:

@@ -7,7 +7,7 @@ import orjson
 
 from storysofar.chats.chats import Chats
 from storysofar.chats.erasing import unerased_pins
-from storysofar.chats.owning import new_dialog, synced_for
+from storysofar.chats.owning import for_a_token, new_dialog, synced_for
 from storysofar.chats.policy import queue_if_due, remembers_hidden
 from storysofar.chores.cataloguing import LONGEST_NAME
 from storysofar.errors import Conflict, TooLarge
@@ -87,6 +87,8 @@ def _starting_point(chats: Chats, request: SyncInput, stored: Dialog | None) -> 
 
     On a first sync, the second may hold the story, recaps and pins of another chat.
     """
+    if stored and request.by_token:
+        for_a_token(stored)
     own = stored or replace(
         new_dialog(chats.settings, request.owner.tenant, Kind.SYNCED, request.id), in_control_group=False
     )

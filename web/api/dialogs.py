@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from flask import Response, request
 
-from storysofar.chats.owning import is_open_to_tokens
+from storysofar.chats.owning import for_a_token
 from storysofar.errors import Forbidden
 from storysofar.files.exporting import export_chat
 from storysofar.memory.dialog import Dialog, Kind
@@ -43,9 +43,7 @@ def dialog_at_this_address() -> str | None:
 
 
 def within_reach(dialog: Dialog) -> Dialog:
-    if client() and not (dialog.kind is Kind.SYNCED and is_open_to_tokens(dialog)):
-        raise Forbidden("This token reaches only synced chats.", "not_synced")
-    return dialog
+    return for_a_token(dialog) if client() else dialog
 
 
 @api.serves("GET", "/dialog/<path:id>/summary")

@@ -15,7 +15,7 @@ from storysofar.store.access import Client, remove_clients
 from storysofar.synced import status
 from storysofar.synced.sync import SyncResult, sent_tokens, sync
 from web.addresses import reachable_id
-from web.api.dialogs import NO_JOINING, dialog_if_any
+from web.api.dialogs import NO_JOINING
 from web.context import service, tenant
 from web.guards import client, open_to_clients
 from web.openapi import Api
@@ -129,10 +129,8 @@ def sync_dialog(id: str, body: SyncRequest) -> SyncAnswer:
 
     It calls no model. Folds are queued as usual.
     """
-    if client():
-        if body.user or body.memory:
-            raise Forbidden(NO_JOINING, "not_synced")
-        dialog_if_any(id)
+    if client() and (body.user or body.memory):
+        raise Forbidden(NO_JOINING, "not_synced")
     asked = SyncInput(
         reachable_id(id),
         Owner.named(tenant(), body.user),

@@ -5,7 +5,7 @@ on it: they are few, and stay where they were put.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -73,6 +73,7 @@ class Asking:
     transcript: Transcript
     position: int
     now: float
+    _queries: dict[frozenset[str], Query] = field(default_factory=dict)  # facts and passages mostly share one
 
     @cached_property
     def is_in_a_run(self) -> bool:
@@ -84,7 +85,9 @@ class Asking:
         return all(message.role != "user" for message in islice(self.transcript.messages, self.position))
 
     def query(self, indexes: Iterable[Index]) -> Query:
-        return query_of(self.transcript.messages[self.position].text, self.now, languages_of(indexes))
+        if (languages := frozenset(languages_of(indexes))) not in self._queries:
+            self._queries[languages] = query_of(self.transcript.messages[self.position].text, self.now, languages)
+        return self._queries[languages]
 
 
 @dataclass(frozen=True)

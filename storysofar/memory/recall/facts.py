@@ -134,7 +134,11 @@ class ChatFacts:
             key = chapter.id, with_events
             chapters[key] = self.chapters.get(key) or Shelf.of(_recallable(chapter, with_events))
         shelf = Shelf.joined([(0, 0, shelf) for shelf in chapters.values()])
+        _ = shelf.latest  # worked out now, since this mostly runs while the user is reading
         return ChatFacts(shelf, _shown(recaps), chapters)
+
+
+_Candidate = tuple[int, int, bool]  # the tokens that a fact takes at least, its place, and whether it is another chat's
 
 
 class Found(NamedTuple):
@@ -170,53 +174,46 @@ class FactSearch:
             chosen += self._fitting(self._lasting(), room // 2, {found.fact.id for found in chosen})
         return sorted(chosen, key=lambda found: (not found.is_foreign, found.place))
 
-    def _matches(self, query: Query) -> Iterator[Found]:
+    def _matches(self, query: Query) -> Iterator[_Candidate]:
         """The best first."""
         if not query.terms:
             return
         sources = [Source(self.others.index, self.hidden), Source(self.own.shelf.index)]
         rows, *ranks = Ranking(sources, query, NEIGHBOUR_SHARES, LONE_CHARACTER).ranked(LEAST_MATCH)
-        columns = (column.tolist() for column in (rows["key"], rows["tokens"], *ranks))
         # The ranking leaves one place free between two indexes.
         own_start = len(self.others.index) + bool(len(self.others.index))
-        for key, tokens, place, score in zip(*columns, strict=True):
+        for key, tokens, place, score in zip(
+            *(each.tolist() for each in (rows["key"], rows["tokens"], *ranks)), strict=True
+        ):
             is_foreign = place < own_start
-            fact = (self.others if is_foreign else self.own.shelf).facts[key]
-            if fact.subject or score >= LEAST_SENTENCE_MATCH:
-                yield Found(fact, tokens, is_foreign, place if is_foreign else place - own_start)
+            if score >= LEAST_SENTENCE_MATCH or (self.others if is_foreign else self.own.shelf).facts[key].subject:
+                yield tokens, place if is_foreign else place - own_start, is_foreign
 
-    def _lasting(self) -> Iterator[Found]:
-        return filter(None, (self._at(place, is_foreign=True) for place in self.others.lasting[:MOST_RANKED]))
+    def _lasting(self) -> Iterator[_Candidate]:
+        return ((0, place, True) for place in self.others.lasting[:MOST_RANKED])
 
-    def _at(self, place: int, is_foreign: bool) -> Found | None:
-        shelf = self.others if is_foreign else self.own.shelf
-        if is_foreign and shelf.index.rows["family"][place] in self.hidden:
-            return None
-        key, tokens = shelf.index.rows["key"][place].tobytes(), int(shelf.index.rows["tokens"][place])
-        return Found(shelf.facts[key], tokens, is_foreign, place)
-
-    def _fitting(self, ranked: Iterable[Found], room: int, had: Set[str]) -> list[Found]:
+    def _fitting(self, ranked: Iterable[_Candidate], room: int, had: Set[str]) -> list[Found]:
         """A fact comes only together with the newest one on its matter, so that it cannot pass for the present."""
         chosen: dict[str, Found] = {}
         room -= FRAME_TOKENS
-
-        def is_lacking(fact: Fact) -> bool:
-            is_there = fact.id in had or fact.id in self.own.shown or fact.line in chosen
-            return not (is_there or any(fact.text in pin for pin in self.pins))
-
-        for found in ranked:
-            if found.tokens > room or not is_lacking(found.fact):
+        for least_tokens, place, is_foreign in ranked:
+            if least_tokens > room or not (found := self._lacking(place, is_foreign, had)):
                 continue
-            latest = (self.others if found.is_foreign else self.own.shelf).latest[found.place]
-            both = {
-                each.fact.line: each
-                for each in (found, self._at(latest, found.is_foreign))
-                if each and is_lacking(each.fact)
-            }
-            if (tokens := sum(each.tokens for each in both.values())) <= room:
-                chosen |= both
+            newest = self._lacking((self.others if is_foreign else self.own.shelf).latest[place], is_foreign, had)
+            new = {each.fact.line: each for each in (found, newest) if each and each.fact.line not in chosen}
+            if (tokens := sum(each.tokens for each in new.values())) <= room:
+                chosen |= new
                 room -= tokens
         return list(chosen.values())
+
+    def _lacking(self, place: int, is_foreign: bool, had: Set[str]) -> Found | None:
+        """The fact at this place, unless the prompt has it or this chat must not see it."""
+        shelf = self.others if is_foreign else self.own.shelf
+        row = shelf.index.rows[place]
+        fact = shelf.facts[row["key"].tobytes()]
+        is_there = fact.id in had or fact.id in self.own.shown or any(fact.text in pin for pin in self.pins)
+        is_hidden = is_foreign and row["family"] in self.hidden
+        return None if is_there or is_hidden else Found(fact, int(row["tokens"]), is_foreign, place)
 
 
 def room_for_facts(most: int) -> int:

@@ -24,7 +24,7 @@ from snowballstemmer import stemmer
 
 from storysofar.memory.message import HASH_SIZE, Message, digest
 from storysofar.memory.recall.passages import name_of, passages_in, words_of
-from storysofar.memory.tokens import count_tokens
+from storysofar.memory.tokens import count_tokens, memoised
 from storysofar.memory.transcript import UNKNOWN_TIMES
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -88,6 +88,7 @@ FORMAT = b"2"
 SEGMENT_MESSAGES = 32  # on average
 # This much of each message is read for a segment's language.
 LANGUAGE_SAMPLE = 500
+REMEMBERED_BYTES = 2 * 2**20
 # A status bar is a habit, unlike a table that a few replies have. It is in this many turns, within this many of one.
 LEAST_BAR_TURNS, BAR_REACH_TURNS = 6, 7
 
@@ -178,22 +179,40 @@ class Chat(NamedTuple):
 
 
 def segment_of(messages: Sequence[Message]) -> Segment:
+    texts = ["" if message.is_instruction else words_of(message) for message in messages]
+    language = language_in(" ".join(text[:LANGUAGE_SAMPLE] for text in texts))
+    parts = [_indexed(_Said(text, m.role, name_of(m), language)) for m, text in zip(messages, texts, strict=True)]
+    rows = np.frombuffer(bytearray().join([rows for rows, _ in parts]), ROW)
+    sizes = [len(rows) // ROW.itemsize for rows, _ in parts]
+    turns = np.cumsum([message.role == "user" for message in messages])
+    rows["key"] = np.frombuffer(b"".join([message.key for message in messages]), "V8").repeat(sizes)
+    rows["position"], rows["turn"] = np.arange(len(messages)).repeat(sizes), turns.repeat(sizes)
+    postings = _joined([np.frombuffer(postings, POSTING) for _, postings in parts], sizes)
+    return Segment(int(turns[-1]), rows.tobytes(), postings.tobytes())
+
+
+class _Said(NamedTuple):
+    text: str
+    role: str
+    name: str
+    language: str
+
+
+# A chat's last segment is built again each time it grows, which is every few turns where a script cuts the replies.
+@memoised(hash, REMEMBERED_BYTES, size_of=lambda packed: 200 + sum(map(len, packed)))
+def _indexed(said: _Said) -> tuple[bytes, bytes]:
+    """One message's rows and postings, without its place in the chat."""
     rows: list[tuple[object, ...]] = []
     postings: list[int] = []
-    texts = ["" if message.is_instruction else words_of(message) for message in messages]
-    turn, language = 0, language_in(" ".join(text[:LANGUAGE_SAMPLE] for text in texts))
-    spoken = LANGUAGES.index(language)
-    for position, (message, text) in enumerate(zip(messages, texts, strict=True)):
-        by_user = message.role == "user"
-        turn += by_user
-        for start, end, speaker, form in passages_in(text, message.role == "assistant"):
-            words = text[start:end]
-            terms = terms_of(words, language)
-            postings += postings_of(terms, len(rows))
-            name = "".join(terms_of(speaker or name_of(message), language)[-1:])
-            hashes, sizes = map(number_of, (words, name, form)), (count_tokens(words), len(terms))
-            rows.append((0, 0, message.key, 0, position, turn, start, end, *hashes, *sizes, by_user, spoken))
-    return Segment(turn, np.array(rows, ROW).tobytes(), np.array(postings, POSTING).tobytes())
+    by_user, spoken = said.role == "user", LANGUAGES.index(said.language)
+    for start, end, speaker, form in passages_in(said.text, said.role == "assistant"):
+        words = said.text[start:end]
+        terms = terms_of(words, said.language)
+        postings += postings_of(terms, len(rows))
+        name = "".join(terms_of(speaker or said.name, said.language)[-1:])
+        hashes, sizes = map(number_of, (words, name, form)), (count_tokens(words), len(terms))
+        rows.append((0, 0, bytes(HASH_SIZE), 0, 0, 0, start, end, *hashes, *sizes, by_user, spoken))
+    return np.array(rows, ROW).tobytes(), np.array(postings, POSTING).tobytes()
 
 
 def postings_of(terms: Sequence[str], place: int) -> list[int]:
@@ -234,6 +253,11 @@ class Index:
     @cached_property
     def terms(self) -> int:
         return int(self.rows["terms"].sum())
+
+    @cached_property
+    def lengths(self) -> NDArray[np.uint16]:
+        """Each passage's number of terms. A search reads them all over, which is slow in the wide rows."""
+        return self.rows["terms"].copy()
 
     @cached_property
     def languages(self) -> frozenset[str]:
@@ -277,7 +301,7 @@ def _status_bars(rows: Rows) -> NDArray[np.bool_]:
     """The passages whose form stands in many of the replies around. An old one would pass for the present state."""
     formed = np.flatnonzero(rows["form"])
     uses = rows["form"][formed].astype(np.int64) << 32 | rows["turn"][formed]
-    distinct, bars = np.unique(uses), np.zeros(len(rows), bool)
+    distinct, bars = np.array(sorted(set(uses.tolist())), np.int64), np.zeros(len(rows), bool)
     around = distinct.searchsorted(uses + BAR_REACH_TURNS, "right") - distinct.searchsorted(uses - BAR_REACH_TURNS)
     bars[formed] = around >= LEAST_BAR_TURNS
     return bars

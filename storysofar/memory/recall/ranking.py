@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -168,11 +169,11 @@ class Ranking:
             for index, uses in zip(self._indexes, self._found, strict=True)
         ]
         if query.days:
-            named_day = max(1, self.best)
+            named_day = max(1, *(float(scores.max()) for scores in self._scores))
             for source, scores in zip(self._sources, self._scores, strict=True):
                 scores += named_day * _of_days(source, query.days)
 
-    @property
+    @cached_property
     def best(self) -> float:
         """The highest score. A passage of usual length gets 1 for a term that no other has."""
         return max(float(scores.max()) for scores in self._scores)
@@ -207,7 +208,7 @@ class Ranking:
     def _uses(self) -> tuple[list[_Uses], Places]:
         """The uses of the rarer terms in each source, and how many passages hold each term."""
         first = self._numbers << TERM_SHIFT
-        limits = np.stack([first, first | (1 << TERM_SHIFT) - 1])
+        limits = np.array([first, first | (1 << TERM_SHIFT) - 1])
         ranges = [index.postings.searchsorted(limits) for index in self._indexes]
         holders: Places = sum((ends - starts for starts, ends in ranges), np.zeros(len(first), np.intp))
         order = holders.argsort(kind="stable")
@@ -215,8 +216,8 @@ class Ranking:
         is_kept[order] = holders[order].cumsum() <= MOST_POSTINGS
         uses = []
         for source, (starts, ends) in zip(self._sources, ranges, strict=True):
-            terms, at = _expanded(starts, (ends - starts) * is_kept)
-            postings = source.index.postings[at]
+            lengths = (ends - starts) * is_kept
+            terms, postings = np.arange(len(lengths)).repeat(lengths), source.index.postings[_expanded(starts, lengths)]
             if source.hidden:
                 is_shown = source.shows(places_of(postings))
                 terms, postings = terms[is_shown], postings[is_shown]
@@ -237,7 +238,7 @@ class Ranking:
 
 
 def _bm25(index: Index, uses: _Uses, usual_length: float) -> Scores:
-    length = index.rows["terms"][uses.places] * (LENGTH_WEIGHT / usual_length) + (1 - LENGTH_WEIGHT)
+    length = index.lengths.take(uses.places) * (LENGTH_WEIGHT / usual_length) + (1 - LENGTH_WEIGHT)
     return np.asarray(uses.counts * (SATURATION + 1) / (uses.counts + SATURATION * length))
 
 
@@ -249,14 +250,16 @@ def _spread(index: Index, uses: _Uses, weights: Scores, shares: Scores) -> Score
     pairs = np.flatnonzero((uses.terms[1:] == uses.terms[:-1]) & (chats[1:] == chats[:-1]))
     halfway = (places[pairs] + places[pairs + 1]) // 2 + 1
     ends[pairs], starts[pairs + 1] = np.minimum(ends[pairs], halfway), np.maximum(starts[pairs + 1], halfway)
-    use, at = _expanded(starts, ends - starts)
-    return np.bincount(at, weights[use] * shares[at - (places - reach)[use]], len(index)).astype(float, copy=False)
+    at = _expanded(starts, lengths := ends - starts)
+    parts = shares.take(at - (places - reach).repeat(lengths)) * weights.repeat(lengths)
+    return np.bincount(at, parts, len(index)).astype(float, copy=False)
 
 
-def _expanded(starts: Places, lengths: Places) -> tuple[Places, Places]:
-    """For all the numbers in some ranges: which range each is in, and the number."""
-    which = np.arange(len(starts)).repeat(lengths)
-    return which, np.arange(len(which)) - (lengths.cumsum() - lengths - starts)[which]
+def _expanded(starts: Places, lengths: Places) -> Places:
+    """All the numbers in some ranges."""
+    numbers = (starts + lengths - lengths.cumsum()).repeat(lengths)
+    numbers += np.arange(len(numbers))
+    return numbers
 
 
 def _of_days(source: Source, days: range) -> Scores:
