@@ -199,7 +199,7 @@ class _Said(NamedTuple):
 
 
 # A chat's last segment is built again each time it grows, which is every few turns where a script cuts the replies.
-@memoised(hash, REMEMBERED_BYTES, size_of=lambda packed: 200 + sum(map(len, packed)))
+@memoised(lambda said: hash(said), REMEMBERED_BYTES, size_of=lambda packed: 200 + sum(map(len, packed)))
 def _indexed(said: _Said) -> tuple[bytes, bytes]:
     """One message's rows and postings, without its place in the chat."""
     rows: list[tuple[object, ...]] = []

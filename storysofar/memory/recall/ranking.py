@@ -257,7 +257,7 @@ def _spread(index: Index, uses: _Uses, weights: Scores, shares: Scores) -> Score
 
 def _expanded(starts: Places, lengths: Places) -> Places:
     """All the numbers in some ranges."""
-    numbers = (starts + lengths - lengths.cumsum()).repeat(lengths)
+    numbers: Places = (starts + lengths - lengths.cumsum()).repeat(lengths)
     numbers += np.arange(len(numbers))
     return numbers
 
