@@ -6,7 +6,7 @@ import pytest
 
 FRAGMENT_THE_HEAP = """
 import psutil
-from storysofar.launch.service import Heap
+from storysofar.launch.heap import Heap
 
 heap, blocks = Heap(), [b"x" * (50_000 + at) for at in range(1000)]
 del blocks[:-1]  # The last one keeps glibc from cutting the heap short by itself.

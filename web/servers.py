@@ -8,6 +8,7 @@ from typing import Any
 from storysofar.config.settings import Settings
 from storysofar.launch.address import authority
 from storysofar.launch.child import die_with
+from storysofar.launch.heap import give_memory_back
 
 # With every stream taken, health checks and refusals still need a thread.
 SPARE_THREADS = 32
@@ -20,12 +21,13 @@ WAITRESS_BODY_BYTES = 256 * 2**20
 
 def _load_app(settings: Settings) -> Any:
     # Imported late, so that gunicorn's master stays small and no connection is shared between processes.
-    from storysofar.launch.service import start_upkeep
+    from storysofar.launch.service import start_upkeep, warn_of_retired_models
     from web.app import create_app
     from web.dashboard import compile_pages
 
     app = create_app(settings)
     compile_pages(app)
+    warn_of_retired_models(app.extensions["storysofar"])
     start_upkeep(app.extensions["storysofar"], app.extensions["gate"].refresh)
     gc.freeze()  # or each full collection would hold a request up while it walks every imported module
     gc.set_threshold(YOUNG_OBJECTS)
@@ -68,6 +70,7 @@ def serve_with_gunicorn(settings: Settings, host: str, port: int, processes: int
         def load(self) -> Any:
             return _load_app(settings)
 
+    give_memory_back()
     gc.freeze()  # A collection writes to every object, so a web process would copy all that it shares with this one.
     Server().run()
 

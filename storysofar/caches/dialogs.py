@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import orjson
-from cachetools import TTLCache
 
+from storysofar.caches.recent import Recent
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import Message
 from storysofar.memory.transcript import Transcript
@@ -16,11 +16,11 @@ from storysofar.store.database import Connection, Database
 from storysofar.store.dialogs import Stamp, read_dialog, stamp_by_id, stamp_by_pk
 
 CAPACITY_BYTES = 80 * 2**20
+ALWAYS_KEPT = 8
 # What memory holds beside the messages' own bytes: Python's objects.
 MESSAGE_OVERHEAD, DIALOG_OVERHEAD = 400, 20_000
 # A request's fields, with its tools, are kept parsed, and so take this many times the size of their JSON.
 PARSED_GROWTH = 5
-KEPT_SECONDS = 3600
 
 
 # Recording takes a millisecond or two. If the store is stuck, a chat must not be.
@@ -34,10 +34,10 @@ class _Entry:
 
 
 class ChatCache:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, usual_bytes: int | None = None) -> None:
         self._database = database
         self._lock = threading.Lock()
-        self._entries: TTLCache[int, _Entry] = TTLCache(CAPACITY_BYTES, KEPT_SECONDS, getsizeof=_size)
+        self._entries: Recent[int, _Entry] = Recent(_size, usual_bytes, ALWAYS_KEPT, CAPACITY_BYTES)
 
     def by_id(self, tenant: str, id: str) -> Dialog | None:
         return self.by_stamp(self._database.query(stamp_by_id, tenant, id))
@@ -67,12 +67,16 @@ class ChatCache:
     def put(self, dialog: Dialog) -> None:
         entry = _Entry(dialog, _story_bytes(dialog.transcript, self._entry(dialog.pk)))
         with self._lock:
-            self._entries[dialog.pk] = entry
+            self._entries.keep(dialog.pk, entry)
 
     def forget(self, pk: int) -> None:
         with self._lock:
             self._entries.expire()
             self._entries.pop(pk, None)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
 
     def _entry(self, pk: int) -> _Entry | None:
         with self._lock:
@@ -91,10 +95,10 @@ def _bytes(messages: Iterable[Message]) -> int:
 
 
 def _size(entry: _Entry) -> int:
-    """An image is few tokens and many bytes. A chat that is larger than the cache has it to itself."""
+    """An image is few tokens and many bytes."""
     story, last = entry.dialog.transcript, entry.dialog.last
     size = entry.story_bytes + _bytes(last.sent or last.head) + PARSED_GROWTH * len(orjson.dumps(last.fields))
-    return min(CAPACITY_BYTES, size + MESSAGE_OVERHEAD * len(story) + DIALOG_OVERHEAD)
+    return size + MESSAGE_OVERHEAD * len(story) + DIALOG_OVERHEAD
 
 
 class Unrecorded:

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from cachetools import TTLCache
 
-from storysofar.caches.dialogs import KEPT_SECONDS, ChatCache
+from storysofar.caches.dialogs import ChatCache
+from storysofar.caches.recent import Recent
 from storysofar.caches.segments import Segments
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.message import HASH_SIZE
@@ -33,6 +33,8 @@ from storysofar.store.timeouts import or_none
 
 # A token of story takes about 4 bytes.
 CAPACITY_BYTES = 256 * 2**20
+# A chat has an entry for its passages and one for its facts.
+ALWAYS_KEPT = 16
 ENTRY_BYTES = 2000
 FACT_BYTES = 600
 # A turn reads the recaps of no more of its memory's chats than this. The next turns read the rest.
@@ -77,11 +79,11 @@ _Kept = _Passages | _Facts | Shared
 
 
 class Indexes:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, usual_bytes: int | None = None) -> None:
         self._database = database
         self.segments = Segments(database)
         self._lock = threading.Lock()
-        self._kept: TTLCache[_Key, _Kept] = TTLCache(CAPACITY_BYTES, KEPT_SECONDS, getsizeof=_size)
+        self._kept: Recent[_Key, _Kept] = Recent(_size, usual_bytes, ALWAYS_KEPT, CAPACITY_BYTES)
 
     def passages(self, dialog: Dialog, plan: Plan) -> list[Index]:
         """The indexes of the messages that can be recalled.
@@ -176,7 +178,7 @@ class Indexes:
 
     def _put(self, key: _Key, value: _Kept) -> None:
         with self._lock:
-            self._kept[key] = value
+            self._kept.keep(key, value)
 
 
 def _shelf_of(members: Mapping[int, tuple[Member, ChatFacts]]) -> Shelf:
@@ -186,11 +188,11 @@ def _shelf_of(members: Mapping[int, tuple[Member, ChatFacts]]) -> Shelf:
 
 def _size(kept: _Kept) -> int:
     if isinstance(kept, _Facts):
-        return min(CAPACITY_BYTES, ENTRY_BYTES + FACT_BYTES * len(kept.facts.shelf.facts))
+        return ENTRY_BYTES + FACT_BYTES * len(kept.facts.shelf.facts)
     indexes = [kept.index] if isinstance(kept, _Passages) else [kept.memory.settled, kept.memory.recent]
     size = sum(index.rows.nbytes + index.postings.nbytes for index in indexes)
     size += FACT_BYTES * len(kept.facts.facts) if isinstance(kept, Shared) else 0
-    return min(CAPACITY_BYTES, ENTRY_BYTES + size)
+    return ENTRY_BYTES + size
 
 
 class Warmer:

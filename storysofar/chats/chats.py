@@ -18,8 +18,8 @@ class Chats:
         self.database = database
         self.faults = Faults(database)
         self.providers = Providers(settings, self.faults.note)
-        self.cache = ChatCache(database)
-        self.indexes = Indexes(database)
+        self.cache = ChatCache(database, settings.cache_bytes)
+        self.indexes = Indexes(database, settings.cache_bytes)
         self.warmer = Warmer(database, self.cache, self.indexes)
         self.broker = Broker(settings)
         self.unrecorded = Unrecorded()

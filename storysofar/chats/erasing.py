@@ -9,7 +9,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
-from storysofar.caches.dialogs import KEPT_SECONDS
+from storysofar.caches.recent import KEPT_SECONDS
 from storysofar.chats.chats import Chats
 from storysofar.chats.owning import family_of
 from storysofar.config.settings import Settings

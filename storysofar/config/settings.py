@@ -36,6 +36,8 @@ KEY_NAME = "DEEPSEEK_API_KEY"
 DEFAULT_PROVIDER, SUMMARY_PROVIDER = "default", "(summaries)"
 PROVIDER_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}$"
 LEAST_BUDGET = 800
+# `up` shares a player's machine, and has few chats in use at a time.
+CACHE_MB_UNDER_UP = 16
 
 # What can be saved while running. Whoever builds something from one of these must `watch` the settings.
 SAVABLE = (
@@ -247,6 +249,8 @@ class Settings(BaseSettings):
     """Requests a minute for each access key. 0 is off."""
     max_streams: int = Field(500, gt=0)
     """The most provider calls that one web process holds open."""
+    cache_mb: Count | None = None
+    """The memory for chats at hand, and again for their recall indexes: 16 under `storysofar up`, else 80 and 256."""
     log_format: Literal["text", "json"] | None = None
     """By default `text` under `storysofar up`, and `json` otherwise."""
     flower_url: Url | None = None
@@ -286,6 +290,12 @@ class Settings(BaseSettings):
     def user_agent(self) -> str:
         """Sent to providers. It differs between servers, so that one can tell when it is calling itself."""
         return f"storysofar ({crc32(os.fsencode(f'{platform.node()} {self.home}')):08x})"
+
+    @property
+    def cache_bytes(self) -> int | None:
+        """None leaves it to each cache."""
+        megabytes = CACHE_MB_UNDER_UP if self.cache_mb is None and self.supervised else self.cache_mb
+        return None if megabytes is None else megabytes * 2**20
 
     @property
     def has_budget(self) -> bool:

@@ -32,6 +32,7 @@ class Runner:
         self._chats, self._threads = chats, threads
         self._turns = threading.Semaphore(threads)
         self.running: list[str] = []  # with those that wait for their turn
+        self._last_ended = time.monotonic()
 
     def run(self, job_id: str, task_id: str | None = None) -> dict[str, object] | None:
         """Flower shows what this returns or raises, with its causes, so neither may quote a chat."""
@@ -48,6 +49,7 @@ class Runner:
             raise FoldFailed(f"an unexpected {type(error).__name__}; see the worker's log") from None
         finally:
             request_id.reset(token)
+            self._last_ended = time.monotonic()
             self.running.remove(job_id)
 
     def start(self, job_id: str) -> None:
@@ -58,6 +60,9 @@ class Runner:
                 self.run(job_id)
 
         threading.Thread(target=run, name="fold", daemon=True).start()
+
+    def idle_seconds(self) -> float:
+        return 0 if self.running else time.monotonic() - self._last_ended
 
     def could_start(self, due: Iterable[str]) -> list[str]:
         """The first of these jobs that are not running here, as many as there are free threads."""

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import sys
 
 import click
 
@@ -10,6 +11,7 @@ from storysofar.config.settings import Settings, SettingsError
 from storysofar.errors import Conflict
 from storysofar.launch.address import listen
 from storysofar.launch.child import start_child
+from storysofar.launch.heap import give_memory_back
 from storysofar.launch.plain_errors import PlainErrors
 
 USER = "admin"
@@ -36,6 +38,9 @@ def main(host: str, port: int, or_any_port: bool) -> None:
 
 
 def _serve(settings: Settings, listener: socket.socket, password: str) -> None:
+    if not settings.redis_url:
+        # Flower imports the Redis client if it can, which takes 15 MB. With None here, Python says that it cannot.
+        sys.modules["redis"] = None  # type: ignore[assignment]
     from flower import urls
     from flower.app import Flower
     from flower.options import options
@@ -54,6 +59,7 @@ def _serve(settings: Settings, listener: socket.socket, password: str) -> None:
     flower = Flower(capp=app, options=options, **urls.settings)
     listener.setblocking(False)
     HTTPServer(flower).add_sockets([listener])
+    give_memory_back()
     flower.start()
 
 

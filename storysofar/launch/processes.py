@@ -10,6 +10,7 @@ import storysofar
 from storysofar.config.settings import Settings
 from storysofar.errors import Unavailable
 from storysofar.launch.address import is_loopback
+from storysofar.launch.heap import GLIBC_SETTINGS
 
 
 def command(module: str, *arguments: object) -> list[str]:
@@ -23,8 +24,7 @@ def environment() -> dict[str, str]:
     if "PYTHONPATH" in kept and Path.cwd() != Path(storysofar.__file__).resolve().parents[1]:
         folders = kept["PYTHONPATH"].split(os.pathsep)
         kept["PYTHONPATH"] = os.pathsep.join(folder for folder in folders if Path(folder).resolve() != Path.cwd())
-    # glibc gives busy threads a heap each, which costs memory and page faults, and the GIL leaves it nothing to gain.
-    return {"MALLOC_ARENA_MAX": "2"} | kept
+    return GLIBC_SETTINGS | kept
 
 
 def become(module: str, *arguments: object) -> NoReturn:

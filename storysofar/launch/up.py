@@ -21,6 +21,7 @@ from storysofar.errors import Conflict, Unavailable
 from storysofar.launch import lan, welcome
 from storysofar.launch.address import local_url, require_free
 from storysofar.launch.child import SUPERVISOR_PID
+from storysofar.launch.heap import give_memory_back
 from storysofar.launch.processes import command, require_key_beyond_loopback, run_step
 from storysofar.launch.supervisor import Child, Supervisor
 
@@ -76,6 +77,7 @@ def up(start: Start, when_ready: Callable[[str, str | None], None] | None = None
             webbrowser.open(url)
         if when_ready:
             when_ready(url, flower_url)
+        give_memory_back()
         while True:
             supervisor.restart_the_dead()
             time.sleep(0.2)

@@ -7,7 +7,6 @@ import click
 from storysofar.broker import publishing
 from storysofar.config.settings import KEY_NAME, Settings, clean_key
 from storysofar.launch.monitor import USER
-from storysofar.providers.provider import Providers
 
 
 def ask_for_key(settings: Settings) -> None:
@@ -46,8 +45,4 @@ def announce(settings: Settings, url: str, flower_url: str | None, password: str
             f"No provider key yet: enter it at {url}/setup, set {KEY_NAME}, or try `storysofar up --demo`.",
             f"尚未设置密钥：请在 {url}/setup 填写，或设置 {KEY_NAME}，也可以先试试 `storysofar up --demo`。",
         ]
-    provider = Providers(settings).default
-    for variable, model in (("DEEPSEEK_MODEL", settings.model), ("STORYSOFAR_SUMMARY_MODEL", settings.summary_model)):
-        if model and (new := provider.successor(model)):
-            lines.append(f"DeepSeek has retired {model}; set {variable}={new}. 该模型已停用，请改用 {new}。")
     click.echo("\n".join(lines))

@@ -87,6 +87,14 @@ def encoding() -> tiktoken.Encoding:
         return _load()
 
 
+def unload_vocabulary() -> bool:
+    """Frees its 35 MB until the next count. False if it was not loaded."""
+    with _loading:
+        was_loaded = bool(_load.cache_info().currsize)
+        _load.cache_clear()
+    return was_loaded
+
+
 @cache
 def _load() -> tiktoken.Encoding:
     # Importing the package would build its own slow tokenizer; only its data file is wanted.

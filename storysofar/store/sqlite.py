@@ -18,6 +18,7 @@ PRAGMAS = (
     "foreign_keys = ON",
     "secure_delete = ON",  # erased text is overwritten
     "trusted_schema = ON",  # some builds would else refuse the search index's triggers
+    "cache_size = -500",  # kB for each connection, which drops them whenever another writes
     f"journal_size_limit = {LOG_BYTES}",
     # Before SQLite 3.51.3, a checkpoint that runs beside another process's commit can corrupt the file
     # (sqlite.org/wal.html#walresetbug). So `Database` makes the checkpoints, while it holds the lock on writing.

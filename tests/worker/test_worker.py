@@ -1,8 +1,13 @@
-"""A real worker on a real Redis. No web process tells it of a job, so its sweeper has to find each one."""
+"""The worker as a whole. No web process tells it of a job, so its sweeper has to find each one."""
+
+import threading
 
 from storysofar.broker.publishing import celery_app
+from storysofar.folds.runner import Runner
+from storysofar.memory.tokens import encoding
 from tests.servers import wait_until
 from tests.steps import make_due
+from worker.sweeping import keep_sweeping
 
 
 def test_a_job_is_a_task_while_redis_delivers_and_is_run_all_the_same_when_it_does_not(product, launch, redis_server):
@@ -20,3 +25,21 @@ def test_a_job_is_a_task_while_redis_delivers_and_is_run_all_the_same_when_it_do
     assert task_of_a_fold("deaf") is None
     redis_server.stop()
     assert task_of_a_fold("down") is None
+
+
+def test_a_worker_at_rest_lets_go_of_chats_and_the_vocabulary(product, monkeypatch):
+    server, stop = product(budget_tokens=800), threading.Event()
+    chats = server.service.chats
+    make_due(server)
+    monkeypatch.setattr("worker.sweeping.REST_AFTER_SECONDS", 0)
+    monkeypatch.setattr(stop, "wait", lambda seconds: stop.set())
+
+    def kept_through_a_sweep():
+        before = chats.cache.by_id("owner", "story"), encoding()
+        stop.clear()
+        keep_sweeping(chats, Runner(chats, 1), stop)
+        return chats.cache.by_id("owner", "story") is before[0], encoding() is before[1]
+
+    assert kept_through_a_sweep() == (True, True)  # A job is due.
+    server.settle()
+    assert kept_through_a_sweep() == (False, False)
