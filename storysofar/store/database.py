@@ -257,22 +257,24 @@ def _begin_on_postgres(family: int | None) -> str:
 
 
 def look_up(connection: Connection, query: Executable, values: Values) -> list[tuple[Any, ...]]:
-    sql, constants = _compiled(query, connection.dialect, ())
+    sql, names, constants = _compiled(query, connection.dialect, ())
+    given = {**constants, **values}
     _send_changes(connection)
     with _cursor(connection) as cursor:
-        return list(cursor.execute(sql, {**constants, **values}).fetchall())
+        return list(cursor.execute(sql, [given[name] for name in names]).fetchall())
 
 
 def change(connection: Connection, statement: Executable, rows: Sequence[Values]) -> None:
     """Runs a write, within a transaction. The rows all name the same columns."""
     if not rows:
         return
-    sql, _ = _compiled(statement, connection.dialect, tuple(rows[0]))
+    sql, names, _ = _compiled(statement, connection.dialect, tuple(rows[0]))
+    values = [[row[name] for name in names] for row in rows]
     if (held := connection.info.get("changes")) is not None:
-        held.append((sql, rows))
+        held.append((sql, values))
         return
     with _cursor(connection) as cursor:
-        cursor.executemany(sql, rows)
+        cursor.executemany(sql, values)
 
 
 @contextmanager
@@ -307,7 +309,12 @@ def _cursor(connection: Connection) -> Iterator[Any]:
 
 
 @lru_cache
-def _compiled(statement: Any, dialect: Dialect, columns: tuple[str, ...]) -> tuple[str, Values]:
-    by_name = sqlite.dialect(paramstyle="named") if dialect.name == "sqlite" else dialect
-    compiled = statement.compile(dialect=by_name, column_keys=list(columns))
-    return str(compiled), compiled.params
+def _compiled(statement: Any, dialect: Dialect, columns: tuple[str, ...]) -> tuple[str, list[str], Values]:
+    """The SQL, the names of its parameters in order, and the values of the constant ones.
+
+    Parameters go by position. For each named one sqlite3 gives up the GIL, and under load that switches threads.
+    """
+    kind: Any = type(dialect)
+    by_position = dialect if dialect.positional else kind(paramstyle="format")
+    compiled = statement.compile(dialect=by_position, column_keys=list(columns))
+    return str(compiled), compiled.positiontup, compiled.params
