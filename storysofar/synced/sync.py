@@ -66,13 +66,10 @@ def sync(chats: Chats, request: SyncInput) -> SyncResult:
                     continue
                 if result.is_first and unerased_pins(connection, dialog.pins, started) != dialog.pins:
                     continue
-                saved = _save(connection, request, current, result.dialog)
+                saved = _save(connection, request, current, result.dialog, _idle_at(chats, request, result.dialog))
                 if result.is_first and stored:
                     _add_inherited(connection, saved, stored, result.dialog)
-                # We spend nothing on a chat that the user has only opened. Until its next turn, the client knows
-                # neither its room nor what its scripts cut, so the story may look longer than it is.
-                is_only_opened = not saved.habits.turns or (request.preview and request.room is None)
-                job = None if is_only_opened else queue_if_due(chats.settings, connection, saved)
+                job = None if _is_only_opened(request, saved) else queue_if_due(chats.settings, connection, saved)
             break
     chats.cache.put(saved)
     if job:
@@ -80,6 +77,20 @@ def sync(chats: Chats, request: SyncInput) -> SyncResult:
         if chats.settings.recall_tokens:
             chats.warmer.after_fold(job.dialog)
     return replace(result, dialog=saved)
+
+
+def _is_only_opened(request: SyncInput, dialog: Dialog) -> bool:
+    """We spend nothing on a chat that the user has only opened.
+
+    Until its next turn, the client knows neither its room nor what its scripts cut, so the story may look too long.
+    """
+    return not dialog.habits.turns or (request.preview and request.room is None)
+
+
+def _idle_at(chats: Chats, request: SyncInput, dialog: Dialog) -> float | None:
+    """When to fold if no turn comes first. The worker then decides whether that is worth it."""
+    seconds = chats.settings.idle_seconds
+    return dialog.seen_at + seconds if seconds and not _is_only_opened(request, dialog) else None
 
 
 def _starting_point(chats: Chats, request: SyncInput, stored: Dialog | None) -> tuple[Dialog, Dialog]:
@@ -174,13 +185,15 @@ def _if_unchanged(chats: Chats, connection: Connection, seen: Dialog, id: str) -
     return current if current and (current.pk, current.story_stamp) == (seen.pk, seen.story_stamp) else None
 
 
-def _save(connection: Connection, request: SyncInput, current: Dialog, planned: Dialog) -> Dialog:
+def _save(
+    connection: Connection, request: SyncInput, current: Dialog, planned: Dialog, idle_at: float | None
+) -> Dialog:
     """Saves the planned story. Recaps and pins stay as the store has them, since they may be newer than the plan."""
     story_fields = ("id", "kind", "users", "transcript", "asleep", "hidden", "habits", "last", "recall", "seen_at")
     after = (
         replace(current, **{name: getattr(planned, name) for name in story_fields}) if current.story_stamp else planned
     )
-    saved = dialogs.save_dialog(connection, current, replace(after, memory=request.memory or after.memory))
+    saved = dialogs.save_dialog(connection, current, replace(after, memory=request.memory or after.memory), idle_at)
     for pin in current.pins:
         if (position := moved_position(current.transcript, saved.transcript, pin.position)) != pin.position:
             change_pin(connection, saved.pk, replace(pin, position=position))

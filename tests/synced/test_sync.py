@@ -2,8 +2,10 @@ import random
 import re
 
 import pytest
+from sqlalchemy import update
 
 from storysofar.memory.tokens import count_tokens
+from storysofar.store.models import dialogs
 from storysofar.stories import characters
 from tests.dashboard.visitor import Player, Visitor
 from tests.product import prose, said, text_in
@@ -60,6 +62,16 @@ def test_the_prompt_stays_within_the_budget_and_only_grows_between_folds(product
     tokens = teller.answer["tokens"]
     assert tokens["saved"] == tokens["story"] - tokens["sent"] > 2000
     assert tokens["sent"] == pytest.approx(size(last), rel=0.15)
+
+
+@pytest.mark.parametrize(("fields", "is_folded"), [({"room": 9000}, True), ({}, False)], ids=["played", "reopened"])
+def test_a_chat_is_folded_during_a_break_unless_it_was_only_opened(product, provider, fields, is_folded):
+    teller = Teller(product(budget_tokens=1600, idle_seconds=1800)).play(10)
+    teller.sync(preview=True, **fields)
+    assert teller.app.settle() == [] and not provider.summary_calls
+    with teller.app.service.database.write() as connection:
+        connection.execute(update(dialogs).values(idle_at=dialogs.c.idle_at - 1800))
+    assert teller.app.settle() == [] and bool(provider.summary_calls) == is_folded
 
 
 def test_a_rename_or_a_scripts_cut_costs_no_recap(product):
