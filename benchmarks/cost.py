@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.meter import Bill, tokens_in
 from benchmarks.scripts import Script, as_they_are, role_play, text_tokens
-from benchmarks.strategies import WINDOW_TOKENS, Direct, LangChain, proxied
+from benchmarks.strategies import WINDOW_TOKENS, Direct, LangChain, Synced, served
 
 DAY_TURNS = 50
 LENGTHS = (100, 500, 2000)
@@ -24,15 +24,16 @@ SHORT_MESSAGES = {"English": "locomo", "Chinese": "zh4o"}
 SHORT_CHATS = 3
 IDLE_LENGTHS, IDLE_CHATS, RETURN_TURNS = (5, 10, 15, 20, 30, 45), 10, 10
 
-FULL, OURS, NO_IDLE = "Full history", "storysofar", "storysofar, idle folding off"
+FULL, OURS, SYNCED, NO_IDLE = "Full history", "storysofar", "storysofar, synced", "storysofar, idle folding off"
 STRATEGIES: dict[str, Callable[[str], AbstractContextManager[Direct]]] = {
     "32k window": lambda head: nullcontext(Direct(head, WINDOW_TOKENS)),
     FULL: lambda head: nullcontext(Direct(head)),
     "LangChain, reading all that it evicts": lambda head: nullcontext(LangChain(head, trim_tokens_to_summarize=None)),
     "LangChain, reading the last 4,000 tokens": lambda head: nullcontext(LangChain(head)),
-    OURS: proxied,
-    "storysofar, recall off": partial(proxied, recall_tokens=0),
-    NO_IDLE: partial(proxied, idle_seconds=0),
+    OURS: served,
+    "storysofar, recall off": partial(served, recall_tokens=0),
+    SYNCED: partial(served, client=Synced),
+    NO_IDLE: partial(served, idle_seconds=0),
 }
 COMPARED = [name for name in STRATEGIES if name != NO_IDLE]
 
@@ -68,10 +69,15 @@ def long_chats(pool: Executor, folder: Path, lengths: Sequence[int]) -> None:
         sizes = list(accumulate(sum(map(tokens_in, turn)) for turn in script.turns))
         fresh = text_tokens(folder, ROLE_PLAY[language]) - tokens_in(script.head)
         repeats = next((f"{turn:,}" for turn, size in enumerate(sizes, 1) if size > fresh), "never")
-        even = break_even(bills[OURS, language], bills[FULL, language])
+        even = (break_even(bills[name, language], bills[FULL, language]) for name in (OURS, SYNCED))
         calls = (str(bills[name, language][-1].summary_calls) for name in (OURS, COMPARED[2]))
-        rows.append([language, f"{sizes[-1] / len(sizes):.0f}", repeats, even, *calls])
-    headings = ["Tokens a turn", "Text repeats from turn", "Cheaper than the full history from turn"]
+        rows.append([language, f"{sizes[-1] / len(sizes):.0f}", repeats, *even, *calls])
+    headings = [
+        "Tokens a turn",
+        "Text repeats from turn",
+        "Cheaper than the full history from turn",
+        "The same, synced",
+    ]
     table("Break-even", ["Chat", *headings, "Our summary calls", "LangChain's"], rows)
 
 

@@ -109,11 +109,38 @@ class Proxied(Direct):
         super().night()
 
 
+class Synced(Proxied):
+    """The client tells its story as the SillyTavern extension does, applies the plan, and calls the provider itself."""
+
+    def __init__(self, head: str, product: Embedded, provider: "Metered") -> None:
+        super().__init__(head, product, provider)
+        self.window, self._told = None, dict[str, object]()
+
+    def turn(self, question: str, reply: str) -> None:
+        super().turn(question, reply)
+        self._sync(preview=True)
+        self.product.settle()
+
+    def ask(self, reply: str) -> None:
+        plan, prompt = self._sync(preview=False), [self.head]
+        omitted = {at for start, end in plan["omit"] for at in range(start, end)}
+        for at, message in enumerate(self.history):
+            prompt += [{"role": "user", "content": new["text"]} for new in plan["insert"] if new["before"] == at]
+            prompt += [] if at in omitted else [message]
+        self.meter.call(prompt, reply)
+
+    def _sync(self, preview: bool) -> Any:
+        body = {"messages": self.history[-1:], "room": WINDOW_TOKENS, "preview": preview}
+        plan = self.product.post("/dialog/chat/sync", body | self._told)
+        self._told = {"since": plan["cursor"], "keep": len(self.history)}
+        return plan
+
+
 class Metered(StandIn):
     """Writes a recap of just the length that is asked for, out of lines that it was shown."""
 
     meter: Meter
-    next_reply: str
+    next_reply = ""
 
     def complete(self, body: Any) -> tuple[Json, str, Json]:
         messages, summary, answer = body["messages"], is_summary_call(body), self.next_reply
@@ -129,12 +156,12 @@ class Metered(StandIn):
 
 
 @contextmanager
-def proxied(head: str, **settings: Any) -> Iterator[Proxied]:
+def served(head: str, client: type[Proxied] = Proxied, **settings: Any) -> Iterator[Proxied]:
     with (
         Metered(record=False) as provider,
         embedded(Settings(api_base=provider.url, api_key=provider.key, **settings)) as product,
     ):
-        yield Proxied(head, product, provider)
+        yield client(head, product, provider)
         if product.failed_folds:
             raise SystemExit(f"{product.failed_folds} folds failed, so the bill would mean nothing.")
 

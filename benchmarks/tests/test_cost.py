@@ -1,7 +1,7 @@
-from benchmarks.cost import FULL, OURS, play
+from benchmarks.cost import FULL, OURS, SYNCED, play
 from benchmarks.meter import Bill, Meter
 from benchmarks.scripts import Script
-from benchmarks.strategies import proxied
+from benchmarks.strategies import Synced, served
 from storysofar.reports.report import report, total
 from tests.product import prose, said
 from tests.talk import CARD, about
@@ -29,11 +29,11 @@ def test_a_million_tokens_of_each_kind_cost_the_peak_prices():
 
 def test_a_chat_under_the_budget_costs_what_its_full_history_does():
     script = Script(CARD, TURNS[:6])
-    assert play(OURS, script) == play(FULL, script)
+    assert play(OURS, script) == play(SYNCED, script) == play(FULL, script)
 
 
 def test_the_meter_and_the_ledger_agree_through_folds_and_a_night():
-    with proxied(CARD, budget_tokens=1500) as chat:
+    with served(CARD, budget_tokens=1500) as chat:
         for number, turn in enumerate(TURNS):
             chat.turn(*turn)
             if number == 18:
@@ -41,3 +41,12 @@ def test_the_meter_and_the_ledger_agree_through_folds_and_a_night():
         row, bill = total(report(chat.product.service.database, "USD", None, "day")), chat.meter.bill
     assert bill.summary_calls > 1
     assert (row.hit, row.hit + row.miss, row.output) == (bill.harsh_hits, bill.input, bill.summaries + bill.replies)
+
+
+def test_a_synced_chat_is_billed_for_its_folded_prompts_and_its_recaps():
+    with served(CARD, Synced, budget_tokens=1500) as chat:
+        for turn in TURNS:
+            chat.turn(*turn)
+        row, bill = total(report(chat.product.service.database, "USD", None, "day")), chat.meter.bill
+    assert (row.calls, row.output) == (bill.summary_calls, bill.summaries) and row.calls > 1
+    assert bill.input < play(FULL, Script(CARD, TURNS))[-1].input
