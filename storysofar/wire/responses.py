@@ -37,6 +37,8 @@ _STATEFUL_FIELDS = ("previous_response_id", "conversation", "background")
 _FROM_MODEL = re.compile(r"reasoning|\w+_call|mcp_approval_request|mcp_list_tools|program")
 _FROM_TOOL = re.compile(r"\w+_output|mcp_approval_response")
 _STANDING = ("additional_tools", "configuration_update", "current_time_reminder", "reasoning_deadline")
+# These cost more than their tokens, and the usage does not say how much.
+_CALLS_WITH_FEES = ("file_search_call", "code_interpreter_call", "image_generation_call")
 _ENDINGS = {"max_output_tokens": "length"}
 
 
@@ -253,11 +255,11 @@ def _item_events(index: int, item: Json) -> Iterator[Json]:
 def _usage(answer: Json) -> Usage | None:
     """OpenAI charges for each search, but counts none in the usage. Opening a page that it found is free."""
     actions = [item.get("action") or {} for item in answer["output"] if item.get("type") == "web_search_call"]
-    searches, usage = (
-        sum(action.get("type", "search") == "search" for action in actions),
-        read_usage(answer.get("usage")),
-    )
-    return usage and replace(usage, searches=usage.searches or searches)
+    searches = sum(action.get("type", "search") == "search" for action in actions)
+    if (usage := read_usage(answer.get("usage"))) is None:
+        return None
+    lacks_a_fee = usage.cost is None and any(item.get("type") in _CALLS_WITH_FEES for item in answer["output"])
+    return replace(usage, searches=usage.searches or searches, estimated=usage.estimated or lacks_a_fee)
 
 
 RESPONSES = Responses()

@@ -110,6 +110,15 @@ def test_searches_at_openai_are_counted_from_the_reply():
     assert RESPONSES.completion({"output": output, "usage": {"input_tokens": 9}}).usage.searches == 2
 
 
+@pytest.mark.parametrize(
+    ("kind", "reported", "is_estimate"),
+    [("image_generation_call", {}, True), ("image_generation_call", {"cost": 0.04}, False), ("reasoning", {}, False)],
+)
+def test_a_call_with_a_fee_that_we_do_not_know_is_an_estimate(kind, reported, is_estimate):
+    reply = {"output": [{"type": kind}], "usage": {"input_tokens": 9, **reported}}
+    assert RESPONSES.completion(reply).usage.estimated == is_estimate
+
+
 def test_a_messages_stream_that_is_cut_gives_its_text_and_its_prompts_size_but_no_half_call():
     usage = {"input_tokens": 5, "cache_read_input_tokens": 100, "cache_creation_input_tokens": 20, "output_tokens": 1}
     usage["cache_creation"] = {"ephemeral_5m_input_tokens": 8, "ephemeral_1h_input_tokens": 12}
