@@ -40,7 +40,9 @@ def replay(chats: Sequence[Json], budget: int, recall: int) -> Counter[str]:
                 for at in (at for at, message in enumerate(messages) if message["role"] == "assistant"):
                     provider.reply = lambda body, reply=messages[at]: reply  # type: ignore[misc]
                     product.post("/v1/chat/completions", {"messages": messages[:at], **fields})
-                    counts["newest message changed"] += provider.chat_calls[-1]["messages"][-1] != messages[at - 1]
+                    # What is recalled is joined to the front of the user's message.
+                    sent, newest = provider.chat_calls[-1]["messages"][-1], messages[at - 1]
+                    counts["newest message changed"] += not sent["content"].endswith(newest["content"])
                     product.settle()
                 counts.update(tally([call.body for call in provider.calls]))
                 provider.calls.clear()
