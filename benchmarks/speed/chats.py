@@ -12,7 +12,7 @@ from benchmarks.scripts import role_play
 from benchmarks.speed.contenders import MODELS, Contender, ask
 from benchmarks.speed.dress import Dress, Messages, card, merged, preset
 from benchmarks.speed.provider import PATHS, TEXTS
-from storysofar.wire.protocols import PROTOCOLS
+from storysofar.wire import PROTOCOLS
 
 SCRIPT_TURNS = 3000
 # A chat of more messages than this starts with a made-up past, and is folded before it is timed.

@@ -14,8 +14,8 @@ import orjson
 
 from benchmarks.scripts import Json, role_play
 from storysofar.demo.completions import simulated_recap
+from storysofar.wire import PROTOCOLS
 from storysofar.wire.protocol import Protocol
-from storysofar.wire.protocols import PROTOCOLS
 from storysofar.wire.request import Request
 
 TEXTS = {"en": "crd3", "zh": "zh4o"}

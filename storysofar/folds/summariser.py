@@ -15,7 +15,7 @@ from storysofar.memory.message import Json, total_tokens
 from storysofar.money.spending import call_entry, check_caps
 from storysofar.providers import fields as rules
 from storysofar.providers.connection import Gone
-from storysofar.providers.mending import mended
+from storysofar.providers.fields import mended
 from storysofar.providers.provider import Provider
 from storysofar.providers.refusals import (
     BAD_PROMPT,
@@ -31,13 +31,12 @@ from storysofar.providers.table import KEPT_HEADERS, ROOMY_TOKENS, Quirks
 from storysofar.providers.wordings import ENDINGS
 from storysofar.store.database import Database
 from storysofar.store.provider_states import Pause, pause, read_pauses
+from storysofar.wire import PROTOCOLS
 from storysofar.wire.chat import ASK_FOR_USAGE
 from storysofar.wire.decoding import are_events
 from storysofar.wire.marks import reading_marks
-from storysofar.wire.placement import placed
 from storysofar.wire.protocol import Completion, Protocol, Usage
-from storysofar.wire.protocols import PROTOCOLS
-from storysofar.wire.thinking import with_valid_thinking
+from storysofar.wire.repairs import placed, with_valid_thinking
 
 # Chats, not calls: one whose text breaks the provider may fail many calls, and must not stop all the others.
 MOST_FAILING_CHATS = 5
@@ -225,7 +224,7 @@ class Summariser:
         if quirks.binds_thinking:
             messages = with_valid_thinking(messages, fields, self.dialog)
         sent = self.dialog.last.sent if prompt.aligned else ()
-        marks = reading_marks(quirks.cache.mark, quirks.cache.lives, messages, sent)
+        marks = reading_marks(quirks.cache.mark, quirks.cache.lifetimes, messages, sent)
         return self.protocol.write_request(fields, messages, marks, seams=[len(messages) - 1])
 
     def _enter(self, prompt: Prompt, started: float, answer: Completion, estimated: bool = False) -> None:

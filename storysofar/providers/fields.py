@@ -1,4 +1,4 @@
-"""Which of a request's fields its chat keeps, and which of those a summary call repeats."""
+"""Which of a request's fields its chat keeps, and how a summary call uses them."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,9 @@ import orjson
 
 from storysofar.memory.message import Json, digest
 from storysofar.memory.tokens import count_tokens, memoised
-from storysofar.providers.table import KEPT_HEADERS
+from storysofar.providers.refusals import details_of
+from storysofar.providers.table import KEPT_HEADERS, ROOMY_TOKENS
+from storysofar.providers.wordings import ABOUT_REASONING, BAD_LIMIT, NEEDS_STREAM, OTHER_LIMIT_NAME, OVERFLOW
 
 REASONING = (
     *("thinking", "reasoning", "reasoning_effort", "output_config"),
@@ -27,6 +29,9 @@ PRIVACY = (
 )
 LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _KEPT = frozenset((*CACHE, *PRIVACY, *LIMITS, "stream"))
+
+# An output limit that nearly every model accepts.
+USUAL_LIMIT = 4096
 
 _LITTLE_REASONING = re.compile(rb'false|"(disabled|none|minimal|low)"')
 
@@ -112,6 +117,31 @@ def tool_tokens(fields: Json | None) -> int:
 @memoised(digest, most=64)
 def _tokens_in(json: bytes) -> int:
     return count_tokens(json.decode())
+
+
+def mended(fields: Json, refusal: bytes, least_limit: int) -> Json | None:
+    """A refused summary call's fields, changed as the refusal asks. None if we can change nothing."""
+    words = str(details_of(refusal).get("message"))[:2000]
+    [(name, limit)] = picked(fields, LIMITS).items()
+    if OVERFLOW.search(words):
+        # The room for the reply counts against the context.
+        return fields | {name: least_limit} if limit > least_limit else None
+    if name == "max_tokens" and OTHER_LIMIT_NAME.search(words):
+        return _without(fields, name) | {"max_completion_tokens": limit}
+    if BAD_LIMIT.search(words):
+        named = [number for number in map(int, re.findall(r"\b\d{3,6}\b", words)) if least_limit <= number < limit]
+        lower = max(named, default=USUAL_LIMIT if least_limit < USUAL_LIMIT < limit else least_limit)
+        return fields | {name: lower} if lower < limit else None
+    if ABOUT_REASONING.search(words) and (asked := little_reasoning(fields)) and not NEEDS_STREAM.search(words):
+        # The model must think, so it also needs the room for that.
+        return _without(fields, *asked) | {name: max(limit, ROOMY_TOKENS)}
+    if "stream_options" in words and "stream_options" in fields:
+        return _without(fields, "stream_options")
+    return fields | {"stream": True} if NEEDS_STREAM.search(words) and not fields.get("stream") else None
+
+
+def _without(fields: Json, *names: str) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}
 
 
 def _inside(fields: Json, name: str, member: str) -> object:

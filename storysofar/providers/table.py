@@ -77,13 +77,13 @@ class Cache:
     """How a model's prompt cache works."""
 
     mark: Literal["cache_control", "prompt_cache_breakpoint"] | None = None  # None if it needs no marks
-    lives: tuple[int, ...] = ()  # the seconds that an entry can be kept, shortest first; none if that is not stated
+    lifetimes: tuple[int, ...] = ()  # the seconds for which an entry can be kept, shortest first, if they are known
     least_tokens: int = 0  # a shorter prefix is not cached
 
     @property
     def cold_after(self) -> int | None:
         """The quiet seconds after which a chat's prompt is no longer cached."""
-        return max(self.lives, default=None)
+        return max(self.lifetimes, default=None)
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ QUIRKS: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ("xai chat", "", {"hint_header": "x-grok-conv-id"}),
     ("xai responses", "", {"hint": "prompt_cache_key"}),
     ("gemini", "", {"cache": Cache(least_tokens=1024)}),
-    ("moonshot", "", {"cache": Cache(lives=(300,))}),
+    ("moonshot", "", {"cache": Cache(lifetimes=(300,))}),
     ("dashscope", "", {"cache": Cache(least_tokens=1024)}),
     # At DashScope the others have an automatic cache, which a mark would turn off. OpenRouter's snapshots take none.
     ("dashscope (chat|messages)", r"qwen3\.[56]-(max|plus|flash)", _QWEN_MARKS),

@@ -15,12 +15,18 @@ from storysofar.providers.table import Cache, Quirks
 from storysofar.turns.planning import Turn, reserved_tokens
 from storysofar.wire.chat import ASK_FOR_USAGE, CHAT, without_usage_event
 from storysofar.wire.decoding import documents, loads, whole_events
-from storysofar.wire.deferred_tools import found_tools, with_referenced_tools
 from storysofar.wire.marks import HOUR, Marks, chat_marks, client_marks_suffice, same_start, with_own_marks
-from storysofar.wire.placement import alternates, placed
 from storysofar.wire.protocol import BROKE_OFF, NO_REPLY, Completion, write_body
+from storysofar.wire.repairs import (
+    alternates,
+    found_tools,
+    is_signed,
+    placed,
+    with_referenced_tools,
+    with_valid_thinking,
+    without_thinking,
+)
 from storysofar.wire.request import Request
-from storysofar.wire.thinking import is_signed, with_valid_thinking, without_thinking
 
 
 @dataclass(frozen=True)
@@ -237,8 +243,8 @@ def planned_body(exchange: Exchange) -> bytes:
     if turn is None:
         return write_body(fields, request.history)
     marks = _cache_marks(request, turn, exchange.provider.quirks(fields["model"], request.protocol.name).cache)
-    exchange.has_hour_mark = bool(marks.lives) and marks.lives[max(marks.lives)] >= HOUR
-    prompt = turn.prompt if marks.lives or not request.marked else with_own_marks(turn.prompt, request.marked)
+    exchange.has_hour_mark = bool(marks.places) and marks.places[max(marks.places)] >= HOUR
+    prompt = turn.prompt if marks.places or not request.marked else with_own_marks(turn.prompt, request.marked)
     # Leaving messages out can bring two of one speaker together.
     must_alternate = turn.left_out and alternates([message["role"] for message in request.messages or ()])
     return request.protocol.write_request(fields, prompt, marks, range(len(prompt)) if must_alternate else ())
@@ -266,6 +272,6 @@ def _cache_marks(request: Request, turn: Turn, cache: Cache) -> Marks:
         return Marks(cache.mark)
     steady = same_start(sent[:head], turn.prompt[:head])
     settled = turn.cacheable_length if steady == head else steady
-    marks = chat_marks(cache.mark, cache.lives, turn.prompt, head, settled)
-    needless = marks.lives and client_marks_suffice(marks, turn.prompt, request.fields, request.marked)
+    marks = chat_marks(cache.mark, cache.lifetimes, turn.prompt, head, settled)
+    needless = marks.places and client_marks_suffice(marks, turn.prompt, request.fields, request.marked)
     return Marks(cache.mark) if needless else marks

@@ -16,8 +16,8 @@ from storysofar.turns.record import record
 from storysofar.turns.synced_call import identify_synced
 from storysofar.turns.turn import none_if_it_fails, plan_exchange, take_turn
 from storysofar.wire.marks import with_own_marks
-from storysofar.wire.placement import alternating
 from storysofar.wire.protocol import write_body
+from storysofar.wire.repairs import alternating
 from storysofar.wire.request import Request
 
 log = logging.getLogger(__name__)

@@ -28,11 +28,12 @@ class Marks:
     """
 
     name: str | None = None  # the field that makes a mark
-    lives: Mapping[int, int] = field(default_factory=dict)  # in seconds, by the position of the marked message
+    # The position of each message to mark, and the seconds for which the cache is to keep the prompt up to there.
+    places: Mapping[int, int] = field(default_factory=dict)
 
     def on_fields(self, fields: Json) -> Json:
         """The client's marks on the tools and on the whole request give way, for a request may have only four."""
-        if not self.lives:
+        if not self.places:
             return fields
         if self.name == "prompt_cache_breakpoint":
             return fields | {"prompt_cache_options": (fields.get("prompt_cache_options") or {}) | {"mode": "explicit"}}
@@ -40,41 +41,43 @@ class Marks:
 
     def on_prompt(self, prompt: Sequence[Message]) -> list[Message]:
         marked = [_by_recap(message) if message.is_ours else message for message in prompt]
-        if self.lives:
+        if self.places:
             # An imported message may still hold a mark.
             marked = [rewritten(m, unmarked(m.fields)) if has_marks(m.json) else m for m in marked]
-        for at, life in self.lives.items():
+        for at, seconds in self.places.items():
             fields = marked[at].fields
             *parts, last = parts_of(fields["content"])
-            marked[at] = rewritten(marked[at], fields | {"content": [*parts, last | self._mark(life)]})
+            marked[at] = rewritten(marked[at], fields | {"content": [*parts, last | self._mark(seconds)]})
         return marked
 
-    def _mark(self, life: int) -> Json:
+    def _mark(self, seconds: int) -> Json:
         if self.name == "prompt_cache_breakpoint":
             return {self.name: {"mode": "explicit"}}
-        return {"cache_control": {"type": "ephemeral"} | ({"ttl": "1h"} if life >= HOUR else {})}
+        return {"cache_control": {"type": "ephemeral"} | ({"ttl": "1h"} if seconds >= HOUR else {})}
 
 
-def chat_marks(name: str | None, lives: Sequence[int], prompt: Sequence[Message], head: int, settled: int) -> Marks:
+def chat_marks(name: str | None, lifetimes: Sequence[int], prompt: Sequence[Message], head: int, settled: int) -> Marks:
     """Marks a turn's head, recaps and last settled message: each outlasts a change to what follows it.
 
-    People pause so often that the longest life pays. An agent's next tool call comes within the shortest.
+    People pause so often that the longest lifetime pays. An agent's next tool call comes within the shortest.
     """
     if not name:
         return Marks()
     recaps = max((at + 1 for at in range(head, settled) if prompt[at].is_ours), default=0)
     asked = max((at + 1 for at in range(settled) if prompt[at].role == "user"), default=0)
     in_tool_loop = next((m.role for m in reversed(prompt) if not m.is_instruction), None) == "tool"
-    ends = dict.fromkeys(_repeated(name, settled), lives[0] if in_tool_loop else lives[-1])
-    ends |= dict.fromkeys([min(head, settled), recaps, asked if in_tool_loop else 0], lives[-1])
+    ends = dict.fromkeys(_repeated(name, settled), lifetimes[0] if in_tool_loop else lifetimes[-1])
+    ends |= dict.fromkeys([min(head, settled), recaps, asked if in_tool_loop else 0], lifetimes[-1])
     return _placed(name, prompt, ends)
 
 
-def reading_marks(name: str | None, lives: Sequence[int], prompt: Sequence[Message], sent: Sequence[Message]) -> Marks:
+def reading_marks(
+    name: str | None, lifetimes: Sequence[int], prompt: Sequence[Message], sent: Sequence[Message]
+) -> Marks:
     """The marks for a call that is made once, and starts as the prompt that was `sent` before it."""
     if not name:
         return Marks()
-    return _placed(name, prompt, dict.fromkeys(_repeated(name, same_start(prompt, sent)), lives[0]))
+    return _placed(name, prompt, dict.fromkeys(_repeated(name, same_start(prompt, sent)), lifetimes[0]))
 
 
 def same_start(one: Sequence[Message], other: Sequence[Message]) -> int:
@@ -83,12 +86,12 @@ def same_start(one: Sequence[Message], other: Sequence[Message]) -> int:
 
 def client_marks_suffice(ours: Marks, prompt: Sequence[Message], fields: Json, marked: Mapping[bytes, bytes]) -> bool:
     """Whether the client's own marks cache as much for as long, in a prompt that we have added nothing to."""
-    last = max(ours.lives)
+    last = max(ours.places)
     at_end = last == len(prompt) - 1
     if ours.name == "prompt_cache_breakpoint":
         return at_end and "prompt_cache_options" not in fields  # OpenAI marks the end by itself
     own = marked.get(prompt[last].json) or (orjson.dumps(marks_in(fields)) if at_end else b"")
-    lasts = ours.lives[last] < HOUR or b'"ttl":"1h"' in own
+    lasts = ours.places[last] < HOUR or b'"ttl":"1h"' in own
     return has_marks(own) and lasts and not any(message.is_ours for message in prompt)
 
 
@@ -108,11 +111,11 @@ def _repeated(name: str, end: int) -> range:
 
 
 def _placed(name: str, prompt: Sequence[Message], ends: Mapping[int, int]) -> Marks:
-    lives: dict[int, int] = {}
-    for end, life in ends.items():
+    places: dict[int, int] = {}
+    for end, seconds in ends.items():
         if (at := next((at for at in reversed(range(end)) if _takes_mark(name, prompt[at])), None)) is not None:
-            lives[at] = max(life, lives.get(at, 0))
-    return Marks(name, lives)
+            places[at] = max(seconds, places.get(at, 0))
+    return Marks(name, places)
 
 
 def _takes_mark(name: str, message: Message) -> bool:

@@ -16,7 +16,7 @@ from storysofar.errors import BadInput, Refusal
 from storysofar.memory.message import Json, Message, text_of
 from storysofar.wire.decoding import Raw, are_events, documents, event, loads, members, parse_json
 from storysofar.wire.marks import Marks
-from storysofar.wire.placement import alternating
+from storysofar.wire.repairs import alternating
 
 # Where providers put each figure. The first that is present counts.
 _PROMPT = ("prompt_tokens", "input_tokens")

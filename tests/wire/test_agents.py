@@ -11,7 +11,7 @@ from storysofar.demo.provider import StandInError
 from storysofar.memory.message import Message
 from storysofar.providers.table import quirks_of
 from storysofar.wire.messages import MESSAGES
-from storysofar.wire.placement import placed
+from storysofar.wire.repairs import placed
 from storysofar.wire.request import Request
 from tests.product import prose, said
 from tests.stand_in import messages as anthropic_rules
