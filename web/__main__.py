@@ -7,7 +7,6 @@ from storysofar.launch.address import require_free
 from storysofar.launch.child import start_child
 from storysofar.launch.plain_errors import PlainErrors
 from storysofar.launch.processes import require_key_beyond_loopback
-from storysofar.store.release import require_this_release
 from web.servers import serve_with_gunicorn, serve_with_waitress
 
 
@@ -22,7 +21,11 @@ def main(host: str, port: int, server: str, processes: int) -> None:
     settings = start_child()
     require_key_beyond_loopback(settings, host)
     require_free(host, port)
-    require_this_release(settings)
+    # For a plain refusal. `up` has just migrated the store, and the check's imports would stay in gunicorn's master.
+    if not settings.supervised:
+        from storysofar.store.release import require_this_release
+
+        require_this_release(settings)
     if server == "waitress":
         serve_with_waitress(settings, host, port)
     else:

@@ -22,9 +22,11 @@ WAITRESS_BODY_BYTES = 256 * 2**20
 def _load_app(settings: Settings) -> Any:
     # Imported late, so that gunicorn's master stays small and no connection is shared between processes.
     from storysofar.launch.service import start_upkeep, warn_of_retired_models
+    from storysofar.store.release import require_this_release
     from web.app import create_app
     from web.dashboard import compile_pages
 
+    require_this_release(settings)  # A process that is started again may be of a later release.
     app = create_app(settings)
     compile_pages(app)
     warn_of_retired_models(app.extensions["storysofar"])

@@ -39,4 +39,5 @@ def _rest(chats: Chats) -> None:
     """A chat folds once in many turns, and nobody waits for it. So between folds a worker keeps nothing at hand."""
     chats.cache.clear()
     if unload_vocabulary():
+        chats.database.engine.dispose()  # Each pooled connection keeps pages and statements of its own.
         give_memory_back()

@@ -7,12 +7,12 @@ import psutil
 
 GLIBC_SETTINGS = {
     # Busy threads would get a heap each, which costs memory and page faults, and the GIL leaves it nothing to gain.
-    "MALLOC_ARENA_MAX": "2",
+    "MALLOC_ARENA_MAX": "1",
     # Each thread would keep up to 230 kB of freed blocks for itself, and a stream has a thread.
     "GLIBC_TUNABLES": "glibc.malloc.tcache_max=128",
 }
 # Memory that was given back is slower to use again, so a process first has to grow by this much.
-GROWTH_BYTES = 16 * 2**20
+GROWTH_BYTES = 4 * 2**20
 
 
 def give_memory_back() -> None:

@@ -103,12 +103,12 @@ def _load() -> tiktoken.Encoding:
     # The vocabulary spells unprintable bytes as the characters from U+0100 on.
     unprintable = [*range(33), *range(127, 161), 173]
     to_byte = {256 + offset: byte for offset, byte in enumerate(unprintable)}
-    ranks = {
-        token.translate(to_byte).encode("latin-1"): rank
-        for token, rank in vocabulary.items()
-        if not token.startswith("<｜")
-    }
-    vocabulary.clear()
+    ranks = {}
+    while vocabulary:  # Each token's bytes take the room that the last one's text has left.
+        token, rank = vocabulary.popitem()
+        if not token.startswith("<｜"):
+            ranks[token.translate(to_byte).encode("latin-1")] = rank
+    del vocabulary
     loaded = tiktoken.Encoding("deepseek", pat_str=_PATTERN, mergeable_ranks=ranks, special_tokens={})
     ranks.clear()  # it counts with a copy of its own, and would keep these 16 MB alive only to be pickled
     return loaded

@@ -173,7 +173,12 @@ def test_on_a_terminal_it_asks_for_the_key_and_saves_it_unseen(tmp_path):
     assert b"sk-typed-in" not in screen
 
 
-def test_help_loads_none_of_the_heavy_libraries():
-    probe = "import sys, storysofar.cli; print(*sys.modules)"
+@pytest.mark.parametrize(
+    ("module", "needed"),
+    [("storysofar.cli", set()), ("storysofar.launch.up", {"pydantic"}), ("web.__main__", {"pydantic"})],
+)
+def test_help_the_supervisor_and_gunicorns_master_load_no_heavy_library_that_they_do_not_use(module, needed):
+    probe = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"celery", "flask", "pydantic", "requests", "rich", "sqlalchemy", "tiktoken"} & set(loaded)
+    heavy = {"celery", "flask", "numpy", "pydantic", "requests", "rich", "sqlalchemy", "tiktoken"}
+    assert heavy & set(loaded) == needed
