@@ -108,6 +108,7 @@ def twins_of(chats: Chats, dialog: Dialog) -> list[tuple[int, int]]:
         (twin.pk, twin.family)
         for twin in found
         if twin
+        and twin.last.fields is not None  # an imported chat was never swiped here
         and twin.last.memory == dialog.last.memory
         and all(pin.source or pin.origin for pin in twin.pins)
         and (has_greeting or card_lines(twin.last.head, ()) <= lines)

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Annotated, Literal
 
 import msgspec
+import orjson
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from storysofar.config.settings import LEAST_BUDGET
@@ -60,20 +61,24 @@ class ExportedDialog(Struct, frozen=True):
     head: Position = 0  # how many of the file's messages stand before the story
     opening: Position = 0  # how many of the story's first messages are never folded
     pins: list[ExportedPin] = []
+    began: dict[str, Micros] = {}  # for the chats that its pins come from, the time of their first message
     fields: Json | None = None  # of its last request: the model, and the limits on where its text may go
+    protocol: Literal["chat", "messages", "responses"] = "chat"  # of that request
     users: list[str] = []  # the names of its end user
     end_user: Name | None = None  # the one to show, and the only one in a file from before 0.4.0
     memory: Name | None = None
     provider: Name | None = None
-    protocol: Literal["chat", "messages", "responses"] = "chat"
     profile: Name | None = None
     steady_prefix: bool | None = None
     budget_tokens: Annotated[int, Meta(ge=LEAST_BUDGET, lt=2**31)] | None = None
     remember_hidden: bool | None = None
 
+    def __post_init__(self) -> None:
+        orjson.dumps(self.fields)  # raises for what we could store but never send, such as a number over 64 bits
 
-# The fields that mean the same on a `Dialog`.
-OPTIONS = ExportedDialog.__struct_fields__[ExportedDialog.__struct_fields__.index("memory") :]
+
+# The fields that mean the same on a `Dialog`, where None is the default.
+OPTIONS = ("memory", "provider", "profile", "steady_prefix", "budget_tokens", "remember_hidden")
 
 
 class HiddenMessage(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Writes a stored chat as a file from which an import makes the same chat."""
 
 from operator import attrgetter
+from typing import Any, cast
 
 import msgspec
 
@@ -16,12 +17,13 @@ from storysofar.files.chat_file import (
     write_chat,
 )
 from storysofar.memory.dialog import Dialog, Kind
-from storysofar.memory.message import unpack
+from storysofar.memory.message import HASH_SIZE, unpack
 from storysofar.memory.recap import Placement, place
-from storysofar.memory.synced import plain_fields
-from storysofar.memory.transcript import UNDATED, Transcript
+from storysofar.memory.synced import is_hidden, plain_fields
+from storysofar.memory.transcript import UNDATED, Transcript, parted
 from storysofar.store import library
-from storysofar.store.database import Connection, Database
+from storysofar.store.database import Database
+from storysofar.store.transcripts import read_order
 
 
 def list_chats(database: Database, tenant: str) -> list[library.Listed]:
@@ -32,23 +34,31 @@ def list_chats(database: Database, tenant: str) -> list[library.Listed]:
 
 
 def export_chat(database: Database, dialog: Dialog) -> bytes:
+    linked = dict.fromkeys(pk for pin in dialog.pins for pk in (pin.source, pin.origin) if pk is not None)
     with database.read() as connection:
         listed = library.read_listed(connection, dialog.pk)
-        pins = [
-            ExportedPin(pin.text, pin.position, _id_of(connection, pin.source), _id_of(connection, pin.origin))
-            for pin in dialog.pins
-        ]
+        ids = {pk: source.id for pk in linked if (source := library.read_listed(connection, pk))}
+        began = {id: int.from_bytes(read_order(connection, pk)[1][:HASH_SIZE]) for pk, id in ids.items()}
     if listed is None:
         raise NotFound(f"The dialog {dialog.id!r} has just been erased.", "no_such_dialog")
     head, transcript, hidden = dialog.last.head, dialog.transcript, dialog.hidden
+    if dialog.kind is Kind.SYNCED:
+        _, hidden = parted(transcript, [at for at, message in enumerate(transcript.messages) if is_hidden(message)])
+
+    def id_of(pk: int | None) -> str | None:
+        """Empty for a chat that is not in this store."""
+        return None if pk is None else ids.get(pk, "")
+
     exported = ExportedDialog(
         id=dialog.id,
         kind=dialog.kind,
         card=listed.card or None,
         head=len(head),
         opening=dialog.habits.opening,
-        pins=pins,
+        pins=[ExportedPin(pin.text, pin.position, id_of(pin.source), id_of(pin.origin)) for pin in dialog.pins],
+        began=began,
         fields=dialog.last.fields,
+        protocol=cast(Any, dialog.protocol),
         users=list(dialog.users),
         end_user=dialog.owner.user,
         **{name: getattr(dialog, name) for name in OPTIONS},
@@ -60,20 +70,13 @@ def export_chat(database: Database, dialog: Dialog) -> bytes:
         recaps=[_exported(transcript, placement, len(head)) for placement in dialog.plan().placements],
         times=[UNDATED] * len(head) + [transcript.micros(at) for at in range(len(transcript))],
         hidden=[
-            HiddenMessage(len(head) + place, message.fields, hidden.transcript.micros(at))
+            HiddenMessage(len(head) + place, fields_of(message), hidden.transcript.micros(at))
             for at, (place, message) in enumerate(zip(hidden.places, hidden.transcript.messages, strict=True))
         ],
         character=listed.character,
         dialog=exported,
     )
     return write_chat(chat)
-
-
-def _id_of(connection: Connection, pk: int | None) -> str | None:
-    """Empty for a chat that is not in this store."""
-    if pk is None:
-        return None
-    return listed.id if (listed := library.read_listed(connection, pk)) else ""
 
 
 def _exported(transcript: Transcript, placement: Placement, offset: int) -> ExportedRecap:

@@ -15,12 +15,13 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import msgspec
 
-from storysofar.errors import BadInput
+from storysofar.errors import BadInput, Conflict
 from storysofar.files.chat_file import ChatFile, LeftOut
 from storysofar.files.formats.cherry_studio import DATABASE_NAME
 from storysofar.files.formats.claude import ARCHIVE_NAMES
 from storysofar.files.reading import JSON_SUFFIXES, read_chats
 from storysofar.files.refusals import BadFile, Remedy, UnknownFile
+from storysofar.memory.message import text_of
 
 MOST_LISTED = 200
 _UTF8_NAME = 0x800
@@ -47,16 +48,19 @@ class PackedChats:
     """Holds chats compressed, and unpacks one at a time. As objects they would take several times their file's size."""
 
     def __init__(self) -> None:
-        self._packed: list[bytes] = []
+        self._packed: dict[str | int, bytes] = {}  # our own exports by their id, and the others by number
 
     def add(self, chat: ChatFile) -> None:
-        self._packed.append(zlib.compress(msgspec.json.encode(chat), level=1))
+        key = chat.dialog.id if chat.dialog else len(self)
+        if key in self._packed:
+            chat = _newer_export(str(key), _unpack(self._packed[key]), chat)
+        self._packed[key] = zlib.compress(msgspec.json.encode(chat), level=1)
 
     def __len__(self) -> int:
         return len(self._packed)
 
     def __iter__(self) -> Iterator[ChatFile]:
-        return (msgspec.json.decode(zlib.decompress(packed), type=ChatFile) for packed in self._packed)
+        return map(_unpack, self._packed.values())
 
 
 @dataclass
@@ -86,7 +90,7 @@ class Gathering:
             return self._add_chats(file, name)
         try:
             with ZipFile(file) as archive:
-                return self.add_folder(name, self._unpacked(archive, name))
+                return self.add_folder(name, self._members(archive, name))
         except (BadZipFile, zlib.error, LZMAError, EOFError, OSError, RuntimeError, ValueError):
             raise BadFile(name, None, "this ZIP is damaged or has a password", Remedy.UNPACK) from None
 
@@ -105,7 +109,7 @@ class Gathering:
         if not known:
             raise UnknownFile(name)
 
-    def _unpacked(self, archive: ZipFile, name: str) -> Iterator[tuple[IO[bytes], str]]:
+    def _members(self, archive: ZipFile, name: str) -> Iterator[tuple[IO[bytes], str]]:
         members = sorted(((_name_of(each), each) for each in archive.infolist()), key=lambda pair: pair[0])
         members = [(path, each) for path, each in members if is_wanted(path) and not path.lower().endswith(".zip")]
         self.room -= sum(member.file_size for _, member in members)
@@ -138,6 +142,22 @@ def is_wanted(member: str) -> bool:
     if any(part.startswith(".") or part in _SKIPPED_FOLDERS for part in path.parts):
         return False
     return path.suffix.lower() in JSON_SUFFIXES or path.name == DATABASE_NAME or path.match(ARCHIVE_NAMES)
+
+
+def _unpack(packed: bytes) -> ChatFile:
+    return msgspec.json.decode(zlib.decompress(packed), type=ChatFile)
+
+
+def _newer_export(id: str, first: ChatFile, second: ChatFile) -> ChatFile:
+    """Only one of two exports can give a chat its pins and corrections. A message's time is its id in both."""
+    old, new = (
+        {(time, text_of(message)) for time, message in zip(chat.times, chat.messages, strict=False) if time}
+        for chat in (first, second)
+    )
+    if old and new and old.isdisjoint(new):
+        message = f"Two files hold different chats with the id {id!r}. Import one of them by itself, with --dialog."
+        raise Conflict(message, "dialog_id_taken")
+    return max(second, first, key=lambda chat: max(chat.times, default=0))
 
 
 def _opened(paths: Iterable[Path]) -> Iterator[tuple[IO[bytes], str]]:

@@ -8,7 +8,7 @@ from storysofar.chats.chats import Chats
 from storysofar.chats.policy import fold_status
 from storysofar.chores.cataloguing import LONGEST_NAME
 from storysofar.config.settings import Settings
-from storysofar.files.chat_file import ChatFile
+from storysofar.files.chat_file import OPTIONS, ChatFile
 from storysofar.files.matching import Incoming, change_by
 from storysofar.folds.writing import likely_cost
 from storysofar.memory.dialog import Dialog, Kind
@@ -22,6 +22,7 @@ from storysofar.store.cards import name_card
 from storysofar.store.database import Connection
 from storysofar.store.dialogs import change_dialog, save_dialog, stamp_by_id, storable
 from storysofar.store.marks import write_marks
+from storysofar.store.pins import add_pin
 from storysofar.store.versions import add_version
 from storysofar.stories.story import LONGEST_TITLE
 
@@ -110,7 +111,7 @@ def import_chat(
     while True:
         before, after = change_by(chats, file, dialog_id, profile, taken)
         with chats.database.write(before.family) as connection:
-            # Otherwise a turn, a fold or the same import has come in between.
+            # If a turn, a fold or the same import has changed the chat meanwhile, we start again.
             stamp = stamp_by_id(connection, tenant, before.id)
             if stamp == ((before.pk, before.story_stamp, before.options_stamp) if before.story_stamp else None):
                 _save(connection, file, before, after)
@@ -159,8 +160,10 @@ def _save(connection: Connection, file: Incoming, before: Dialog, after: Dialog)
         saved = save_dialog(connection, before, replace(after, recaps=before.recaps))
         if after.recaps != before.recaps:
             add_version(connection, saved, after.recaps, Cause.IMPORT)
-        if before.story_stamp and after.profile != before.profile:
-            change_dialog(connection, saved.pk, profile=after.profile)
+        if before.story_stamp:  # a new dialog is stored with its options and pins
+            change_dialog(connection, saved.pk, **{name: getattr(after, name) for name in OPTIONS})
+            for pin in after.pins[len(before.pins) :]:
+                add_pin(connection, saved.pk, pin)
         if not before.transcript:
             _name(connection, saved, file.chat)
         marks += _reply_marks(after) if after.transcript is not before.transcript else []

@@ -11,7 +11,7 @@ from storysofar.chats.owning import check_id, new_dialog
 from storysofar.chats.profiles import load_profile
 from storysofar.errors import BadInput, Conflict
 from storysofar.files.chat_file import ChatFile
-from storysofar.files.restoring import distinct_times, recap_of, restored, with_times
+from storysofar.files.restoring import distinct_times, for_its_owner, recap_of, restored, with_times
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
 from storysofar.memory.fold.revise import with_chapters
 from storysofar.memory.message import Message, digest
@@ -21,9 +21,11 @@ from storysofar.memory.recap import Recap
 from storysofar.memory.recognise.marks import number_of
 from storysofar.memory.recognise.match import MIN_BRANCH_MESSAGES, kept_turn
 from storysofar.memory.recognise.overlap import imported_habits, merged_with_file, with_hidden_start
-from storysofar.memory.transcript import UNDATED, Hidden, Transcript
+from storysofar.memory.synced import as_hidden
+from storysofar.memory.transcript import UNDATED, Hidden, Transcript, parted
 from storysofar.store.marks import find_marks
 from storysofar.turns.identify import identify, rules_for
+from storysofar.wire.native import counted
 from storysofar.wire.request import RawMessages
 
 
@@ -40,7 +42,7 @@ class Incoming:
 
     @classmethod
     def of(cls, tenant: str, chat: ChatFile) -> Self:
-        messages = [Message.of(message) for message in chat.messages]
+        messages = [counted(message) for message in chat.messages]
         head = tuple(messages[: chat.dialog.head] if chat.dialog else takewhile(lambda m: m.is_instruction, messages))
         if len(head) == len(messages) and not (chat.dialog or chat.hidden):
             raise BadInput(f"{chat.title}: this chat has only system messages.", "no_messages")
@@ -115,10 +117,12 @@ def change_by(
     after = replace(after, transcript=with_times(after.transcript, file.transcript))
     if after.last.memory is None:
         after = replace(after, last=LastRequest(head=file.head, fields=after.last.fields))
+    if exported:
+        after = for_its_owner(after, exported)
     # A chat that is still there has the pins and options that the user has chosen since.
-    if exported and is_new:
-        after = restored(chats.database, after, exported)
-    if is_new and not profile:
+    if exported and not before.transcript:
+        after = restored(chats.cache, after, exported)
+    if not (before.transcript or profile):
         # A file has no card, by which a live chat would be known for role-play.
         profile = after.profile or (None if chats.settings.profile else file.chat.suggested_profile or None)
     if profile:
@@ -135,7 +139,11 @@ def _by_id(chats: Chats, file: Incoming, id: str, kind: Kind) -> Change:
     dialog = chats.cache.by_id(file.tenant, check_id(id)) or new_dialog(chats.settings, file.tenant, kind, id)
     stored, new, hidden = dialog.transcript, file.transcript, file.hidden
     if not file.chat.dialog and rules_for(chats, dialog).remember_hidden:
-        new, hidden = hidden.among(new)[0], Hidden()
+        new = with_hidden_start(replace(dialog, transcript=new, hidden=hidden), remember=True).transcript
+    if kind is Kind.KEPT:
+        hidden = _not_remembered(hidden, new)
+    elif kind is Kind.SYNCED:
+        new, hidden = _flagged(new, hidden), Hidden()
     same = stored.fingerprints.startswith(new.fingerprints) or new.fingerprints.startswith(stored.fingerprints)
     if not stored or (same and dialog.kind is kind):
         transcript = stored.spliced(len(stored), len(stored), new.sliced(len(stored)))
@@ -147,6 +155,19 @@ def _by_id(chats: Chats, file: Incoming, id: str, kind: Kind) -> Change:
     if dialog.kind is kind is Kind.PROXIED:
         return Change(dialog, dialog)
     raise Conflict(f"The dialog {id!r} holds another chat. Erase it, or choose another id.", "dialog_id_taken")
+
+
+def _not_remembered(hidden: Hidden, story: Transcript) -> Hidden:
+    """A /chat dialog holds each message once, so that removing it through the API leaves no copy."""
+    (whole, positions), in_story = hidden.among(story), set(map(story.micros, range(len(story))))
+    return parted(whole, [at for at in positions if whole.micros(at) not in in_story])[1]
+
+
+def _flagged(story: Transcript, hidden: Hidden) -> Transcript:
+    """A synced chat holds only the hidden messages that it remembers, and flags them in its story."""
+    times, flagged = list(map(story.micros, range(len(story)))), set(map(hidden.transcript.micros, range(len(hidden))))
+    messages = zip(story.messages, times, strict=True)
+    return Transcript.of([as_hidden(each.fields) if time in flagged else each for each, time in messages], times)
 
 
 def _by_content(chats: Chats, file: Incoming, taken: Container[int]) -> Change:

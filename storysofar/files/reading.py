@@ -45,7 +45,7 @@ def read_chats(
     path, seen = PureWindowsPath(name.encode(errors="replace").decode()), Counter[str]()
     try:
         if path.suffix.lower() == ".sqlite":
-            chats = iter(cherry_studio.read_database(stream.read(), name))
+            chats = iter(_checked(cherry_studio.read_database(stream.read(), name), Entry(None, name, "", 0)))
         else:
             chats = _read_json(read_entries(stream, name, longest), merged, skip)
         for chat in chats:
@@ -65,7 +65,7 @@ def _read_json(entries: Iterator[Entry], merged: bool | None, skip: Skip | None)
             yield from sillytavern.read(each, merged)
         elif message_lists.is_message(first.value):
             yield ChatFile("", message_lists.checked(islice(each, MAX_MESSAGES + 1)))
-        elif number or _format_of(_as_object(first)):
+        elif number or any(_format_of(_as_object(entry)) for entry in start):
             yield from _read_each(each, skip if number or len(start) > 1 else None)
         else:
             raise UnknownFile(first.file)
@@ -91,9 +91,12 @@ def _format_of(entry: Entry) -> ModuleType | None:
 
 def _read_entry(entry: Entry) -> list[ChatFile]:
     if (reader := _format_of(entry)) is None:
-        raise entry.refusal("this is not a chat, as those before it are")
-    chats: list[ChatFile] = reader.read(entry)
+        raise entry.refusal("this is not a chat, as the others are")
+    return _checked(reader.read(entry), entry)
+
+
+def _checked(chats: list[ChatFile], entry: Entry) -> list[ChatFile]:
     for chat in chats:
-        message_lists.checked(map(entry.part, chat.messages))
+        message_lists.checked(map(entry.part, chat.messages), is_own_export=chat.dialog is not None)
         message_lists.checked(entry.part(hidden.message) for hidden in chat.hidden)
     return chats

@@ -1,24 +1,26 @@
 """Turns what a file says beside its messages into our own terms: times, recaps, pins and options."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import msgspec
 
+from storysofar.caches.dialogs import ChatCache
+from storysofar.chats.carrying import require_room
 from storysofar.chats.owning import check_memory, owned_by
 from storysofar.errors import BadInput
 from storysofar.files.chat_file import OPTIONS, ExportedDialog, ExportedFact, ExportedRecap
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.facts import Fact, fact_id
+from storysofar.memory.history import find_message
 from storysofar.memory.message import Message
 from storysofar.memory.owner import Owner
 from storysofar.memory.plan.prompt import Pin
 from storysofar.memory.recap import Recap, framed_tokens
-from storysofar.memory.transcript import UNDATED, Transcript
-from storysofar.store.database import Database
-from storysofar.store.dialogs import stamp_by_id, storable
+from storysofar.memory.transcript import UNDATED, UNKNOWN_TIMES, Transcript
+from storysofar.store.dialogs import storable
 from storysofar.store.versions import new_recap_id
 from storysofar.stories.story import clean_text
 
@@ -70,30 +72,46 @@ def _fact_of(fact: ExportedFact, id: str) -> Fact:
     return Fact(id, **fields)
 
 
-def restored(database: Database, dialog: Dialog, exported: ExportedDialog) -> Dialog:
-    """A new dialog with the pins and options of the one that was exported."""
+def for_its_owner(dialog: Dialog, exported: ExportedDialog) -> Dialog:
+    """Raises if the file names an end user, and the dialog is another's."""
+    # Before 0.4.0 a file had one name, and the others only among its request's fields.
+    names = exported.users or (*Owner.of(dialog.tenant, exported.fields or {}).users, exported.end_user)
+    owner = Owner.named(dialog.tenant, *names)
+    return owned_by(dialog, owner) if owner.users else dialog
+
+
+def restored(cache: ChatCache, dialog: Dialog, exported: ExportedDialog) -> Dialog:
+    """The dialog with the file's pins and options. Any that it was given before it had a story stay."""
     if exported.memory is not None:
         check_memory(exported.memory)
+    brought = [pin for pin in exported.pins if all(pin.text != held.text for held in dialog.pins)]
+    require_room(len(dialog.pins) + len(brought))
     # Pins that are added within one tick of the clock are ordered by their ids.
-    ids = sorted(secrets.token_hex(8) for _ in exported.pins)
-    link = partial(_pk_of, database, dialog.tenant)
-    pins = tuple(
+    ids = sorted(secrets.token_hex(8) for _ in brought)
+    link = partial(_source_pk, cache, dialog.owner, exported.began)
+    pins = (
         Pin(id, storable(pin.text), framed_tokens(pin.text), pin.position, link(pin.source), link(pin.origin))
-        for id, pin in zip(ids, exported.pins, strict=True)
+        for id, pin in zip(ids, brought, strict=True)
     )
-    names = exported.users or (*Owner.of(dialog.tenant, exported.fields or {}).users, exported.end_user)
     return replace(
-        owned_by(dialog, Owner.named(dialog.tenant, *names)),
-        pins=pins,
+        dialog,
+        pins=(*dialog.pins, *pins),
         habits=replace(dialog.habits, opening=min(exported.opening, len(dialog.transcript))),
         last=replace(dialog.last, fields=exported.fields),
-        **{name: getattr(exported, name) for name in OPTIONS},
+        protocol=exported.protocol,
+        **{name: getattr(exported, name) for name in OPTIONS if getattr(dialog, name) is None},
     )
 
 
-def _pk_of(database: Database, tenant: str, id: str | None) -> int | None:
-    """Linked again, so that erasing that chat still takes its story and its pins out of this one."""
+def _source_pk(cache: ChatCache, owner: Owner, began: Mapping[str, int], id: str | None) -> int | None:
+    """Links a pin to the chat that it came from, so that what is edited or erased there still leaves the pin.
+
+    Another chat may have that id by now. The time of the first message tells them apart, or failing that the owner.
+    """
     if id is None:
         return None
-    stamp = database.query(stamp_by_id, tenant, storable(id))
-    return stamp.pk if stamp else ABSENT_SOURCE
+    if (source := cache.by_id(owner.tenant, storable(id))) is None:
+        return ABSENT_SOURCE
+    micros = began.get(id, UNDATED)
+    is_same = find_message(source.transcript, micros) is not None if micros >= UNKNOWN_TIMES else source.owner == owner
+    return source.pk if is_same else ABSENT_SOURCE

@@ -108,6 +108,10 @@ def is_hidden(message: Message) -> bool:
     return message.json.startswith(HIDDEN)
 
 
+def as_hidden(fields: Json) -> Message:
+    return Message.of({"hidden": True} | fields)
+
+
 def plain_fields(message: Message) -> Json:
     """The message's fields, without the `hidden` and `unsent` flags that syncing adds."""
     return {name: value for name, value in message.fields.items() if name not in TOLD_FIELDS}
@@ -196,7 +200,7 @@ def _message(incoming: ClientMessage, old: Message | None) -> Message:
             {"name": incoming.name} if incoming.name else {}
         )
     if incoming.hidden:
-        return Message.of({"hidden": True} | fields)
+        return as_hidden(fields)
     message, length = Message.of(fields), len(incoming.content)
     if incoming.sent_length in (None, length) or not length:
         return message

@@ -111,7 +111,7 @@ def set_options(chats: Chats, dialog: Dialog, **options: str | int | None) -> No
     if "title" in options:
         options["title"] = clean_text(str(options["title"] or ""), "A title")[:LONGEST_TITLE]
     with changing(chats, dialog) as (connection, current):
-        if current.last.synced and options.get("remember_hidden", True) in (False, None):
+        if current.kind is Kind.SYNCED and options.get("remember_hidden", True) in (False, None):
             _forget_hidden(connection, current)
         change_dialog(connection, current.pk, **options)
 

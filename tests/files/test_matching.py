@@ -144,6 +144,28 @@ def test_hidden_messages_survive_export_and_go_with_their_chat(product, remember
     assert (held(again), export_chat(app.service.database, again), len(app.provider.calls)) == (story(61), data, calls)
 
 
+@pytest.mark.parametrize("own_export", [False, True])
+def test_under_a_dialog_id_only_a_hidden_start_is_remembered_and_it_can_be_erased(product, own_export):
+    app, chat = product(remember_hidden=True), tavern(story(11), {0, 1, 2, 7})
+    if own_export:
+        (dialog,) = bring(app, chat)
+        (chat,) = read_chats(export_chat(app.service.database, dialog), "export.json")
+        app.dialog("DELETE", dialog.id)
+    (imported,) = import_chats(app.service.chats, OWNER, [chat], "a")
+    app.chat("And then?", "a")
+    assert (reached_provider(app, 1), reached_provider(app, 7)) == (True, False)
+    assert held(imported.dialog) == story(11)
+    app.dialog("DELETE", "a", f"/messages/{imported.dialog.transcript.micros(1)}")
+    assert "m1:x" not in repr(stored(app))
+
+
+def test_erasing_a_chat_leaves_a_short_imported_one_with_the_same_first_words(app):
+    files = [[said("user", "Hi"), said("assistant", "Hello."), *story(5, start=1)], [said("user", "Hi"), *story(1)]]
+    long, short = bring(app, *(ChatFile("a", messages) for messages in files))
+    app.dialog("DELETE", long.id)
+    assert app.service.chats.cache.by_pk(short.pk)
+
+
 @pytest.mark.parametrize("live", [False, True])
 def test_what_a_later_export_hides_leaves_the_story_and_stays_stored(app, live):
     (first,) = bring(app, tavern(story(61)))

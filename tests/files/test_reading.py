@@ -75,11 +75,20 @@ def with_recaps(*spans):
         (lines(*MESSAGES)[:-2], "line 4: .*ends too soon"),
         ("Tomas: hello", "line 1: this is not valid JSON"),
         (lines(MESSAGES[0]) + '\n{"role": "user", "content":\n' + lines(*MESSAGES), "line 3: this is not valid JSON"),
-        ('[\n{"role": "user"},\n{"role": user}\n]', "line 3: this is not valid JSON"),
-        ('[\n{"role": "user"},\n\n{"role": "user",\n"content": 5}\n]', "line 4: in message 2, content must be"),
+        ('[\n{"role": "user", "content": ""},\n{"role": user}\n]', "line 3: this is not valid JSON"),
+        (
+            '[\n{"role": "user", "content": ""},\n\n{"role": "user",\n"content": 5}\n]',
+            "line 4: in message 2, content must be",
+        ),
         (lines(*MESSAGES, {"content": "x"}), "line 5: in message 5, role must be"),
+        (lines(*MESSAGES, {"role": "user", "text": "x"}), 'line 5: in message 5, the text must be under "content"'),
+        (lines({"mapping": None}, {"messages": MESSAGES}), "line 1: this is not a chat"),
         (lines({"messages": MESSAGES}, MESSAGES[0]), "line 2: this is not a chat"),
         (json.dumps({"messages": MESSAGES, "times": [1]}), 'line 1: there are 4 messages and 1 "times"'),
+        (
+            lines({"messages": [], "storysofar": {"id": "a", "kind": "kept", "fields": {"n": 2**64}}}),
+            "line 1: .*64-bit",
+        ),
         pytest.param("[" * 100_000, "line 1: this is nested too deeply", id="deep"),
         (with_recaps((0, 5)), "line 1: the recap from 0 to 5 must lie between 0 and 4"),
         (with_recaps((0, 3), (2, 4)), "line 1: the recap from 2 to 4 must lie between 3 and 4"),
@@ -122,7 +131,7 @@ def test_another_encoding_is_refused_at_its_line():
 
 def test_a_chat_too_long_to_send_is_refused():
     with pytest.raises(BadInput, match=f"line {MAX_MESSAGES + 1}: a chat can have at most"):
-        read_chats(b'{"role": "user"}\n' * (MAX_MESSAGES + 1), "chat.json")
+        read_chats(b'{"role":"user","content":""}\n' * (MAX_MESSAGES + 1), "chat.json")
 
 
 KEYS = st.sampled_from(["role", "content", "messages", "recaps", "title", "mes", "name", "extra", "chat_metadata"])

@@ -1,6 +1,7 @@
 """Export, erase, import: the chat is the same as before."""
 
 import json
+from io import BytesIO
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from storysofar.access.keys import OWNER
 from storysofar.errors import Conflict
 from storysofar.files.exporting import export_chat
+from storysofar.files.gathering import Gathering
 from storysofar.files.importing import import_chats
 from storysofar.files.restoring import distinct_times
 from storysofar.memory.transcript import UNKNOWN_TIMES
@@ -101,6 +103,107 @@ def test_a_carried_story_comes_back_and_still_goes_when_its_source_is_erased(app
     assert exported(app, "new") == files[0]
     app.dialog("DELETE", "old")
     assert not stored(app, "new").pins
+
+
+@pytest.mark.parametrize("proof_in_file", [True, False])
+def test_a_carried_story_is_not_tied_to_another_chat_that_has_its_sources_id(app, proof_in_file):
+    app.chat(prose("old0"), "old", user="wren")
+    carry_over(app.service.chats, stored(app, "old"), "new")
+    file = json.loads(exported(app, "new"))
+    for id in ("new", "old"):
+        app.dialog("DELETE", id)
+    if not proof_in_file:  # as 0.3.0 wrote it
+        file["storysofar"].pop("began", None)
+    reply = app.chat("Another chat's secret.", "old", user="wren" if proof_in_file else "odo")
+    bring(app, json.dumps(file).encode())
+    app.dialog("DELETE", "old", f"/messages/{reply['message_id']}")
+    assert "secret" not in stored(app, "new").pins[0].text
+    app.dialog("DELETE", "old")
+    assert prose("old0") in stored(app, "new").pins[0].text
+
+
+def test_a_synced_chats_remembered_messages_come_back_as_hidden(app):
+    messages = [each | {"hidden": 2 <= at < 30} for at, each in enumerate(story(40))]
+    app.dialog("PATCH", "inn", "", {"remember_hidden": True})
+    app.dialog("POST", "inn", "/sync", {"messages": messages})
+    assert app.settle() == [] and stored(app, "inn").recaps
+    data, plan = exported(app, "inn"), app.dialog("POST", "inn", "/sync", {"messages": messages})
+    app.dialog("DELETE", "inn")
+    bring(app, data)
+    assert exported(app, "inn") == data
+    assert app.dialog("POST", "inn", "/sync", {"messages": messages})["omit"] == plan["omit"]
+    app.dialog("DELETE", "inn")
+    bring(app, data)
+    app.dialog("PATCH", "inn", "", {"remember_hidden": False})
+    assert len(stored(app, "inn").transcript) == 12
+    assert b"m20:x" not in exported(app, "inn")
+
+
+def test_whatever_the_proxy_has_stored_comes_back_at_its_size(app):
+    thought = {"type": "thinking", "thinking": prose("Hmm"), "signature": "s"}
+    native = {"storysofar_native": {"protocol": "messages", "blocks": [thought, None]}}
+    history = [
+        said("user", "Hello."),
+        said("assistant", "Yes?", **native),
+        said("narrator", "Rain."),
+        said("user", None),
+    ]
+    app.proxy([*history, said("assistant", "Well?"), said("user", "Go on.")], {"X-Storysofar-Dialog": "a"})
+    data, before = exported(app, "a"), stored(app, "a")
+    app.dialog("DELETE", "a")
+    bring(app, data)
+    after = stored(app, "a")
+    assert (after.last.head, after.transcript.messages) == (before.last.head, before.transcript.messages)
+
+
+def test_a_dialog_that_has_only_options_so_far_gets_the_files_owner_and_pins(app):
+    app.chat("Hello.", "a", user="wren")
+    app.dialog("POST", "a", "/pins", {"text": "Wren cannot swim."})
+    data = exported(app, "a")
+    app.dialog("DELETE", "a")
+    app.dialog("PATCH", "a", "", {"budget_tokens": 900})
+    app.dialog("POST", "a", "/pins", {"text": "Odo can."})
+    bring(app, data)
+    after = stored(app, "a")
+    assert (after.users, after.budget_tokens) == (("wren",), 900)
+    assert {pin.text for pin in after.pins} == {"Wren cannot swim.", "Odo can."}
+
+
+def test_an_export_never_goes_into_another_users_dialog(app):
+    app.chat("Wren's secret.", "a", user="wren")
+    data = exported(app, "a")
+    app.dialog("PATCH", "b", "", {"user": "odo"})
+    with pytest.raises(Conflict, match="another user"):
+        bring(app, data, dialog_id="b")
+
+
+def gathered(*files):
+    found = Gathering()
+    for data in files:
+        found.add_file(BytesIO(data), "export.json")
+    return found.chats
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_exports_of_one_chat_the_newer_comes_back(app, order):
+    app.chat("Hello.", "a")
+    older = exported(app, "a")
+    app.dialog("POST", "a", "/pins", {"text": "Wren cannot swim."})
+    app.chat("And then?", "a")
+    newer = exported(app, "a")
+    app.dialog("DELETE", "a")
+    assert len(list(import_chats(app.service.chats, OWNER, gathered(*[older, newer][::order])))) == 1
+    assert exported(app, "a") == newer
+
+
+def test_two_chats_with_one_id_are_refused_before_either_is_stored(app):
+    files = []
+    for words in ("One chat.", "Another."):
+        app.chat(words, "a")
+        files.append(exported(app, "a"))
+        app.dialog("DELETE", "a")
+    with pytest.raises(Conflict, match="different chats with the id 'a'"):
+        gathered(*files)
 
 
 def test_a_dialog_without_a_system_prompt_comes_back_without_one(app):

@@ -11,7 +11,6 @@ from storysofar.files.json_entries import Entry
 from storysofar.files.refusals import Remedy
 from storysofar.memory.message import MAX_MESSAGES, Json, fault_in
 
-# The proxy leaves roles to the provider. A file's "User" or "Human" would be stored, and never match a request.
 ROLES = ("system", "developer", "user", "assistant", "tool", "function", "latest_reminder")
 
 
@@ -25,7 +24,7 @@ def recognises(value: Json) -> bool:
 
 
 def read(entry: Entry) -> list[ChatFile]:
-    messages = checked([entry.part(message) for message in _messages(entry.value)])
+    messages = _messages(entry.value)
     given = {name: value for name, value in entry.value.items() if value is not None}
     chat = entry.typed(ChatFile, "a chat", {"title": ""} | given | {"messages": messages})
     _check_spans(chat.recaps, 0, len(messages), entry)
@@ -35,14 +34,13 @@ def read(entry: Entry) -> list[ChatFile]:
     return [msgspec.structs.replace(chat, source=Source(id)) if id else chat]
 
 
-def checked(messages: Iterable[Entry]) -> list[Json]:
+def checked(messages: Iterable[Entry], is_own_export: bool = False) -> list[Json]:
+    """Our own export may hold any message that the proxy has taken."""
     sound = []
     for number, message in enumerate(messages, start=1):
         check_length(number, message)
-        if fault := fault_in(message.value):
+        if fault := fault_in(message.value) or (not is_own_export and _misspelling_in(message.value)):
             raise message.refusal(f"in message {number}, {fault}")
-        if message.value["role"] not in ROLES:
-            raise message.refusal(f"in message {number}, the role must be one of {', '.join(ROLES)}")
         sound.append(message.value)
     return sound
 
@@ -50,6 +48,13 @@ def checked(messages: Iterable[Entry]) -> list[Json]:
 def check_length(number: int, message: Entry) -> None:
     if number > MAX_MESSAGES:
         raise message.refusal(f"a chat can have at most {MAX_MESSAGES:,} messages", Remedy.SPLIT)
+
+
+def _misspelling_in(message: Json) -> str | None:
+    """The proxy leaves these to the provider. From a file they would be stored, and never match a request."""
+    if message["role"] not in ROLES:
+        return f"the role must be one of {', '.join(ROLES)}"
+    return None if message.keys() & {"content", "tool_calls", "function_call"} else 'the text must be under "content"'
 
 
 def _messages(chat: Json) -> Any:
