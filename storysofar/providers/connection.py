@@ -32,6 +32,8 @@ WATCH_POLL_SECONDS = 0.25
 # Home routers forget a quiet connection without a word, and a call sent into it would hang.
 IDLE_SECONDS = 100
 CONNECT_SECONDS = 10
+# A connection that breaks later than this after a request was sent has carried it, and the provider may bill it.
+ROUND_TRIP_SECONDS = 5
 # Local servers take a placeholder such as "x", which is no secret and occurs in ordinary words.
 SHORTEST_SECRET = 8
 
@@ -48,7 +50,14 @@ class Watch:
     connection: Any = None
     sock: socket.socket | None = None
     reused: bool = False  # the connection had served an earlier call
+    sent_at: float | None = None  # when the whole request had left
     ended: str | None = None  # "deadline" or "hung_up"
+
+    @property
+    def met_stale_connection(self) -> bool:
+        """Did the provider close an idle connection just as we used it? Then it never saw the request."""
+        at_once = self.sent_at is None or time.monotonic() - self.sent_at < ROUND_TRIP_SECONDS
+        return self.reused and at_once and not self.ended
 
     def end(self) -> None:
         _open.discard(self)
@@ -56,15 +65,15 @@ class Watch:
 
 _current: ContextVar[Watch] = ContextVar("watch")
 _open: set[Watch] = set()
-_unstarted = threading.Lock()
+_watchman_started = threading.Lock()  # taken once, and never given back
 
 
-def begin_watch(seconds: float, client_gone: Gone | None) -> Watch:
-    """Watches the next request that this thread sends through a pool given to `make_watchable`."""
+def _begin_watch(seconds: float, client_gone: Gone | None) -> Watch:
+    """Watches the next request that this thread sends through a pool given to `_make_watchable`."""
     watch = Watch(time.monotonic() + seconds, client_gone)
     _current.set(watch)
     _open.add(watch)
-    if _unstarted.acquire(blocking=False):
+    if _watchman_started.acquire(blocking=False):
         threading.Thread(target=_look_forever, name="watchman", daemon=True).start()
     return watch
 
@@ -99,14 +108,19 @@ class _Watched(HTTPConnection):
         return super().is_connected and time.monotonic() - self._used[1] < IDLE_SECONDS
 
     def request(self, *arguments: Any, **options: Any) -> None:
-        self.watch = _current.get()
-        self.watch.reused = self.sock is not None and self.sock is self._used[0]
-        super().request(*arguments, **options)
-        self.watch.connection, self.watch.sock = self, self.sock
+        watch = self.watch = _current.get()
+        watch.reused = self.sock is not None and self.sock is self._used[0]
+        if self.sock is None:
+            self.connect()
+        watch.connection, watch.sock = self, self.sock
         self._used = self.sock, time.monotonic()
+        # urllib3 would give an upload only the time for connecting, which a large image on a slow line can pass.
+        self.timeout = max(1, watch.deadline - time.monotonic())
+        super().request(*arguments, **options)
+        watch.sent_at = time.monotonic()
 
 
-def make_watchable(pool: HTTPConnectionPool) -> None:
+def _make_watchable(pool: HTTPConnectionPool) -> None:
     if not issubclass(pool.ConnectionCls, _Watched):
         pool.ConnectionCls = type("WatchedConnection", (_Watched, pool.ConnectionCls), {})
 
@@ -150,9 +164,8 @@ class Call:
 
     def masked(self, data: bytes) -> bytes:
         """Some providers quote the key that they refuse, also within a 200. A reply's own words stay."""
-        quoted = [secret for secret in self._connections.secrets if secret in data]
-        if quoted and (self.status != 200 or _ERROR.search(data) or fault_in(200, data)):
-            for secret in quoted:
+        for secret in self._connections.secrets:
+            if secret in data and (self.status != 200 or _ERROR.search(data) or fault_in(200, data)):
                 data = data.replace(secret, b"[key]")
         return data
 
@@ -181,21 +194,20 @@ class Connections:
         """Posts `body`, or gets if there is none. A redirect is never followed, for the key would go with it."""
         timeout = Timeout(connect=min(seconds, CONNECT_SECONDS), read=seconds + 1)
         options: dict[str, Any] = {"retries": _NO_RETRIES, "assert_same_host": False, "preload_content": False}
-        method, watch = "GET" if body is None else "POST", begin_watch(seconds, gone)
+        method, watch = "GET" if body is None else "POST", _begin_watch(seconds, gone)
         try:
             pool, prefix = self._route
             response = pool.urlopen(method, prefix + target, body, headers, redirect=False, timeout=timeout, **options)
         except (HTTPError, OSError) as error:
             watch.end()
-            if may_retry and watch.reused and not watch.ended and isinstance(error, ProtocolError):
-                # The provider closed an idle connection just as we used it.
+            if may_retry and isinstance(error, ProtocolError) and watch.met_stale_connection:
                 return self.open(target, body, headers, seconds, gone, may_retry=False)
             raise self.failure(watch, error) from None
         return Call(response, watch, self)
 
     def failure(self, watch: Watch, error: Exception | None) -> ProviderError:
         failure = self._failure(watch, error)
-        failure.sent = watch.sock is not None
+        failure.sent = watch.sent_at is not None
         return failure
 
     def _failure(self, watch: Watch, error: Exception | None) -> ProviderError:
@@ -225,5 +237,5 @@ class Connections:
         else:
             pools = PoolManager(maxsize=self._most, **options)
         pool = pools.connection_from_url(self._origin)
-        make_watchable(pool)
+        _make_watchable(pool)
         return pool, self._origin if proxy and self._origin.startswith("http:") else ""

@@ -40,7 +40,7 @@ Headers = Iterable[tuple[str, str]]
 
 NO_KEY = "No provider key is set. Enter it on the dashboard, or set DEEPSEEK_API_KEY. 尚未设置 DEEPSEEK_API_KEY。"
 
-# Of a cache's life. It runs from the start of the last call, and the fold needs time too.
+# An idle fold starts after this share of the cache's lifetime, which began with the last call and must cover the fold.
 IDLE_SHARE = 0.6
 
 _PATHS = {"chat": "chat/completions", "count_tokens": "messages/count_tokens"}
@@ -78,12 +78,12 @@ def passed_on(headers: Headers) -> dict[str, str]:
     return {name.lower(): value for name, value in headers if name.lower().startswith(CLIENT_HEADERS)}
 
 
-def ignore(provider: str, fault: Fault | None) -> None:
+def _ignore(provider: str, fault: Fault | None) -> None:
     pass
 
 
 class Provider:
-    def __init__(self, name: str, setting: ProviderSetting, settings: Settings, note: NoteFault = ignore) -> None:
+    def __init__(self, name: str, setting: ProviderSetting, settings: Settings, note: NoteFault = _ignore) -> None:
         self.name, self.setting = name, setting
         self.kind, self.base = setting.kind, setting.base or KINDS[setting.kind].base
         self.contexts = Contexts(settings)
@@ -121,8 +121,8 @@ class Provider:
 
     def idle_seconds(self, model: str, protocol: str) -> float:
         """How long a chat is quiet before it is folded: sooner than the setting, where the cache would be cold."""
-        life = self.quirks(model, protocol).cache.cold_after
-        return min(self._settings.idle_seconds, IDLE_SHARE * life) if life else self._settings.idle_seconds
+        lifetime = self.quirks(model, protocol).cache.cold_after
+        return min(self._settings.idle_seconds, IDLE_SHARE * lifetime) if lifetime else self._settings.idle_seconds
 
     def warm_seconds(self, model: str, protocol: str) -> float:
         """How long after a chat's last call an idle fold can still count on the cache."""
@@ -247,11 +247,12 @@ class Provider:
 def _is_at_home(host: str) -> bool:
     with suppress(ValueError):
         return not ip_address(host).is_global
-    return host in ("localhost", "host.docker.internal") or host.endswith((".local", ".lan"))
+    # A name with no dot is a neighbour, such as another service of a Compose file.
+    return "." not in host or host.endswith((".local", ".lan", ".internal", ".localhost", ".home.arpa"))
 
 
 class Providers:
-    def __init__(self, settings: Settings, note: NoteFault = ignore) -> None:
+    def __init__(self, settings: Settings, note: NoteFault = _ignore) -> None:
         self._settings, self._note = settings, note
         self.by_name: dict[str, Provider] = {}
         self._follow_settings()

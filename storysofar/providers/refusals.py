@@ -94,8 +94,11 @@ def details_of(body: bytes) -> Json:
     answer = _parsed(body)
     if isinstance(answer, list) and len(answer) == 1:
         answer = answer[0]
-    error = answer.get("error", answer) if isinstance(answer, dict) else _start(body)
-    return error if isinstance(error, dict) else {"message": error}
+    if not isinstance(answer, dict):
+        return {"message": _start(body)}
+    error = answer.get("error") or answer
+    # Some web frameworks give the status's name as the error, and the reason beside it.
+    return error if isinstance(error, dict) else {"type": error, "message": answer.get("message") or error}
 
 
 def is_outage(error: BaseException) -> bool:

@@ -10,14 +10,24 @@ from storysofar.errors import ProviderError
 from storysofar.memory.message import Json, Message, fault_in, text_of
 from storysofar.wire.decoding import Raw, documents, event, items, split_events
 from storysofar.wire.native import NATIVE, image_in, marks_in, parts_of, pdf_in, words_in
-from storysofar.wire.protocol import BROKE_OFF, MISSHAPEN, Completion, Protocol, Usage, error_in, json_list, read_usage
+from storysofar.wire.protocol import (
+    BROKE_OFF,
+    MISSHAPEN,
+    Completion,
+    Protocol,
+    Usage,
+    append_text,
+    error_in,
+    json_list,
+    read_usage,
+)
 
 ASK_FOR_USAGE = {"stream_options": {"include_usage": True}}
 
 # In a stream's deltas these come whole, and may be repeated. Every other string comes in pieces.
 _LABELS = frozenset({"role", "id", "type", "format", "finish_reason"})
 _GROWING_PARTS = ("text", "thinking")
-_FOREIGN = f'"{NATIVE}":'.encode()
+_FROM_OTHER_PROTOCOL = f'"{NATIVE}":'.encode()
 _FAILED = re.compile(rb'"finish_reason":\s*"error"')
 _NO_CHOICES = re.compile(rb'"choices":\s*\[\s*\]')
 
@@ -25,7 +35,7 @@ _NO_CHOICES = re.compile(rb'"choices":\s*\[\s*\]')
 class Chat(Protocol):
     name = "chat"
     history_members = ("messages",)
-    last_event = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
+    last_event = re.compile(rb"data: ?\[DONE\][ \r]*$", re.MULTILINE)
 
     def with_failure_shown(self, last: bytes, stream: bytes) -> bytes:
         if b"{" in stream and not _FAILED.search(stream):
@@ -36,7 +46,7 @@ class Chat(Protocol):
         return self.last_event.sub(lambda done: shown + done[0], last, count=1)
 
     def write_messages(self, prompt: Sequence[Message]) -> dict[str, Raw]:
-        return {"messages": json_list([_plain(m.fields) if _FOREIGN in m.json else m.json for m in prompt])}
+        return {"messages": json_list([_plain(m.fields) if _FROM_OTHER_PROTOCOL in m.json else m.json for m in prompt])}
 
     def completion(self, document: Json) -> Completion:
         choice = document["choices"][0]
@@ -71,14 +81,20 @@ class Chat(Protocol):
         return items(history.get("messages"))
 
     def _add_event(self, document: Json, data: Json) -> None:
-        document |= {name: value for name, value in data.items() if name != "choices" and value not in (None, "")}
+        for name, value in data.items():
+            if value is not None and value != "" and name != "choices":
+                document[name] = value
         document["object"] = "chat.completion"
         for choice in data["choices"]:
-            if not choice.get("index"):
-                whole = document.setdefault("choices", [{"index": 0, "message": {"role": "assistant", "content": ""}}])
-                delta = choice.pop("delta", None) or {}
-                whole[0] |= {name: value for name, value in choice.items() if name != "message" and value is not None}
-                _add_delta(whole[0]["message"], delta)
+            if choice.get("index"):
+                continue
+            if "choices" not in document:
+                document["choices"] = [{"index": 0, "message": {"role": "assistant", "content": ""}}]
+            whole, delta = document["choices"][0], choice.pop("delta", None) or {}
+            for name, value in choice.items():
+                if value is not None and name != "message":
+                    whole[name] = value
+            _add_delta(whole["message"], delta)
 
 
 def without_usage_event(events: bytes) -> bytes:
@@ -113,21 +129,24 @@ def _part(part: Json, may_attach: bool) -> Json:
 
 
 def _add_delta(message: Json, delta: Json) -> None:
-    calls = message.get("tool_calls", [])
     for piece in delta.pop("tool_calls", None) or ():
-        # Some servers leave out the index, or give every call the same one. A new id always starts a call.
-        name = "id" if piece.get("id") else "index"
-        call = next((call for call in reversed(calls) if piece.get(name) in (None, call.get(name))), None)
-        if call is None:
-            calls.append(call := {"id": None, "type": "function", "function": {"name": "", "arguments": ""}})
-        # Most servers send a tool's name once, some send it in pieces, and some repeat all of it in every piece.
-        if (piece.get("function") or {}).get("name") == call["function"]["name"]:
-            del piece["function"]["name"]
-        _merge(call, piece)
-        message["tool_calls"] = calls
-    if any(isinstance(holder.get("content"), list) for holder in (message, delta)):
+        _add_to_calls(message.setdefault("tool_calls", []), piece)
+    if isinstance(message["content"], list) or isinstance(delta.get("content"), list):
         message["content"] = _with_parts(parts_of(message["content"]), parts_of(delta.pop("content", None)))
     _merge(message, delta)
+
+
+def _add_to_calls(calls: list[Json], piece: Json) -> None:
+    # Some servers leave out the index, or give every call the same one. A new id always starts a call.
+    name = "id" if piece.get("id") else "index"
+    call = next((call for call in reversed(calls) if piece.get(name) in (None, call.get(name))), None)
+    if call is None:
+        empty = {} if piece.get("custom") else {"type": "function", "function": {"name": "", "arguments": ""}}
+        calls.append(call := {"id": None, **empty})
+    # Most servers send a tool's name once, some send it in pieces, and some repeat all of it in every piece.
+    if "function" in call and (piece.get("function") or {}).get("name") == call["function"]["name"]:
+        del piece["function"]["name"]
+    _merge(call, piece)
 
 
 def _with_parts(parts: list[Json], pieces: list[Json]) -> list[Json]:
@@ -143,8 +162,11 @@ def _with_parts(parts: list[Json], pieces: list[Json]) -> list[Json]:
 
 def _merge(whole: Json, piece: Json) -> None:
     for name, value in piece.items():
-        held = whole.get(name)
-        if isinstance(held, dict) and isinstance(value, dict):
+        if isinstance(value, str) and isinstance(whole.get(name), str) and name not in _LABELS:
+            append_text(whole, name, value)
+        elif value is None:
+            continue
+        elif isinstance(held := whole.get(name), dict) and isinstance(value, dict):
             _merge(held, value)
         elif isinstance(held, list) and isinstance(value, list):
             for item in value:
@@ -152,9 +174,7 @@ def _merge(whole: Json, piece: Json) -> None:
                     _merge(held[-1], item)
                 else:
                     held.append(item)
-        elif isinstance(held, str) and isinstance(value, str) and name not in _LABELS:
-            whole[name] += value
-        elif value or (value is not None and held is None):
+        elif value or held is None:
             whole[name] = value
 
 

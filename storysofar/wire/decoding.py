@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -21,7 +20,6 @@ _ESCAPE = re.compile(
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
-
 
 _START = re.compile(rb"\s*(data|event|):")
 _AFTER_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
@@ -83,6 +81,9 @@ def whole_events(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The same bytes, as soon as they come, but cut only between events."""
     waiting = bytearray()
     for chunk in chunks:
+        if not waiting and chunk.endswith(b"\n\n"):
+            yield chunk
+            continue
         # Only the new bytes are searched, for one event can hold a whole image.
         start = max(0, len(waiting) - 2)
         waiting += chunk
@@ -108,11 +109,17 @@ def documents(stream: bytes, half_emoji: list[bytes] | None = None) -> Iterator[
     To read one stream piece by piece, pass the same `half_emoji` list with each piece.
     """
     lines = with_whole_emoji(stream, [] if half_emoji is None else half_emoji).splitlines()
-    for _, one_event in groupby(lines, bool):
-        data = [line[5:] for line in one_event if line.startswith(b"data:")]
-        # One event's data may span lines, and some servers leave out the blank line between two events.
-        whole = _object(b"\n".join(data)) if len(data) > 1 else None
-        yield from filter(None, [whole] if whole else map(_object, data))
+    data: list[bytes] = []
+    for line in (*lines, b""):
+        if line[:5] == b"data:":
+            data.append(line[5:])
+        elif data and not line:
+            # One event's data may span lines, and some servers leave out the blank line between two events.
+            if whole := _object(b"\n".join(data)):
+                yield whole
+            elif len(data) > 1:
+                yield from filter(None, map(_object, data))
+            data = []
 
 
 def event(data: Json, name: str | None = None) -> bytes:

@@ -14,7 +14,7 @@ import msgspec
 import orjson
 
 from storysofar.errors import BadInput, Refusal
-from storysofar.memory.message import Json, Message, check_count, check_message, text_of, tight_json
+from storysofar.memory.message import Json, Message, check_count, check_message, tight_json
 from storysofar.memory.tokens import count_tokens
 from storysofar.wire.decoding import Raw, event, items, loads, parse_json
 from storysofar.wire.native import (
@@ -30,7 +30,7 @@ from storysofar.wire.native import (
     tool_call,
     words_in,
 )
-from storysofar.wire.protocol import Completion, Protocol, Usage, error_in, read_usage
+from storysofar.wire.protocol import Completion, Protocol, Usage, append_text, at_or_last, error_in, read_usage
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -86,13 +86,13 @@ class Messages(Protocol):
     def completion(self, document: Json) -> Completion:
         blocks = [block for block in document["content"] if "partial_json" not in block]
         message = check_message(0, _reply({"role": "assistant", "content": blocks}))
-        if thought := "".join(block.get("thinking", "") for block in blocks):
+        if thought := "".join(block.get("thinking") or "" for block in blocks):
             message["reasoning"] = thought
         reason, usage = document.get("stop_reason"), document.get("usage")
         # A stream that was cut short has only the count with which it began.
-        said = 0 if reason else count_tokens(text_of(message) + thought)
+        written = 0 if reason else count_tokens("".join(map(_written_in, document["content"])))
         reason = _FINISH_REASONS.get(str(reason), reason)
-        return Completion(message, reason, _usage(usage, said), document.get("model"), error_in(document), document)
+        return Completion(message, reason, _usage(usage, written), document.get("model"), error_in(document), document)
 
     def text_in(self, data: Json) -> str:
         match data:
@@ -132,6 +132,8 @@ class Messages(Protocol):
             raise BadInput("system must be a string or a list of text blocks.", "invalid_messages")
         if fields.get("thread"):
             return None  # the provider holds its history, or is to hold it for later requests
+        if isinstance(system, list) and not all(map(_is_text, system)):
+            return None  # we could not write such a block back
         blocks = [system] if isinstance(system, str) else [[block] for block in system or ()]
         ours: list[Raw] = [orjson.dumps({"role": "system", "content": content}) for content in blocks]
         after_result = False
@@ -143,27 +145,31 @@ class Messages(Protocol):
             if any(block.get("type") == "compaction" for block in parts_of(turn.get("content"))):
                 return None  # the provider ignores all that stands before it
             read = _read_turn(turn, after_result)
+            if turn["role"] == "assistant" and "tool_calls" in read[0] and (exact := msgspec.json.decode(raw)) != turn:
+                read[0][NATIVE]["exact_inputs"] = _inputs_as_json(exact)
             ours += map(tight_json, read)
             after_result = read[-1]["role"] == "tool"
         return ours
 
     def _add_event(self, document: Json, data: Json) -> None:
         match data["type"]:
+            case "content_block_delta":
+                _add_delta(at_or_last(document["content"], data.get("index")), data["delta"])
             case "message_start":
-                document |= data["message"]
+                document |= data["message"] | {"content": data["message"].get("content") or []}
             case "content_block_start":
                 document["content"].append(data["content_block"])
-            case "content_block_delta":
-                _add_delta(document["content"][data["index"]], data["delta"])
             case "content_block_stop":
-                block = document["content"][data["index"]]
+                block = at_or_last(document["content"], data.get("index"))
                 if json := block.get("partial_json"):
                     block["input"] = loads(json.encode())
                 block.pop("partial_json", None)
             case "message_delta":
-                counts = {name: value for name, value in (data.get("usage") or {}).items() if value is not None}
+                # Counts only grow, and some gateways give a zero here for those that they gave at the start.
+                before, given = document.get("usage") or {}, data.get("usage") or {}
+                counts = {name: count for name, count in given.items() if count or before.get(name) is None}
                 others = {name: value for name, value in data.items() if name not in ("type", "delta")}
-                document |= others | data["delta"] | {"usage": (document.get("usage") or {}) | counts}
+                document |= others | data["delta"] | {"usage": before | counts}
             case "error":
                 document["error"] = data["error"]
 
@@ -201,6 +207,12 @@ def _reply(turn: Json) -> Json:
     native = {"protocol": "messages", "blocks": [None if _is_text(block) else block for block in blocks]}
     content = list(filter(_is_text, blocks)) if isinstance(turn.get("content"), list) else turn.get("content")
     return turn | {"content": content} | ({"tool_calls": calls} if calls else {}) | {NATIVE: native}
+
+
+def _inputs_as_json(turn: Json) -> dict[str, str]:
+    """By the id of each call. orjson rounds a whole number of over 64 bits, so such an input is kept as text."""
+    uses = [block for block in parts_of(turn.get("content")) if block.get("type") == "tool_use"]
+    return {str(use.get("id")): msgspec.json.encode(use.get("input")).decode() for use in uses}
 
 
 def _is_plain(turn: Raw) -> bool:
@@ -250,6 +262,9 @@ def _own_turn(fields: Json, native: Json) -> Json:
     if any(native.get("blocks", ())):
         texts = iter(parts_of(content))
         content = list(filter(None, [*(block or next(texts, None) for block in native["blocks"]), *texts]))
+        for block in content:
+            if exact := native.get("exact_inputs", {}).get(str(block.get("id"))):
+                block["input"] = orjson.Fragment(exact)
     return {name: value for name, value in fields.items() if name not in (NATIVE, "tool_calls")} | {"content": content}
 
 
@@ -300,8 +315,16 @@ def _add_delta(block: Json, delta: Json) -> None:
     for name, value in delta.items():
         if name == "citation":
             block["citations"] = [*(block.get("citations") or ()), value]
+        elif not isinstance(value, str):
+            block[name] = value
         elif name != "type":
-            block[name] = (block.get(name) or "") + value if isinstance(value, str) else value
+            append_text(block, name, value)
+
+
+def _written_in(block: Json) -> str:
+    """What the model wrote in one block of its reply, which may be half a tool call."""
+    written = block.get("text") or block.get("thinking") or block.get("partial_json") or block.get("input") or ""
+    return written if isinstance(written, str) else orjson.dumps(written).decode()
 
 
 def _event(kind: str, **members: object) -> bytes:

@@ -95,7 +95,10 @@ def marks_in(part: Json) -> Json:
 
 def words_in(part: Json) -> str:
     """Its text, or the name of an attachment that the protocol at hand cannot carry."""
-    return part["text"] if isinstance(part.get("text"), str) else f"[{part.get('type', 'attachment')}]"
+    match part:
+        case {"text": str(text)} | {"refusal": str(text)} | {"source": {"type": "text", "data": str(text)}}:
+            return text
+    return f"[{part.get('type', 'attachment')}]"
 
 
 def image_in(part: Json) -> str | None:
@@ -126,4 +129,7 @@ def tool_call(id: object, name: object, arguments: object) -> Json:
 def calls_in(fields: Json) -> list[tuple[str, str, str]]:
     """Each tool call's id, name and arguments."""
     calls = [(call, call.get("function") or call.get("custom") or {}) for call in fields.get("tool_calls") or ()]
-    return [(str(call.get("id")), str(tool.get("name")), tool.get("arguments") or "{}") for call, tool in calls]
+    return [
+        (str(call.get("id")), str(tool.get("name")), tool.get("arguments") or tool.get("input") or "{}")
+        for call, tool in calls
+    ]

@@ -6,7 +6,6 @@ A request leaves in the protocol that it came in.
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -210,8 +209,10 @@ class Protocol(ABC):
         """A stream that was cut short gives what had come."""
         document: Json = {}
         for data in documents(stream):
-            with suppress(*MISSHAPEN):
+            try:
                 self._add_event(document, data)
+            except MISSHAPEN:
+                continue
         try:
             return self.completion(document)
         except MISSHAPEN:
@@ -260,6 +261,20 @@ def write_body(fields: Json, history: Mapping[str, Raw]) -> bytes:
     """`fields` always names a model, so it is never empty."""
     parts = [part for name, value in history.items() for part in (b'"%b":' % name.encode(), value, b",")]
     return b"".join([b"{", *parts, orjson.dumps(fields)[1:]])
+
+
+def append_text(holder: Json, name: str, piece: str) -> None:
+    """Python lengthens a string in place only while nothing else refers to it. Otherwise each piece would copy it."""
+    text, holder[name] = holder.get(name) or "", None
+    try:
+        text += piece
+    finally:
+        holder[name] = text
+
+
+def at_or_last(blocks: list[Json], index: int | None) -> Json:
+    """The block that an event adds to. Some servers give no index, and some count from 1."""
+    return blocks[index] if index is not None and index < len(blocks) else blocks[-1]
 
 
 def json_list(values: Iterable[bytes]) -> bytes:

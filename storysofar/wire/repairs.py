@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from storysofar.memory.dialog import Dialog
-from storysofar.memory.message import Json, Message
+from storysofar.memory.message import Json, Message, text_of
 from storysofar.wire.native import NATIVE, counted, native_of, objects_of_type, parts_of, rewritten, standing_item
 
 _BRIDGE = Message.ours("OK.", 2, role="assistant")
@@ -70,16 +70,26 @@ def alternating(prompt: Sequence[Message], seams: Sequence[int]) -> list[Message
 
 
 def _both(first: Message, second: Message) -> Json | None:
+    """The two as one message, or None if they name different speakers."""
     one, other = first.fields, second.fields
-    fields, texts = one | other, (one.get("content"), other.get("content"))
     if not (first.is_ours or second.is_ours):
         if one.get("name") != other.get("name"):
             return None
         if one.get(NATIVE) != other.get(NATIVE):
-            fields[NATIVE] = {}  # of no one protocol, so its parts are all rewritten
+            one, other = _in_one_protocol(one, other)
+    fields, texts = one | other, (one.get("content"), other.get("content"))
     if isinstance(texts[0], str) and isinstance(texts[1], str):
         return fields | {"content": f"{texts[0]}\n\n{texts[1]}"}
     return fields | {"content": parts_of(texts[0]) + parts_of(texts[1])}
+
+
+def _in_one_protocol(*pair: Json) -> list[Json]:
+    """Plain words fit any protocol, so the joined message belongs to that of its attachments, which then stay whole."""
+    attached = [fields for fields in pair if any("text" not in part for part in parts_of(fields.get("content")))]
+    protocols = {(fields.get(NATIVE) or {}).get("protocol") for fields in attached}
+    if pair[0]["role"] == "user" and len(protocols) == 1:
+        return [fields if fields in attached else {"role": "user", "content": text_of(fields)} for fields in pair]
+    return [fields | {NATIVE: {}} for fields in pair]  # of no one protocol, so all its parts are rewritten
 
 
 def with_valid_thinking(

@@ -29,7 +29,16 @@ from storysofar.wire.native import (
     tool_call,
     words_in,
 )
-from storysofar.wire.protocol import BROKE_OFF, Completion, Protocol, Usage, error_in, read_usage
+from storysofar.wire.protocol import (
+    BROKE_OFF,
+    Completion,
+    Protocol,
+    Usage,
+    append_text,
+    at_or_last,
+    error_in,
+    read_usage,
+)
 
 # With these, part of the history is on the provider's side.
 _STATEFUL_FIELDS = ("previous_response_id", "conversation", "background")
@@ -104,19 +113,38 @@ class Responses(Protocol):
         return [tight_json(message) for message in ours]
 
     def _add_event(self, document: Json, data: Json) -> None:
-        output, at = document.setdefault("output", []), data.get("output_index", -1)
+        output, at = document.setdefault("output", []), data.get("output_index")
         match data["type"]:
-            case "response.output_item.added" | "response.output_item.done":
-                output[at : at + 1] = [data["item"]]
             case "response.output_text.delta":
-                if not output[at].get("content"):
-                    output[at]["content"] = [{"type": "output_text", "text": "", "annotations": []}]
-                output[at]["content"][-1]["text"] += data["delta"]
+                _add_words(at_or_last(output, at), {"type": "output_text", "annotations": []}, data["delta"])
+            case "response.reasoning_text.delta":
+                _add_words(at_or_last(output, at), {"type": "reasoning_text"}, data["delta"])
+            case "response.function_call_arguments.delta":
+                append_text(at_or_last(output, at), "arguments", data["delta"])
+            case "response.custom_tool_call_input.delta":
+                append_text(at_or_last(output, at), "input", data["delta"])
+            case "response.output_item.added":
+                output.append(data["item"])
+            case "response.output_item.done":
+                at = _place_of(data["item"], output, at)
+                output[at : at + 1] = [data["item"]]
             case "error":
                 document["error"] = data.get("error") or data
-            case _:
+            case _ if "response" in data:
                 # Some servers leave the output out of their last event.
                 document |= data["response"] | {"output": data["response"].get("output") or output}
+
+
+def _add_words(item: Json, empty_part: Json, words: str) -> None:
+    if not item.get("content"):
+        item["content"] = [empty_part]
+    append_text(item["content"][-1], "text", words)
+
+
+def _place_of(done: Json, output: list[Json], index: int | None) -> int:
+    """Where a finished item was begun, or else the end. An index counts only if it names an item of that kind."""
+    alike = [at for at, item in enumerate(output) if all(item.get(n) == done.get(n) for n in ("type", "call_id"))]
+    return index if index is not None and index in alike else max(alike, default=len(output))
 
 
 def _role(at: int, item: Json) -> str:

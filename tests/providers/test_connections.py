@@ -55,6 +55,7 @@ def test_a_refusal_keeps_its_status_and_message_on_every_interface(product, serv
     [
         (502, b"<h1>Bad Gateway</h1>", 502, "<h1>Bad Gateway</h1>"),
         (404, {"error": "model not found"}, 404, "model not found"),
+        (400, {"error": "Bad Request", "message": "top_k is too high"}, 400, "top_k is too high"),
         (400, {"message": "余额不足\r\n"}, 400, "余额不足\r\n"),
         (400, [{"error": {"message": "In a list."}}], 400, "In a list."),
         (503, b"", 503, "HTTP 503"),

@@ -1,3 +1,7 @@
+import time
+from contextlib import closing
+
+from storysofar.providers.connection import Connections
 from tests.product import said
 from tests.providers.scripted import answer
 
@@ -27,3 +31,21 @@ def test_a_connection_is_reused_only_while_it_is_fresh(product, server, monkeypa
         monkeypatch.setattr("storysofar.providers.connection.IDLE_SECONDS", idle_seconds)
         built.proxy(HELLO["messages"])
     assert ports[0] == ports[1] != ports[2]
+
+
+def test_a_call_that_the_provider_has_worked_on_is_not_sent_again(product, server, monkeypatch):
+    built = product(api_base=server.url)
+    built.proxy(HELLO["messages"])
+    monkeypatch.setattr("storysofar.providers.connection.ROUND_TRIP_SECONDS", 0.01)
+    server.script = lambda request: (time.sleep(0.05), setattr(request, "close_connection", True))
+    assert built.call("POST", "/v1/chat/completions", HELLO).status_code == 502
+    assert len(server.seen) == 2
+
+
+def test_an_upload_may_take_longer_than_connecting_may(server, monkeypatch):
+    read = server.RequestHandlerClass.do_POST
+    monkeypatch.setattr(server.RequestHandlerClass, "do_POST", lambda request: (time.sleep(0.4), read(request)))
+    monkeypatch.setattr("storysofar.providers.connection.CONNECT_SECONDS", 0.2)
+    more_than_a_socket_holds = b'"%b"' % (b"x" * 20_000_000)
+    with closing(Connections(server.url, 1).open("/", more_than_a_socket_holds, {}, 30, None)) as call:
+        assert call.status == 200

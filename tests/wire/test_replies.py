@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from storysofar.wire.chat import CHAT
 from storysofar.wire.decoding import documents, whole_events
 from storysofar.wire.messages import MESSAGES
+from storysofar.wire.native import calls_in
 from storysofar.wire.protocol import Usage
 from storysofar.wire.responses import RESPONSES
 from tests.providers.scripted import answer, events, piece
@@ -131,7 +132,7 @@ def test_a_messages_stream_that_is_cut_gives_its_text_and_its_prompts_size_but_n
     )
     answer = MESSAGES.read_stream(stream)
     assert (answer.reply().fields["content"], answer.finish_reason) == ("one two three", None)
-    assert (answer.usage, answer.reply().fields.get("tool_calls")) == (Usage(125, 3, 100, 20, 12, estimated=True), None)
+    assert (answer.usage, answer.reply().fields.get("tool_calls")) == (Usage(125, 5, 100, 20, 12, estimated=True), None)
 
 
 def test_a_responses_stream_gives_its_items_when_the_last_event_leaves_them_out_or_never_comes():
@@ -165,3 +166,57 @@ def test_an_error_event_is_no_reply(protocol, failure):
 @pytest.mark.parametrize("body", [[], {}, "ok", {"choices": [], "content": "a", "output": [1]}])
 def test_a_body_of_another_shape_is_no_reply(protocol, body):
     assert protocol.read_reply(json.dumps(body).encode()) is None
+
+
+def test_zeros_in_a_messages_streams_last_count_do_not_erase_its_first():
+    begun = {"input_tokens": 500, "cache_read_input_tokens": 100, "output_tokens": 1}
+    stream = events(
+        {"type": "message_start", "message": {"content": [], "usage": begun}},
+        {
+            "type": "message_delta",
+            "delta": {"stop_reason": "end_turn"},
+            "usage": {"input_tokens": 0, "output_tokens": 7},
+        },
+    )
+    assert MESSAGES.read_stream(stream).usage == Usage(600, 7, 100)
+
+
+def test_a_gateway_may_start_a_message_with_no_content_and_number_its_blocks_from_one():
+    stream = events(
+        {"type": "message_start", "message": {"content": None}},
+        {"type": "content_block_start", "index": 1, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 1, "delta": {"type": "text_delta", "text": "Lima."}},
+    )
+    assert MESSAGES.read_stream(stream).text == "Lima."
+
+
+@pytest.mark.parametrize("indexes", [[0, 1, 2], [1, 2, 3], [None] * 3])
+def test_a_responses_stream_that_is_cut_keeps_all_that_was_billed_however_its_items_are_numbered(indexes):
+    items = [
+        ({"type": "reasoning"}, "reasoning_text", "Peru."),
+        ({"type": "message", "content": []}, "output_text", "Lima."),
+        ({"type": "function_call", "call_id": "c", "name": "f", "arguments": ""}, "function_call_arguments", '{"a'),
+    ]
+    stream = b""
+    for index, (item, kind, words) in zip(indexes, items, strict=True):
+        place = {} if index is None else {"output_index": index}
+        stream += events({"type": "response.output_item.added", "item": item, **place})
+        stream += events(*({"type": f"response.{kind}.delta", "delta": letter, **place} for letter in words))
+    answer = RESPONSES.read_stream(stream)
+    assert (answer.message["reasoning"], answer.text, calls_in(answer.message)) == (
+        "Peru.",
+        "Lima.",
+        [("c", "f", '{"a')],
+    )
+
+
+def test_a_streamed_call_of_a_custom_tool_is_as_its_client_will_send_it_back():
+    call = {"id": "a", "type": "custom", "custom": {"name": "shell", "input": "ls -l"}}
+    pieces = [call | {"custom": {"name": "shell", "input": "ls"}}, {"custom": {"input": " -l"}}]
+    message = CHAT.read_stream(events(*(delta(tool_calls=[{"index": 0, **one}]) for one in pieces))).message
+    assert (message["tool_calls"], calls_in(message)) == ([call], [("a", "shell", "ls -l")])
+
+
+def test_only_a_line_of_its_own_ends_a_chat_stream():
+    assert not CHAT.last_event.search(events(piece("It ends with\ndata: [DONE]\n"), piece("data: [DONE]")))
+    assert all(CHAT.last_event.search(last) for last in (b"data: [DONE]\n\n", b"data:[DONE]\r\n\r\n", b"data: [DONE]"))

@@ -230,3 +230,41 @@ def test_a_misshapen_request_is_refused_in_words_or_can_be_written(protocol, jun
         except BadInput:
             continue
         assert prompt is None or all(json.loads(each.write_request(FIELDS, prompt)) for each in ERRANDS)
+
+
+def sent(protocol, history, written_in=None, seams=()):
+    prompt = read(protocol, history).messages.read()
+    return json.loads((written_in or protocol).write_request(FIELDS, prompt, seams=seams))
+
+
+@pytest.mark.parametrize("first", ["Hello.", "part"])
+@pytest.mark.parametrize(
+    ("protocol", "member", "words", "file"),
+    [
+        (MESSAGES, "messages", "text", {"type": "document", "source": {"type": "file", "file_id": "f1"}}),
+        (RESPONSES, "input", "input_text", {"type": "input_file", "file_id": "f1"}),
+    ],
+)
+def test_a_message_that_is_joined_to_its_neighbour_keeps_its_attachments(protocol, member, words, file, first):
+    hello, look = {"type": words, "text": "Hello."}, {"type": words, "text": "Look."}
+    turns = [said("user", [hello] if first == "part" else first), said("user", [look, file])]
+    assert sent(protocol, {member: turns}, seams=[1])[member] == [said("user", [hello, look, file])]
+    assert sent(protocol, {member: turns[::-1]}, seams=[1])[member] == [said("user", [look, file, hello])]
+
+
+def test_a_long_number_in_a_tool_call_keeps_its_digits():
+    use = {"type": "tool_use", "id": "c1", "name": "factor", "input": {"n": 2**89 - 1}}
+    turns = [said("user", "Is it prime?"), said("assistant", [text("Checking."), use])]
+    assert sent(MESSAGES, {"messages": turns})["messages"] == turns
+
+
+def test_a_system_block_that_is_not_text_is_the_providers_to_judge():
+    history = {"system": [text("Rules."), {"type": "rules", "id": "r1"}], "messages": [said("user", "Hello.")]}
+    assert read(MESSAGES, history).messages is None
+
+
+def test_a_text_document_keeps_its_words_in_another_protocol():
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "High tide at six."}}
+    assert sent(MESSAGES, {"messages": [said("user", [document])]}, CHAT)["messages"] == [
+        said("user", "High tide at six.")
+    ]
