@@ -70,7 +70,8 @@ def test_an_update_goes_where_the_extension_is_but_leaves_a_git_checkout_alone(e
 
 def test_a_wrong_folder_or_address_is_refused_and_nothing_is_written(extensions, tmp_path):
     before = set(tmp_path.rglob("*"))
-    assert "holds no data of SillyTavern's" in install(tmp_path).output
+    assert all("holds no data of SillyTavern's" in install(folder).output for folder in (tmp_path, "~no-such-user"))
+    assert "name a host" in install(extensions, "--url", "http://[").output
     assert "http://" in install(extensions, "--url", "127.0.0.1:5800").output
     assert set(tmp_path.rglob("*")) == before
 

@@ -44,8 +44,7 @@ class Gate:
         if not self._required and now - self._required_read_at >= FRESH_SECONDS:
             try:
                 with waiting(BRIEF_SECONDS):
-                    # A slower thread's older answer must not open the gate again.
-                    self._required = self._database.query(access.any_key) or bool(self._required)
+                    self._read_required()
             except StoreError:
                 if self._required is None:
                     raise Unavailable(_STORE_DOWN, "store_down") from None
@@ -54,7 +53,8 @@ class Gate:
 
     def refresh(self) -> None:
         """Takes in a first key or a revoked one, so that an idle process knows of it before the store goes down."""
-        self._required = self._required or self._database.query(access.any_key) or bool(self._required)
+        if not self._required:
+            self._read_required()
         if seen := set(self._tenants):
             for hash in seen - self._database.query(access.active_hashes):
                 self._tenants.pop(hash, None)
@@ -75,6 +75,10 @@ class Gate:
         if tenant is None:
             raise Unauthorized("This access key is unknown or revoked. It is not the provider's key.", "bad_access_key")
         return tenant
+
+    def _read_required(self) -> None:
+        # Another thread may have seen a first key meanwhile, and our older answer must not open the gate again.
+        self._required = self._database.query(access.any_key) or bool(self._required)
 
     def _look_up(self, hash: str, last_known: str | None) -> str | None:
         now = time.monotonic()
@@ -134,7 +138,7 @@ def add_key(database: Database, name: str, replace: bool = False) -> str:
 
 def revoke_key(database: Database, name: str) -> None:
     with database.write() as connection:
-        if not access.mark_revoked(connection, name):
+        if not (_NAME.fullmatch(name) and access.mark_revoked(connection, name)):
             raise NotFound(f"No key is named {name}. See `storysofar key list`.", "no_such_key")
         access.remove_clients(connection, name)
 

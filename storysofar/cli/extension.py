@@ -1,5 +1,7 @@
 """The command that installs the SillyTavern extension."""
 
+import re
+
 import click
 
 from storysofar.cli.options import DEFAULT_PORT
@@ -15,11 +17,9 @@ def extension(folder: str, url: str) -> None:
 
     FOLDER may also be its data folder, or one user's. Leave it out if SillyTavern is running on this machine.
     """
-    from urllib.parse import urlsplit
-
     from storysofar.setup.extension import install_extension
 
-    if not (url.startswith(("http://", "https://")) and urlsplit(url).hostname):
+    if not re.match(r"https?://(\w|\[[\w:.]+\])", url):
         raise click.BadParameter("it must start with http:// or https://, and name a host", param_hint="--url")
     click.echo(f"Installed in {install_extension(folder, url)}")
     click.echo("Reload SillyTavern, then press Connect under Extensions. 请刷新酒馆，再到“扩展程序”里点“连接”。")

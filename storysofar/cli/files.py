@@ -68,22 +68,20 @@ def import_(
         raise click.ClickException("There is no chat to import. 没有可导入的聊天。")
     if dialog is not None and len(found.chats) > 1:
         raise click.UsageError(f"--dialog takes one chat, and these files hold {len(found.chats)}.")
-    service, tenant = open_store(key_name)
-    likely = estimate(service.chats, tenant, found.chats, dialog, profile)
-    click.echo(_summary(likely, service.settings.currency))
-    for note in _not_used(found):
-        click.echo(note)
-    if likely.chapters and profile is None:
-        choices = ", ".join(profile_names(service.settings))
-        click.echo(f"The profile is {service.settings.profile or 'picked for each chat'}. --profile takes: {choices}.")
-    if likely.chapters and not yes:
-        click.confirm("Write the recaps? (写入前情提要？)", abort=True)
-    imports = []
-    for each in import_chats(service.chats, tenant, found.chats, dialog, profile):
-        state = "new" if each.new else f"{each.added:,} added" if each.added else "known"
-        imports.append(_Stored(each.dialog.pk, each.job.id if each.job else None, state, each.title))
-    failures = _watch(service.chats, tenant, imports)
-    rows = [_outcome(service.chats, each) for each in imports]
+    with open_store(key_name) as (service, tenant):
+        likely = estimate(service.chats, tenant, found.chats, dialog, profile)
+        click.echo("\n".join([_summary(likely, service.settings.currency), *_not_used(found)]))
+        if likely.chapters and profile is None:
+            chosen, choices = service.settings.profile, ", ".join(profile_names(service.settings))
+            click.echo(f"The profile is {chosen or 'picked for each chat'}. --profile takes: {choices}.")
+        if likely.chapters and not yes:
+            click.confirm("Write the recaps? (写入前情提要？)", abort=True)
+        imports = []
+        for each in import_chats(service.chats, tenant, found.chats, dialog, profile):
+            state = "new" if each.new else f"{each.added:,} added" if each.added else "known"
+            imports.append(_Stored(each.dialog.pk, each.job.id if each.job else None, state, each.title))
+        failures = _watch(service.chats, tenant, imports)
+        rows = [_outcome(service.chats, each) for each in imports]
     click.echo(table(["dialog", "messages", "folded", "state", "title"], rows, numbers=[1, 2]))
     if failures:
         raise click.ClickException(
@@ -103,16 +101,16 @@ def export(dialog: str | None, output: str, key_name: str | None) -> None:
     from storysofar.files.exporting import export_chat, list_chats
     from storysofar.stories.story import get_dialog
 
-    service, tenant = open_store(key_name)
-    if dialog is None:
-        rows = [
-            (chat.id, f"{datetime.fromtimestamp(chat.seen_at):%Y-%m-%d %H:%M}", f"{chat.length:,}", chat.title)
-            for chat in list_chats(service.database, tenant)
-        ]
-        headings = ["dialog", "last turn", "messages", "title"]
-        click.echo(table(headings, rows, numbers=[2]) if rows else "There are no chats yet.")
-    else:
-        options.write_output(output, export_chat(service.database, get_dialog(service.chats.cache, tenant, dialog)))
+    with open_store(key_name) as (service, tenant):
+        if dialog is None:
+            rows = [
+                (chat.id, f"{datetime.fromtimestamp(chat.seen_at):%Y-%m-%d %H:%M}", f"{chat.length:,}", chat.title)
+                for chat in list_chats(service.database, tenant)
+            ]
+            headings = ["dialog", "last turn", "messages", "title"]
+            click.echo(table(headings, rows, numbers=[2]) if rows else "There are no chats yet.")
+        else:
+            options.write_output(output, export_chat(service.database, get_dialog(service.chats.cache, tenant, dialog)))
 
 
 def _skipped(found: "Gathering") -> list[str]:

@@ -1,16 +1,10 @@
 """The commands for access keys."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import click
 
-from storysofar.cli.options import table
-
-if TYPE_CHECKING:
-    from storysofar.launch.service import Service
+from storysofar.cli.options import open_store, table
 
 
 @click.group()
@@ -28,7 +22,7 @@ def add(name: str, replace: bool) -> None:
     """
     from storysofar.access import keys
 
-    with _service() as service:
+    with open_store(upgrade=False) as (service, _):
         was_open = not keys.key_required(service.settings, service.database)
         new = keys.add_key(service.database, name, replace)
     time.sleep(keys.FRESH_SECONDS)
@@ -44,7 +38,7 @@ def list_() -> None:
     from storysofar.store.access import read_keys
     from storysofar.store.ledger import day_of
 
-    with _service() as service:
+    with open_store(upgrade=False) as (service, _):
         found = service.database.query(read_keys)
     rows = [
         (each.tenant, day_of(each.created_at), f"revoked {day_of(each.revoked_at)}" if each.revoked_at else "active")
@@ -62,27 +56,7 @@ def revoke(name: str) -> None:
     """Stop a key. Its chats stay."""
     from storysofar.access import keys
 
-    with _service() as service:
+    with open_store(upgrade=False) as (service, _):
         keys.revoke_key(service.database, name)
     time.sleep(keys.FRESH_SECONDS)
     click.echo(f"Revoked: {name}")
-
-
-@contextmanager
-def _service() -> Iterator["Service"]:
-    from storysofar.config.settings import load_settings
-    from storysofar.launch.service import Service
-    from storysofar.store.database import StoreError, describe
-    from storysofar.store.migrate import migrate
-
-    settings = load_settings()
-    if not settings.database_url:
-        migrate(settings)
-    service = Service(settings)
-    try:
-        yield service
-    except StoreError:
-        message = f"Cannot use the database ({describe(settings)}). Check DATABASE_URL, and run `storysofar migrate`."
-        raise click.ClickException(message) from None
-    finally:
-        service.database.close()

@@ -1,12 +1,16 @@
 """What several commands share: their options, opening the store, and printing tables."""
 
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from storysofar.launch.service import Service
 
 DEFAULT_PORT = 5800
 FLOWER_PORT = 5555
@@ -55,25 +59,33 @@ def write_output(output: str, data: bytes) -> None:
         raise click.FileError(output, error.strerror) from None
 
 
-if TYPE_CHECKING:
-    from storysofar.launch.service import Service
+@contextmanager
+def open_store(key_name: str | None = None, upgrade: bool = True) -> Iterator[tuple["Service", str]]:
+    """The service, and the tenant that `key_name` stands for.
 
-
-def open_store(key_name: str | None) -> tuple["Service", str]:
-    """The service on an up-to-date store, and the tenant that `key_name` stands for."""
+    Without `upgrade`, a database that DATABASE_URL names is not migrated.
+    """
     from storysofar.access.keys import OWNER
     from storysofar.config.settings import load_settings
     from storysofar.launch.service import Service
     from storysofar.store.access import read_keys
+    from storysofar.store.database import StoreError, describe
     from storysofar.store.migrate import migrate
 
     settings = load_settings()
-    migrate(settings, refuse_foreign=True)
+    if upgrade or not settings.database_url:
+        migrate(settings, refuse_foreign=True)
     service = Service(settings)
-    click.get_current_context().call_on_close(service.database.close)
-    if key_name not in (None, OWNER, *(key.tenant for key in service.database.query(read_keys))):
-        raise click.ClickException(f"No key is named {key_name}. See `storysofar key list`.")
-    return service, key_name or OWNER
+    try:
+        if key_name not in (None, OWNER, *(key.tenant for key in service.database.query(read_keys))):
+            raise click.ClickException(f"No key is named {key_name}. See `storysofar key list`.")
+        yield service, key_name or OWNER
+    except StoreError as error:
+        reason = str(getattr(error, "orig", error)).partition("\n")[0]
+        advice = "" if upgrade else "\nCheck DATABASE_URL, and run `storysofar migrate`."
+        raise click.ClickException(f"Cannot use the database ({describe(settings)}): {reason}{advice}") from None
+    finally:
+        service.database.close()
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: Collection[int] = ()) -> str:

@@ -28,20 +28,20 @@ def report(by: "By", days: int | None, dialog: str | None, key_name: str | None,
     import orjson
 
     from storysofar.reports import report as reports
-    from storysofar.reports.report import as_csv
     from storysofar.reports.trial import compare_groups
     from storysofar.reports.verdict import cheaper_summariser, verdict
     from storysofar.stories.story import get_dialog
 
-    service, owner = open_store(key_name)
-    chat = None if dialog is None else get_dialog(service.chats.cache, owner, dialog)
-    database, currency = service.database, service.settings.currency
-    rows = reports.report(database, currency, key_name, by, days, chat.pk if chat else None)
+    with open_store(key_name) as (service, owner):
+        chat = None if dialog is None else get_dialog(service.chats.cache, owner, dialog)
+        database, currency = service.database, service.settings.currency
+        rows = reports.report(database, currency, key_name, by, days, chat.pk if chat else None)
+        found = verdict(service.chats, chat, currency) if chat else None
+        cheaper = cheaper_summariser(database, service.chats.providers, chat, currency) if chat else None
+        is_trial = service.settings.unfolded_share and not chat
+        groups = compare_groups(database, currency, key_name, days) if is_trial else []
     if format == "csv":
-        return options.write_output(output, as_csv(rows, by, currency))
-    found = verdict(service.chats, chat, currency) if chat else None
-    cheaper = cheaper_summariser(database, service.chats.providers, chat, currency) if chat else None
-    groups = compare_groups(database, currency, key_name, days) if service.settings.unfolded_share and not chat else []
+        return options.write_output(output, reports.as_csv(rows, by, currency))
     if format == "json":
         answer: dict[str, object] = {"currency": currency, "by": by, "rows": rows, "total": reports.total(rows)}
         extras = {"verdict": found, "cheaper_summariser": cheaper, "groups": groups}

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from storysofar.chats.chats import Chats
 from storysofar.chats.owning import check_id, new_dialog
 from storysofar.chats.profiles import load_profile
-from storysofar.errors import BadInput, Conflict
+from storysofar.errors import Conflict
 from storysofar.files.chat_file import ChatFile
 from storysofar.files.restoring import distinct_times, for_its_owner, recap_of, restored, with_times
 from storysofar.memory.dialog import Dialog, Kind, LastRequest
@@ -44,8 +44,6 @@ class Incoming:
     def of(cls, tenant: str, chat: ChatFile) -> Self:
         messages = [counted(message) for message in chat.messages]
         head = tuple(messages[: chat.dialog.head] if chat.dialog else takewhile(lambda m: m.is_instruction, messages))
-        if len(head) == len(messages) and not (chat.dialog or chat.hidden):
-            raise BadInput(f"{chat.title}: this chat has only system messages.", "no_messages")
         story, hiding = messages[len(head) :], sorted(chat.hidden, key=lambda each: each.before)
         times, hidden_times = (chat.times or [UNDATED] * len(messages))[len(head) :], [each.time for each in hiding]
         # In our own export, a hidden message that is remembered shares its time with its copy in the story.

@@ -22,7 +22,6 @@ from storysofar.memory.recap import Recap, framed_tokens
 from storysofar.memory.transcript import UNDATED, UNKNOWN_TIMES, Transcript
 from storysofar.store.dialogs import storable
 from storysofar.store.versions import new_recap_id
-from storysofar.stories.story import clean_text
 
 # Stands for a chat that a story was carried over from, and that is not in this store.
 ABSENT_SOURCE = -1
@@ -50,7 +49,7 @@ def with_times(transcript: Transcript, file: Transcript) -> Transcript:
 
 
 def recap_of(recap: ExportedRecap, messages: Sequence[Message]) -> Recap:
-    id, text = new_recap_id(), clean_text(recap.text, "A recap")
+    id, text = new_recap_id(), storable(recap.text)
     if recap.parts:
         made = Recap.volume(id, text, [recap_of(part, messages) for part in recap.parts])
         carried = set(recap.carried)

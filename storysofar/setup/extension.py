@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def install_extension(folder: str, address: str) -> Path:
     # Windows' "Copy as path" adds quotes.
     typed = folder.strip().strip('"')
     try:
-        extensions = _extensions_in(Path(typed).expanduser()) if typed else _extensions_of_running_tavern()
+        extensions = _extensions_in(Path(typed)) if typed else _extensions_of_running_tavern()
         target = next(filter(_is_our_extension, sorted(extensions.iterdir())), extensions / FOLDER_NAME)
         if (target / ".git").exists():
             message = f"SillyTavern has installed it from git, in {target}. Update it under Manage extensions."
@@ -51,8 +52,9 @@ def install_extension(folder: str, address: str) -> Path:
 
 
 def _extensions_in(folder: Path) -> Path:
-    if found := _find_extensions(folder):
-        return found
+    with suppress(RuntimeError):  # for a `~name` that is nobody's
+        if found := _find_extensions(folder.expanduser().absolute()):
+            return found
     message = f"{folder} holds no data of SillyTavern's. Name the folder that has its Start.bat, and start it once."
     raise NotFound(message, "no_sillytavern")
 

@@ -18,15 +18,10 @@ def back_up(settings: Settings, target: Path) -> None:
         raise BadInput("The store is PostgreSQL. Back it up with `pg_dump --format=custom`.", "not_embedded")
     if not (source := Path(str(url.database))).is_file():
         raise NotFound(f"There is no store at {source} yet.", "no_store")
+    if os.path.lexists(target):
+        raise Conflict(f"{target} exists already. Name a new file.", "file_exists")
     try:
-        target.touch(mode=0o600, exist_ok=False)
-        try:
-            _copy(source, target)
-        except BaseException:
-            target.unlink()
-            raise
-    except FileExistsError:
-        raise Conflict(f"{target} exists already. Name a new file.", "file_exists") from None
+        _copy(source, target)
     except (OSError, sqlite3.Error) as error:
         raise Unavailable(f"Cannot copy the store to {target}: {error}", "backup_failed") from None
 

@@ -91,10 +91,11 @@ def test_one_broken_file_stops_the_whole_import_and_names_its_line(command):
 
 def test_a_folder_is_imported_with_a_note_of_its_empty_chats_and_with_the_chosen_profile(command, app):
     Path("opened.jsonl").write_text('{"user_name": "Wren", "chat_metadata": {}}')
+    Path("rules.json").write_text('[{"role": "system", "content": "Be brief."}]')
     assert "no such profile" in command("import", "--profile", "poetry", "chat.json").output
     assert "There is no chat to import" in command("import", "opened.jsonl").output
     result = command("import", "--yes", "--profile", "Roleplay", ".")
-    assert "Skipped empty chats (空聊天): opened." in result.stderr
+    assert "Skipped empty chats (空聊天): opened, rules." in result.stderr
     assert app.service.chats.cache.by_id("owner", last_row(result)[0]).profile == "roleplay"
 
 
@@ -117,6 +118,16 @@ def test_the_command_and_the_endpoint_export_the_same_file(command, app):
     assert exported == json.loads(Path("out.json").read_bytes())
     assert (exported["messages"], bool(exported["recaps"])) == (story(61), True)
     assert app.call("GET", "/dialog/other/export").status_code == 404
+
+
+def test_a_store_that_fails_on_the_way_is_named_in_one_line(command, app):
+    with app.service.database.write() as connection:
+        connection.exec_driver_sql(
+            "CREATE TRIGGER full BEFORE INSERT ON storysofar_dialogs BEGIN SELECT RAISE(FAIL, 'no room'); END"
+        )
+    result = command("import", "--yes", "chat.json")
+    assert result.exit_code == 1
+    assert result.stderr.startswith("Error: Cannot use the database") and result.stderr.endswith("no room\n")
 
 
 def test_a_failed_export_leaves_the_file_as_it_was(command):

@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import select
 
 from storysofar.access.keys import OWNER
-from storysofar.errors import BadInput, Conflict
+from storysofar.errors import Conflict
 from storysofar.files.chat_file import ChatFile
 from storysofar.files.exporting import export_chat, list_chats
 from storysofar.files.importing import estimate, import_chat, progress
@@ -182,11 +182,6 @@ def test_a_chat_imported_under_an_id_goes_on_through_chat(app):
     with pytest.raises(Conflict, match="holds another chat"):
         bring(app, story(61, "other"), dialog_id="mine")
     assert stored(app) == before
-
-
-def test_instructions_alone_are_no_chat(app):
-    with pytest.raises(BadInput, match="only system messages"):
-        bring(app, [CARD])
 
 
 @pytest.mark.parametrize("merged", [False, True])

@@ -243,6 +243,12 @@ def test_an_export_of_0_1_0_still_brings_its_recaps(app):
     assert [imported.dialog.transcript.time(at) for at in range(12)] == [None] * 12
 
 
+def test_a_recap_may_be_longer_than_a_user_could_type_it(app):
+    recap = {"text": "They met. " * 6000, "start": 0, "end": 8}
+    (imported,) = bring(app, json.dumps({"messages": story(12), "recaps": [recap]}).encode())
+    assert imported.dialog.recaps[0].text == recap["text"]
+
+
 @pytest.mark.parametrize(
     ("servers", "chosen", "own"), [(None, None, "roleplay"), ("support", None, None), (None, "coding", "coding")]
 )

@@ -88,9 +88,8 @@ def _explained(refusal: Refusal) -> tuple[str, str | None]:
     if isinstance(refusal, BadFile):
         return _("Nothing was imported. %(why)s", why=_in_words(refusal)), refusal.cause
     words = {
-        "bad_file": (unreadable := _("This file cannot be read as a chat. Nothing was imported.")),
+        "bad_file": _("This file cannot be read as a chat. Nothing was imported."),
         "dialog_id_taken": _("Another chat has this chat's id. Erase that one first. Nothing was imported."),
-        "no_messages": unreadable,
     }
     return (words[refusal.code], refusal.message) if refusal.code in words else explained(refusal)
 
