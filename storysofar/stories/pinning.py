@@ -35,17 +35,17 @@ def edit_pin(chats: Chats, dialog: Dialog, pin_id: str, text: str) -> None:
         change_pin(connection, current.pk, replace(_held(current, pin_id), text=text, tokens=framed_tokens(text)))
 
 
-def unpin(chats: Chats, dialog: Dialog, pin_id: str) -> Pin:
-    """Returns what `restore_pin` needs to undo it."""
+def unpin(chats: Chats, dialog: Dialog, pin_id: str) -> tuple[Pin, list[int]]:
+    """Returns what `restore_pin` needs to undo it: the pin, and the chats that it came from, if they still exist."""
     with changing(chats, dialog) as (connection, current):
         removed = _held(current, pin_id)
         remove_pins(connection, current.pk, [removed])
-    return removed
+        return removed, [pk for pk in (removed.source, removed.origin) if pk and stamp_by_pk(connection, pk)]
 
 
-def restore_pin(chats: Chats, dialog: Dialog, removed: Pin) -> None:
+def restore_pin(chats: Chats, dialog: Dialog, removed: Pin, sources: list[int]) -> None:
     with changing(chats, dialog) as (connection, current):
-        if not all(stamp_by_pk(connection, pk) for pk in (removed.source, removed.origin) if pk is not None):
+        if not all(stamp_by_pk(connection, pk) for pk in sources):
             raise NotFound("The chat that this came from has been erased.", "no_such_pin")
         if all(pin.id != removed.id and pin.text != removed.text for pin in current.pins):
             _add(connection, current, removed)

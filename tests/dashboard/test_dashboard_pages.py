@@ -192,6 +192,21 @@ def test_a_pin_is_edited_in_its_place_and_its_removal_can_be_undone_in_its_own_c
     assert app.sent.count("Ilya can swim.") == 1
 
 
+@pytest.mark.parametrize("is_erased_first", [True, False])
+def test_an_undo_brings_a_carried_story_back_unless_its_chat_was_erased_after_the_removal(app, is_erased_first):
+    visitor = Visitor(app)
+    app.chat("The ferry leaves at dawn.", "old")
+    app.dialog("POST", CHAT, "/carry", {"source": "old"})
+    if is_erased_first:
+        app.dialog("DELETE", "old", "?keep_carried=true")
+    undo = field(visitor.post(at("unpin"), pin=field(visitor.read(at("")), "pin")).text, "undo")
+    if not is_erased_first:
+        app.dialog("DELETE", "old")
+    visitor.post(at("restore"), undo=undo)
+    app.chat("Go on.", CHAT)
+    assert ("ferry leaves" in app.sent) == is_erased_first
+
+
 def test_the_reader_pages_searches_and_jumps_and_shows_what_covers_each_message(app):
     for turn in range(5, 26):
         app.chat("Ein GRÜNES Boot, 绿色的船" if turn == 23 else f"Line {turn}", CHAT)

@@ -54,6 +54,12 @@ def test_a_file_can_hold_several_chats(dump):
     ]
 
 
+def test_a_system_prompt_beside_the_messages_comes_first():
+    said = {"role": "user", "content": "Hello."}
+    [chat] = read_chats(json.dumps({"system": "Be brief.", "messages": [said]}).encode(), "a.json")
+    assert chat.messages == [{"role": "system", "content": "Be brief."}, said]
+
+
 def test_our_export_is_readable_and_reads_back():
     chapters = [ExportedRecap("一", 0, 1, False, []), ExportedRecap("two", 1, 2, True, [])]
     chat = ChatFile("灯塔", MESSAGES, [ExportedRecap("both", 0, 2, False, chapters), ExportedRecap("three", 2, 4)])

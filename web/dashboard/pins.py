@@ -37,18 +37,18 @@ def edit(id: str) -> Response:
 def unpin(id: str) -> str:
     """The store keeps nothing of a removed pin, so the page holds it for the undo."""
     dialog = dialog_named(id)
-    removed = pinning.unpin(service().chats, dialog, request.form["pin"])
-    return story(id, undo=_seal(dialog).dumps(asdict(removed)))
+    removed, sources = pinning.unpin(service().chats, dialog, request.form["pin"])
+    return story(id, undo=_seal(dialog).dumps([asdict(removed), sources]))
 
 
 @blueprint.post("/restore/<path:id>")
 def restore(id: str) -> Response:
     dialog = dialog_named(id)
     try:
-        removed = Pin(**_seal(dialog).loads(request.form["undo"]))
+        fields, sources = _seal(dialog).loads(request.form["undo"])
     except BadData:
         raise NotFound("That pin was not removed from this chat.", "no_such_pin") from None
-    pinning.restore_pin(service().chats, dialog, removed)
+    pinning.restore_pin(service().chats, dialog, Pin(**fields), sources)
     return done(_("The pin is back."), "chats.story", id)
 
 

@@ -25,6 +25,8 @@ def recognises(value: Json) -> bool:
 
 def read(entry: Entry) -> list[ChatFile]:
     messages = _messages(entry.value)
+    if system := entry.value.get("system"):  # where Anthropic's protocol has it
+        messages = [{"role": "system", "content": system}, *messages]
     given = {name: value for name, value in entry.value.items() if value is not None}
     chat = entry.typed(ChatFile, "a chat", {"title": ""} | given | {"messages": messages})
     _check_spans(chat.recaps, 0, len(messages), entry)
