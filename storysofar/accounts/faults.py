@@ -64,7 +64,7 @@ class Faults:
 
     @contextmanager
     def noting_failure(self, tenant: str) -> Iterator[None]:
-        """Goes round a chat request."""
+        """Notes any refusal that a chat request raises within it."""
         try:
             yield
         except Refusal as refusal:

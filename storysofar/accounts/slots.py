@@ -40,7 +40,7 @@ class Slots:
 
     @contextmanager
     def take(self, seconds: float) -> Iterator["Slot"]:
-        """Goes round one summary call. Waits up to `seconds` for our other calls, and then raises KeyBusy."""
+        """Holds a slot for one summary call. Waits up to `seconds` for our other calls, and then raises KeyBusy."""
         slot, deadline = Slot(self), time.monotonic() + seconds
         while not (self.database.query(self._has_room) and self.database.change_unflushed(self._enter, slot)):
             if time.monotonic() > deadline:
@@ -75,15 +75,18 @@ class Slots:
         return float(read_notice(connection, self.name("limit")) or inf)
 
     def learn(self, connection: Connection, most: int) -> None:
+        """Lowers the limit to `most`, but never below one call."""
         post_notice(connection, self.name("limit"), str(max(1, min(most, self.limit(connection)))), LIMIT_SECONDS)
 
     def hold(self, connection: Connection) -> None:
+        """Keeps new summary calls from starting for a few seconds."""
         post_notice(connection, self.name("hold"), "hold", HOLD_SECONDS)
 
     def is_stopped(self, connection: Connection, call: str) -> bool:
         return bool(read_notice(connection, self.name("stop", call)))
 
     def name(self, *words: str) -> str:
+        """The name of one of this account's notices."""
         return " ".join(("slots", self.account, *words))
 
     def _has_room(self, connection: Connection) -> bool:
@@ -101,7 +104,7 @@ class Slot:
     """One summary call's place."""
 
     def __init__(self, slots: Slots) -> None:
-        self.stopped = False  # for a chat
+        self.stopped = False  # we ended the call because a chat needed its slot
         self._slots, self._id = slots, ""
         self._began = self._renewed = 0.0
         self._refused = self._left = False

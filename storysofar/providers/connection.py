@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -45,6 +46,8 @@ _NO_RETRIES = Retry(False, redirect=False)
 
 @dataclass(eq=False)
 class Watch:
+    """What the watchman knows of one open call."""
+
     deadline: float
     client_gone: Gone | None
     connection: Any = None
@@ -132,29 +135,26 @@ class Call:
         self.status = response.status
         self.headers = response.headers
         self._response, self._watch, self._connections = response, watch, connections
+        self._content_type = response.headers.get("Content-Type", "").lower()
         self._body: bytes | None = None
+        self._unread = _arriving(response, watch, connections)
 
-    @property
+    @cached_property
     def streams(self) -> bool:
-        return self.status == 200 and self.headers.get("Content-Type", "").startswith("text/event-stream")
+        """Waits for the first bytes, since some relays label a whole JSON answer or error as a stream."""
+        if self.status != 200 or not self._content_type.startswith("text/event-stream"):
+            return False
+        first = next(self._unread, b"")
+        self._unread = chain([first], self._unread)
+        return not (self._body or first).lstrip().startswith(b"{")
 
     @property
     def is_page(self) -> bool:
-        return self.headers.get("Content-Type", "").startswith("text/html")
+        return self._content_type.startswith("text/html")
 
     def chunks(self) -> Iterator[bytes]:
-        """Each piece as soon as it arrives."""
-        try:
-            if self._response.chunked:
-                yield from self._response.read_chunked(decode_content=True)
-            else:
-                yield from iter(partial(self._response.read1, 65536, decode_content=True), b"")
-        except (HTTPError, OSError) as error:
-            raise self._connections.failure(self._watch, error) from None
-        # The connection is back in the pool, so a client that leaves now must not have it shut under another call.
-        self._watch.end()
-        if self._watch.ended:
-            raise self._connections.failure(self._watch, None)
+        """Each piece of the body, as soon as it arrives."""
+        return self._unread
 
     def read(self) -> bytes:
         if self._body is None:
@@ -175,7 +175,23 @@ class Call:
         self._response.release_conn()
 
 
+def _arriving(response: BaseHTTPResponse, watch: Watch, connections: "Connections") -> Iterator[bytes]:
+    try:
+        if response.chunked:
+            yield from response.read_chunked(decode_content=True)
+        else:
+            yield from iter(partial(response.read1, 65536, decode_content=True), b"")
+    except (HTTPError, OSError) as error:
+        raise connections.failure(watch, error) from None
+    # The connection is back in the pool, so a client that leaves now must not have it shut under another call.
+    watch.end()
+    if watch.ended:
+        raise connections.failure(watch, None)
+
+
 class Connections:
+    """The kept connections to one host. `secrets` are hidden in any error that quotes them."""
+
     def __init__(self, url: str, most: int, secrets: Sequence[str] = ()) -> None:
         self.secrets = [secret.encode() for secret in secrets if len(secret) >= SHORTEST_SECRET]
         parts = urlsplit(url)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from ipaddress import ip_address
 from typing import Literal, Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from pydantic import SecretStr
+from urllib3 import make_headers
 
 from storysofar.config.settings import DEFAULT_PROVIDER, SUMMARY_PROVIDER, KindName, ProviderSetting, Rates, Settings
 from storysofar.errors import Fault, NotFound, ProviderError
@@ -92,6 +93,9 @@ class Provider:
         self._key = setting.key.get_secret_value() if setting.key else None
         self._address = Address.of(self.base, KINDS[self.kind])
         self._own_headers = {name: value.get_secret_value() for name, value in setting.headers.items()}
+        if (login := urlsplit(self.base).netloc.rpartition("@")[0]) and not self._key:
+            basic = make_headers(basic_auth=unquote(login).encode().decode("latin-1"))["authorization"]
+            self._own_headers = {"Authorization": basic} | self._own_headers
         # A header such as "Bearer …" may be quoted without its first word.
         secrets = [self._key or "", *(value.rpartition(" ")[2] for value in self._own_headers.values())]
         self._connections = Connections(self.base, settings.max_streams, secrets)
@@ -109,7 +113,7 @@ class Provider:
 
     @property
     def protocol(self) -> str:
-        """The one that serves it best, where the choice is ours."""
+        """The protocol that we speak to it when no client has chosen one."""
         return KINDS[self.kind].protocol
 
     def with_key(self, key: SecretStr | None) -> "Provider":

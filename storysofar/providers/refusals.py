@@ -41,6 +41,8 @@ def refusal(status: int, body: bytes) -> ProviderError:
     # OpenRouter puts the status that it could no longer send in the error's code.
     named = int(code) if status == 200 and re.fullmatch(r"[45]\d\d", code) else 502
     message = str(details.get("message") or _start(body) or f"HTTP {status}")
+    if 300 <= status < 400:
+        message = f"The provider redirects to another address (HTTP {status}). Check the base URL, and its https://."
     refused = ProviderError(message, code, status if status >= 400 else named, fault_in(status, body))
     refused.verbatim = (
         isinstance(answer, dict) and isinstance(answer.get("error"), dict) and "message" in answer["error"]
@@ -71,7 +73,7 @@ def is_too_many_calls(error: ProviderError) -> bool:
 
 
 def billed(answer: Completion | None, failure: ProviderError | None, overflowed: bool = False) -> Completion | None:
-    """What a call with status 200 is entered as. None if it was refused before the model had begun."""
+    """The answer to enter in the ledger for a call with status 200. None if it was refused before the model began."""
     if failure and (failure.fault or overflowed) and not (answer and (answer.usage or answer.text)):
         return None
     return answer or Completion.missing(failure.message if failure else "")
@@ -117,7 +119,7 @@ def _start(body: bytes) -> str:
 
 
 class Contexts:
-    """Sizes are in our own tokens, since another model may count the same text as many more.
+    """The context sizes that overflow errors have shown, in our own tokens, since models count text differently.
 
     Each chat learns for itself, at the price of one refused call. An error can come from one request's files, its
     choice of host or words of its own that are quoted back, so it proves nothing about other chats.
@@ -166,6 +168,7 @@ def _figures(text: str) -> dict[str, int]:
 
 
 def _prompt_that_fits(figures: dict[str, int], ours: int, reserved: int) -> int:
+    """How many of our tokens would fit, from the error's figures and `ours`, our count of the refused prompt."""
     context, reply = figures.get("context", 0), figures.get("reply", reserved)
     room = USABLE_CONTEXT_SHARE * (figures.get("input") or max(0, context - reply))
     counted = figures.get("prompt") or max(0, figures.get("total", 0) - reply)

@@ -93,18 +93,18 @@ class Quirks:
     cache: Cache = Cache()
     hint: str | None = None  # the field that keeps a chat on the machine that has it cached
     hint_header: str | None = None  # the same, where it is a header
-    streams_usage: bool = False  # without being asked
+    streams_usage: bool = False  # a stream reports its usage without being asked
     prefill_path: str | None = None  # takes the place of /v1 for a last message with `prefix`
     no_thinking: Json = field(default_factory=dict)  # the fields that turn reasoning off
     binds_thinking: bool = False  # a thinking block is refused once anything before it has changed
-    keeps_run_thinking: bool = False  # but not in the run of tool calls under way, where the model needs it back
+    keeps_run_thinking: bool = False  # the run of tool calls under way needs its thinking back, even after a fold
     no_user_after: tuple[str, ...] = ()  # the roles that a user message may not follow
     is_closed: bool = False  # it cannot run on this machine, so a server here is a relay and its calls cost money
     billed_as: str | None = None
     limit_field: str = "max_tokens"
     output_tokens: int = 4096  # the limit that a summary call tries first
     unstored: Json = field(default_factory=dict)  # the fields that stop the provider keeping a call
-    privacy_fields: tuple[str, ...] = ()  # those that it takes from a chat with another provider
+    privacy_fields: tuple[str, ...] = ()  # those that a summary call may bring from another provider's chat
 
 
 def _claude(least_tokens: int) -> dict[str, Any]:
@@ -115,8 +115,10 @@ def _claude(least_tokens: int) -> dict[str, Any]:
 _DEEPSEEK = r"deepseek-[^:]*$"
 _REASONS = r"(.*/)?(deepseek-(flash|v4|r1|reasoner)|gpt-([5-9]|oss)|o\d|gemini|grok|qwen3|glm|kimi|minimax)|.*thinking"
 _GPT_WITH_MARKS = r"(openai/)?gpt-(5\.([6-9]|\d\d)|[6-9])"
+# Any kind but those that answer to Claude's names with models of their own.
+_REAL_CLAUDE = "(?!deepseek|moonshot|zhipu|dashscope)"
 # Anthropic's chat completions have no cache, and a reseller's may refuse a mark.
-_CLAUDE_WITH_MARKS = r"(?!deepseek|moonshot|zhipu|dashscope)\w+ messages|openrouter chat"
+_CLAUDE_WITH_MARKS = rf"{_REAL_CLAUDE}\w+ messages|openrouter chat"
 _CLAUDE_BEFORE_5_1 = r".*claude-([a-z]+-)?([34]|5(?![.-][1-9]\d?\b))(?!\d)"
 
 _GPT_MARKS = {"cache": Cache("prompt_cache_breakpoint", (1800,), 1024)}
@@ -152,9 +154,9 @@ QUIRKS: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ("openrouter (chat|messages)", r"qwen/qwen[\d.]*-(coder-)?(max|plus|flash)(:|$)", _QWEN_MARKS),
     ("dashscope chat", "qwen3", {"no_thinking": {"enable_thinking": False}}),
     ("dashscope chat", r".*thinking|qwen3\.7-max-preview", {"no_thinking": {}}),
-    ("(?!deepseek|moonshot|zhipu|dashscope)", ".*claude", {"binds_thinking": True}),
+    (_REAL_CLAUDE, ".*claude", {"binds_thinking": True}),
     ("", _CLAUDE_BEFORE_5_1, {"keeps_run_thinking": True}),
-    (r"(?!deepseek|moonshot|zhipu|dashscope)\w+ messages", ".*claude", {"no_user_after": ("system",)}),
+    (rf"{_REAL_CLAUDE}\w+ messages", ".*claude", {"no_user_after": ("system",)}),
     ("mistral", "", {"no_user_after": ("tool",)}),
     ("", r".*(mi[sx]|devs|codes|magis|minis|pix)tral", {"no_user_after": ("tool",)}),
     (_CLAUDE_WITH_MARKS, ".*claude", _claude(1024)),

@@ -2,6 +2,7 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -21,7 +22,7 @@ _ESCAPE = re.compile(
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
-_START = re.compile(rb"\s*(data|event|):")
+_START = re.compile(rb"\s*(data|event|id|retry|):")
 _AFTER_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 
 
@@ -96,7 +97,7 @@ def whole_events(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def are_events(body: bytes) -> bool:
     """Some providers stream without saying so."""
-    return bool(_START.match(body))
+    return bool(_START.match(body.removeprefix(BOM_UTF8)))
 
 
 def split_events(stream: bytes) -> list[bytes]:
@@ -108,7 +109,7 @@ def documents(stream: bytes, half_emoji: list[bytes] | None = None) -> Iterator[
 
     To read one stream piece by piece, pass the same `half_emoji` list with each piece.
     """
-    lines = with_whole_emoji(stream, [] if half_emoji is None else half_emoji).splitlines()
+    lines = with_whole_emoji(stream.removeprefix(BOM_UTF8), [] if half_emoji is None else half_emoji).splitlines()
     data: list[bytes] = []
     for line in (*lines, b""):
         if line[:5] == b"data:":
@@ -120,6 +121,11 @@ def documents(stream: bytes, half_emoji: list[bytes] | None = None) -> Iterator[
             elif len(data) > 1:
                 yield from filter(None, map(_object, data))
             data = []
+
+
+def document_in(body: bytes) -> Json | None:
+    """The JSON object of an answer that did not stream, read as kindly as a stream's events."""
+    return _object(with_whole_emoji(body.removeprefix(BOM_UTF8)))
 
 
 def event(data: Json, name: str | None = None) -> bytes:

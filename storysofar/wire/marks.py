@@ -22,12 +22,12 @@ _HOLDERS = ("content", "tool_calls", "tools", NATIVE, "blocks", "block")
 
 @dataclass(frozen=True)
 class Marks:
-    """The marks that we place in one prompt. With none, the client's own stay.
+    """The marks that we place in one prompt. With no `places`, the client's own marks stay.
 
-    A model that takes marks gets our text in the same parts either way, or its thinking would no longer hold.
+    Even then our text is cut into the same parts. A change of its form would make signed thinking invalid.
     """
 
-    name: str | None = None  # the field that makes a mark
+    name: str | None = None  # of the field that makes a mark; None if the model takes none
     # The position of each message to mark, and the seconds for which the cache is to keep the prompt up to there.
     places: Mapping[int, int] = field(default_factory=dict)
 
@@ -57,7 +57,7 @@ class Marks:
 
 
 def chat_marks(name: str | None, lifetimes: Sequence[int], prompt: Sequence[Message], head: int, settled: int) -> Marks:
-    """Marks a turn's head, recaps and last settled message: each outlasts a change to what follows it.
+    """Marks the ends of a turn's head, of its recaps and of the first `settled` messages, which the next turn repeats.
 
     People pause so often that the longest lifetime pays. An agent's next tool call comes within the shortest.
     """
@@ -74,18 +74,19 @@ def chat_marks(name: str | None, lifetimes: Sequence[int], prompt: Sequence[Mess
 def reading_marks(
     name: str | None, lifetimes: Sequence[int], prompt: Sequence[Message], sent: Sequence[Message]
 ) -> Marks:
-    """The marks for a call that is made once, and starts as the prompt that was `sent` before it."""
+    """Marks for a summary call: they read what the chat's last prompt, `sent`, has cached, and write nothing new."""
     if not name:
         return Marks()
     return _placed(name, prompt, dict.fromkeys(_repeated(name, same_start(prompt, sent)), lifetimes[0]))
 
 
 def same_start(one: Sequence[Message], other: Sequence[Message]) -> int:
+    """How many messages the two prompts share at their start."""
     return shared_length([message.fingerprint for message in one], [message.fingerprint for message in other])
 
 
 def client_marks_suffice(ours: Marks, prompt: Sequence[Message], fields: Json, marked: Mapping[bytes, bytes]) -> bool:
-    """Whether the client's own marks cache as much for as long, in a prompt that we have added nothing to."""
+    """Do the client's own marks cache as much as ours, for as long? Not once we have added to its prompt."""
     last = max(ours.places)
     at_end = last == len(prompt) - 1
     if ours.name == "prompt_cache_breakpoint":
@@ -107,10 +108,12 @@ def with_own_marks(prompt: Sequence[Message], marked: Mapping[bytes, bytes]) -> 
 
 
 def _repeated(name: str, end: int) -> range:
+    """`end`, and for OpenAI also the ends before it, where earlier turns may have set their marks."""
     return range(end - (REPEATED_BREAKPOINTS if name == "prompt_cache_breakpoint" else 0), end + 1)
 
 
 def _placed(name: str, prompt: Sequence[Message], ends: Mapping[int, int]) -> Marks:
+    """Before each of the `ends`, marks the last message that can take a mark."""
     places: dict[int, int] = {}
     for end, seconds in ends.items():
         if (at := next((at for at in reversed(range(end)) if _takes_mark(name, prompt[at])), None)) is not None:
@@ -119,7 +122,7 @@ def _placed(name: str, prompt: Sequence[Message], ends: Mapping[int, int]) -> Ma
 
 
 def _takes_mark(name: str, message: Message) -> bool:
-    """Empty text takes none, and nor does a reply at OpenAI. After a reply's text, its calls would be left out."""
+    """Empty text takes none, and nor does a reply at OpenAI. A mark on a reply's text would not cover its calls."""
     fields = message.fields
     if fields.get("tool_calls") or (message.role == "assistant" and name == "prompt_cache_breakpoint"):
         return False

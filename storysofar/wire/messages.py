@@ -63,7 +63,7 @@ class _PlainText(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _PlainTurn(msgspec.Struct, forbid_unknown_fields=True):
-    """One that the chat protocol would write just so. Most are, and they need no conversion."""
+    """A turn that is the same in the chat protocol. Most are, and they need no conversion."""
 
     role: Literal["user", "assistant"]
     content: str | list[_PlainText]
@@ -84,13 +84,15 @@ class Messages(Protocol):
         return history | {"messages": orjson.dumps(_turns(ours[start:]))}
 
     def completion(self, document: Json) -> Completion:
-        blocks = [block for block in document["content"] if "partial_json" not in block]
+        begun = document["content"] or []
+        blocks = [block for block in begun if "partial_json" not in block]  # half a tool call is no call
+        document = document | {"content": blocks}
         message = check_message(0, _reply({"role": "assistant", "content": blocks}))
         if thought := "".join(block.get("thinking") or "" for block in blocks):
             message["reasoning"] = thought
         reason, usage = document.get("stop_reason"), document.get("usage")
         # A stream that was cut short has only the count with which it began.
-        written = 0 if reason else count_tokens("".join(map(_written_in, document["content"])))
+        written = 0 if reason else count_tokens("".join(map(_written_in, begun)))
         reason = _FINISH_REASONS.get(str(reason), reason)
         return Completion(message, reason, _usage(usage, written), document.get("model"), error_in(document), document)
 
@@ -175,7 +177,10 @@ class Messages(Protocol):
 
 
 def _read_turn(turn: Json, after_result: bool) -> list[Json]:
-    """A turn that follows a tool result is written into the result's own turn, unless it is known to stand apart."""
+    """One turn as messages of our shape: each tool result becomes a message of its own.
+
+    We write a user's message back into the turn of the result before it, so one that came apart is labelled so.
+    """
     content = turn.get("content")
     if turn["role"] == "assistant":
         return [_reply(turn)]
@@ -198,7 +203,7 @@ def _result(block: Json) -> Json:
 
 
 def _reply(turn: Json) -> Json:
-    """Among its native blocks, None stands for the next part of its text."""
+    """An assistant's turn in our shape. Its blocks are kept in order, with None in the place of each part of text."""
     if _is_plain(orjson.dumps(turn)):
         return dict(turn)
     blocks = parts_of(turn.get("content"))
@@ -269,7 +274,7 @@ def _own_turn(fields: Json, native: Json) -> Json:
 
 
 def _foreign_turn(fields: Json) -> Json:
-    """Also serves our own messages, and those so plain that they need nothing native."""
+    """A turn for a message with nothing of this protocol's own: plain text, ours, or one from another protocol."""
     if is_only_words(fields):
         return {"role": fields["role"], "content": fields["content"]}
     role = "assistant" if fields["role"] == "assistant" else "user"
@@ -288,7 +293,7 @@ def _foreign_turn(fields: Json) -> Json:
 
 
 def _result_block(block: Json, content: str | list[Json] | None, is_string: bool = False) -> Json:
-    """A mark belongs on the result, and leaves its content as it was."""
+    """A `tool_result` block. A cache mark moves from the last part to the block, so a string can stay a string."""
     if isinstance(content, list) and content and (marks := marks_in(content[-1])):
         last = {name: value for name, value in content[-1].items() if name not in marks}
         return block | {"content": last["text"] if is_string else [*content[:-1], last]} | marks

@@ -13,7 +13,7 @@ from storysofar.memory.message import Json, Message, tight_json
 from storysofar.memory.tokens import count_tokens
 
 NATIVE = "storysofar_native"
-# Much of such a piece is encrypted and in Base64, so its size is a guess.
+# For reasoning that comes only encrypted and in Base64, so that its size is a guess.
 OPAQUE_BYTES_PER_TOKEN = 5
 MARK_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 
@@ -40,6 +40,7 @@ def counted(fields: Json) -> Message:
 
 
 def _is_unspoken(piece: object) -> bool:
+    """Is this block or item neither words nor a tool call, which the message has counted already?"""
     return isinstance(piece, dict) and piece.get("type") != "tool_use" and not piece.keys() & {"call_id", "role"}
 
 

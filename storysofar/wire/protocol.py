@@ -6,14 +6,14 @@ A request leaves in the protocol that it came in.
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import orjson
 
 from storysofar.errors import BadInput, Refusal
 from storysofar.memory.message import Json, Message, text_of
-from storysofar.wire.decoding import Raw, are_events, documents, event, loads, members, parse_json
+from storysofar.wire.decoding import Raw, are_events, document_in, documents, event, members, parse_json
 from storysofar.wire.marks import Marks
 from storysofar.wire.repairs import alternating
 
@@ -47,9 +47,9 @@ MOST_TOKENS = 10**9
 XAI_TICKS_PER_USD = 10**10
 
 
-# Beside its content, a reply may have words in these.
+# The fields beside its content in which a reply may have billed words.
 TEXT_FIELDS = ("reasoning_content", "reasoning", "refusal")
-# Providers need these back with the results of the calls.
+# The fields of a reply with tool calls that a provider needs back with their results.
 _WITH_CALLS = ("tool_calls", "reasoning_content", "reasoning_details", "extra_content")
 
 
@@ -68,7 +68,7 @@ class Usage:
     written_long: int = 0  # of those, for an hour
     cost: float | None = None  # in US dollars, if the provider gives it
     searches: int = 0  # of the web, by the provider's own tool
-    estimated: bool = False  # the figures did not add up, and this is the dearer reading of them
+    estimated: bool = False  # the provider's figures were incomplete or did not add up
 
 
 def read_usage(report: object, cache_is_apart: bool = False) -> Usage | None:
@@ -148,9 +148,9 @@ class Completion:
     document: Json = field(default_factory=dict)  # the whole reply as it came; for a stream, put together
 
     @classmethod
-    def missing(cls, error: str, document: Json | None = None) -> "Completion":
+    def missing(cls, error: str) -> "Completion":
         """For a call that may have been billed, and gave no reply."""
-        return cls({"role": "assistant", "content": ""}, None, None, error=error, document=document or {})
+        return cls({"role": "assistant", "content": ""}, None, None, error=error)
 
     @property
     def text(self) -> str:
@@ -191,19 +191,24 @@ class Protocol(ABC):
     def write_request(
         self, fields: Json, prompt: Sequence[Message], marks: Marks | None = None, seams: Sequence[int] = ()
     ) -> bytes:
-        """The messages may have been read from any protocol. Ours are joined to their neighbours, as are `seams`."""
+        """The body for a prompt whose messages may have come in any protocol.
+
+        Our own messages are joined to a neighbour of the same role, and so are those at the positions in `seams`.
+        """
         if marks and marks.name:
             fields, prompt = marks.on_fields(fields), marks.on_prompt(prompt)
         return write_body(fields, self.write_messages(alternating(prompt, seams)))
 
     def read_reply(self, body: bytes) -> Completion | None:
-        """None if the body is no reply, such as an error or a web page."""
+        """None if the body has neither a reply nor a usage, as with an error or a web page."""
         if are_events(body):
             return self.read_stream(body)
+        document = document_in(body) or {}
         try:
-            return self.completion(loads(body))
+            return self.completion(document)
         except MISSHAPEN:
-            return None
+            missing = self._no_reply(document)
+            return missing if missing.usage else None
 
     def read_stream(self, stream: bytes) -> Completion:
         """A stream that was cut short gives what had come."""
@@ -216,7 +221,12 @@ class Protocol(ABC):
         try:
             return self.completion(document)
         except MISSHAPEN:
-            return Completion.missing(error_in(document) or NO_REPLY, document)
+            return self._no_reply(document)
+
+    def _no_reply(self, document: Json) -> Completion:
+        """It may still say what it cost, as when a model has spent all its tokens on reasoning."""
+        usage = read_usage(document.get("usage"), cache_is_apart=self.name == "messages")
+        return replace(Completion.missing(error_in(document) or NO_REPLY), usage=usage, document=document)
 
     def error_body(self, refusal: Refusal) -> Json:
         return refusal.as_json()
@@ -258,7 +268,7 @@ class Protocol(ABC):
 
 
 def write_body(fields: Json, history: Mapping[str, Raw]) -> bytes:
-    """`fields` always names a model, so it is never empty."""
+    """A request's body. `fields` must not be empty, and never is, since it names a model."""
     parts = [part for name, value in history.items() for part in (b'"%b":' % name.encode(), value, b",")]
     return b"".join([b"{", *parts, orjson.dumps(fields)[1:]])
 

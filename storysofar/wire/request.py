@@ -50,7 +50,7 @@ class RawMessages:
         return [found or self._respelt(at, raw[at], held) for at, found in enumerate(map(held.get, raw))]
 
     def _respelt(self, index: int, json: bytes, held: Mapping[bytes, Message]) -> Message:
-        """It may be a held message with other spacing or a cache mark, or else it is new."""
+        """The chat does not hold these bytes. They are a known message with other spacing or a mark, or a new one."""
         return held.get(_tight(json)) or held.get(orjson.dumps(self[index])) or counted(self[index])
 
 
@@ -85,7 +85,7 @@ class Request:
 
 
 def _held(dialog: Dialog, count: int) -> dict[bytes, Message]:
-    """A request that follows a rewind may hold older messages than its last `count`."""
+    """By their JSON, the chat's messages that a request of `count` may repeat. After a rewind they lie further back."""
     sent = [message for message in dialog.last.sent if not message.is_ours]
     return {m.json: m for m in (*sent, *dialog.last.head, *dialog.transcript.messages[-2 * count :])}
 

@@ -66,7 +66,8 @@ class Responses(Protocol):
         return history | {"input": orjson.dumps([item for fields in ours for item in _items(fields)])}
 
     def completion(self, document: Json) -> Completion:
-        output, status = document["output"], document.get("status", "completed")
+        output, status = document["output"] or [], document.get("status", "completed")
+        document = document | {"output": output}
         message = check_message(0, _message(output, "assistant"))
         thoughts = (part for item in output if item.get("type") == "reasoning" for part in item.get("content") or ())
         if thought := "".join(part.get("text", "") for part in thoughts):
@@ -148,7 +149,7 @@ def _place_of(done: Json, output: list[Json], index: int | None) -> int:
 
 
 def _role(at: int, item: Json) -> str:
-    """Empty for a kind of item that we do not know."""
+    """The item's role in our shape. It is empty if the request must pass through because of this item."""
     if is_only_words(item):
         return str(item["role"])
     kind = str(item.get("type") or ("message" if "role" in item else ""))
@@ -167,6 +168,7 @@ def _holds_a_secret(item: Json) -> bool:
 
 
 def _runs(items: list[Json], roles: list[str]) -> list[tuple[str, list[Json]]]:
+    """Groups the items that the model wrote in one turn. Any other item stands alone."""
     runs: list[tuple[str, list[Json]]] = []
     for item, role in zip(items, roles, strict=True):
         if runs and role == runs[-1][0] == "assistant" and not (_is_message(item) and _is_message(runs[-1][1][-1])):
@@ -181,7 +183,11 @@ def _is_message(item: Json) -> bool:
 
 
 def _message(items: list[Json], role: str) -> Json:
-    """Among its native items, a message has the number of its parts in their place, or None for a string."""
+    """A run of items as one message of our shape.
+
+    The items are kept too, so that they can be written back. In place of its content, each has only the number of
+    its parts, or None for a string.
+    """
     if role == "tool":
         return _result(items[0])
     if role == "developer" and not _is_message(items[0]):

@@ -11,11 +11,14 @@ import pytest
 import requests
 import trustme
 
+from storysofar.config.settings import ProviderSetting, Settings
+from storysofar.providers.provider import Provider
 from tests.product import said
 from tests.providers.scripted import answer, events, http_proxy, piece, scripted
 from tests.servers import free_port, wait_until
 
 HELLO = [said("system", "Be brief."), said("user", "Hello")]
+MOVED = "The provider redirects to another address (HTTP 301). Check the base URL, and its https://."
 
 
 def ask(app, **fields):
@@ -59,7 +62,7 @@ def test_a_refusal_keeps_its_status_and_message_on_every_interface(product, serv
         (400, {"message": "余额不足\r\n"}, 400, "余额不足\r\n"),
         (400, [{"error": {"message": "In a list."}}], 400, "In a list."),
         (503, b"", 503, "HTTP 503"),
-        (301, b"", 502, "HTTP 301"),
+        (301, b"<h1>Moved</h1>", 502, MOVED),
         (401, {"error": {"message": "Bad key sk-stand-in-provider-key."}}, 401, "Bad key [key]."),
     ],
 )
@@ -75,6 +78,28 @@ def test_a_provider_that_is_not_running_is_named(product):
     response = ask(product(api_base=stopped.url))
     assert (response.status_code, response.json["error"]["code"]) == (502, "provider_unreachable")
     assert "127.0.0.1" in response.json["error"]["message"]
+
+
+def test_a_whole_answer_or_error_that_is_labelled_a_stream_is_read_for_what_it_is(product, server):
+    app, label = product(api_base=server.url), {"Content-Type": "text/event-stream"}
+    server.script = lambda request: request.send(200, answer(), label)
+    assert ask(app).json == answer()
+    server.script = lambda request: request.send(200, {"error": {"message": "No credit.", "code": 402}}, label)
+    refused = ask(app, stream=True)
+    assert (refused.status_code, refused.json["error"]["message"]) == (402, "No credit.")
+
+
+def test_a_login_in_the_base_url_is_sent_to_a_provider_with_no_key(product, server):
+    server.script = lambda request: request.send(200, answer(request.headers["Authorization"]))
+    home = {"kind": "compatible", "base": server.url.replace("//", "//Aladdin:open%20sesame@")}
+    response = product(providers={"home": home}).call("POST", "/p/home/v1/chat/completions", {"messages": HELLO})
+    assert response.json == answer("Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ==")  # the example in RFC 7617
+
+
+@pytest.mark.parametrize(("host", "is_at_home"), [("ollama", True), ("nas.home.arpa", True), ("example.com", False)])
+def test_a_neighbours_name_is_on_the_users_own_network(tmp_path, host, is_at_home):
+    provider = Provider("home", ProviderSetting(kind="compatible", base=f"http://{host}"), Settings(home=tmp_path))
+    assert provider.may_run_at_home("qwen3:8b") == is_at_home
 
 
 def test_a_compressed_answer_is_unpacked(product, server):

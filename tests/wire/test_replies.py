@@ -220,3 +220,32 @@ def test_a_streamed_call_of_a_custom_tool_is_as_its_client_will_send_it_back():
 def test_only_a_line_of_its_own_ends_a_chat_stream():
     assert not CHAT.last_event.search(events(piece("It ends with\ndata: [DONE]\n"), piece("data: [DONE]")))
     assert all(CHAT.last_event.search(last) for last in (b"data: [DONE]\n\n", b"data:[DONE]\r\n\r\n", b"data: [DONE]"))
+
+
+WHOLE = json.dumps(answer("Lima.")).encode()
+
+
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        (b"\xef\xbb\xbf" + WHOLE, "Lima."),
+        (WHOLE.replace(b'"index": 0', b'"logprob": -Infinity'), "Lima."),
+        (WHOLE.replace(b"Lima.", "利马".encode()[:-1]), "利\ufffd"),
+        (b"\xef\xbb\xbf" + events(piece("Lima.")), "Lima."),
+        (b"id: 1\n" + events(piece("Lima.")), "Lima."),
+    ],
+)
+def test_a_reply_that_clients_can_read_is_a_reply(body, text):
+    assert CHAT.read_reply(body).text == text
+
+
+@pytest.mark.parametrize(("protocol", "member"), [(MESSAGES, "content"), (RESPONSES, "output")])
+def test_null_is_an_empty_reply(protocol, member):
+    reply = protocol.read_reply(json.dumps({member: None}).encode())
+    assert (reply.text, reply.error) == ("", None)
+
+
+def test_an_answer_with_no_reply_keeps_its_usage():
+    document = {"choices": [], "usage": {"prompt_tokens": 900, "completion_tokens": 4000}}
+    for body in (json.dumps(document).encode(), events(document)):
+        assert (CHAT.read_reply(body).reply(), CHAT.read_reply(body).usage) == (None, Usage(900, 4000, None))
