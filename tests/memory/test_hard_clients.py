@@ -47,6 +47,13 @@ PLAYS = {
         2756,
         ONLY_TURNS,
     ),
+    "stock phrases that a rewind brings back into a window are not taken for head": (
+        quirks(
+            "merged stock_phrases stock_answers", window=25, note_role="assistant", note_depth=3, community="assistant"
+        ),
+        7002690,
+        MIXED,
+    ),
     "a deep note that starts to move is no cut": (
         quirks(
             "closing status lore preset stock_phrases tools",
@@ -75,8 +82,6 @@ def plays_that_once_failed():
         named = (word.partition("=") for word in words)
         client = Quirks(**{name: int(value) if value.isdigit() else value or True for name, _, value in named})
         marks = [pytest.mark.slow] * (number > 1)
-        if outcome == "misread":
-            marks.append(pytest.mark.xfail(reason="a limit in docs/recognition.md", raises=AssertionError, strict=True))
         # An "early" play's first cuts look like the user's own, so its window may lose what went before the proof.
         yield pytest.param(client, int(seed), 24 * (outcome == "early"), marks=marks, id=seed)
 

@@ -212,6 +212,13 @@ class Known:
         back = (at for at in self.gone[-len(request) :] if stored[at].fingerprint in sent and not self.is_repeated(at))
         return next((at for at in back if stored[at].role == "assistant"), self.gone.stop)
 
+    def _extended_back(self, pairs: list[Pair], aligner: Aligner, first: int) -> list[Pair]:
+        """Adds the stock phrases just before the first pair, which only their place can identify."""
+        (old, new), head = pairs[0], {message.key for message in self.head}
+        while old > first and new and aligner.request[new - 1].key not in head and aligner.is_back(old - 1, new - 1):
+            old, new = old - 1, new - 1
+        return [(old + step, new + step) for step in range(pairs[0][0] - old)] + pairs
+
     def pairs(self, request: Sequence[Message], texts: Texts, start: Pair = (0, 0)) -> list[Pair]:
         """Pairs the surest messages first: the settled story, our last reply, the unsettled words, the opening.
 
@@ -224,7 +231,8 @@ class Known:
         pairs = aligner.pairs(range(resumes, settled), range(start[1], len(request)), forward=start[0] > 0 or None)
         if not pairs or list(request[: pairs[0][1]]) != list(self.head):
             pairs = aligner.pairs(range(after_opening, resumes), range(pairs[0][1] if pairs else len(request))) + pairs
-        pairs = pairs if start[0] else _without_false_start(self, pairs)
+        if pairs and not start[0]:
+            pairs = self._extended_back(_without_false_start(self, pairs), aligner, after_opening)
         last_paired = pairs[-1][1] if pairs else start[1] - 1
         reply = []
         if settled < len(stored) and stored[-1].role == "assistant":
@@ -239,14 +247,20 @@ class Known:
         return aligner.pairs(range(start[0], after_opening), range(pairs[0][1] if pairs else len(request))) + pairs
 
 
+def lacks_messages_between(pair: Pair, following: Pair) -> bool:
+    """Does the story have more messages between two pairs than the request? If it has as many, they were edited."""
+    return following[0] - pair[0] > max(1, following[1] - pair[1])
+
+
 def _without_false_start(known: Known, pairs: list[Pair]) -> list[Pair]:
     """Drops the pairs before a gap, unless a reply is among them.
 
     Those are stock phrases such as "continue", which were paired with the same words from long before.
     """
     start = 0
-    for index, ((old, _), (following, _)) in enumerate(pairwise(pairs)):
+    for index, (pair, following) in enumerate(pairwise(pairs)):
+        old = pair[0]
         if known.story.messages[old].role == "assistant" and not (old in known.gone and known.is_repeated(old)):
             break
-        start = index + 1 if following > old + 1 else start
+        start = index + 1 if lacks_messages_between(pair, following) else start
     return pairs[start:]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from storysofar.memory.message import Message
 from storysofar.memory.plan.prompt import Layout
-from storysofar.memory.recognise.align import Known, Pair
+from storysofar.memory.recognise.align import Known, Pair, lacks_messages_between
 from storysofar.memory.recognise.habits import Loss, Size
 from storysofar.memory.recognise.lines import Texts, is_among, signs_of, with_text
 from storysofar.memory.recognise.sift import NEW, Sifted, Story
@@ -73,7 +73,7 @@ def _is_leftover_head(known: Known, request: Sequence[Message], pairs: list[Pair
     lost_letters = sum(line.size for line in takewhile(lambda line: not is_among(line, signs), reversed(ours.lines)))
     is_edit = any(not is_among(line, signs_of(ours.lines)) for line in theirs.lines[-1:]) and pairs[0][1] != pairs[1][1]
     # A script that strips a status block takes only a little off the end.
-    return lost_letters > 0 and not is_edit and (pairs[1][0] > 1 or 3 * lost_letters > ours.size)
+    return lost_letters > 0 and not is_edit and (lacks_messages_between(*pairs[:2]) or 3 * lost_letters > ours.size)
 
 
 def _count_edits(known: Known, between: Sequence[Message], lost: int, texts: Texts) -> int:

@@ -97,7 +97,7 @@ def recognise(dialog: Dialog, request: Sequence[Message], rules: Rules) -> Match
     if unread := _skippable_length(dialog, request, rules):
         known, head = Known(dialog.last.head, dialog.transcript, habits.opening, habits.settled), len(dialog.last.head)
         pairs = known.pairs(request, texts, start=(unread, head + unread))
-        sifted = Sieve(known, habits, request, texts).sift(pairs, head + unread, range(unread))
+        sifted = Sieve(known, habits, request, texts, len(dialog.asleep)).sift(pairs, head + unread, range(unread))
         story = Story.of(request[:head], known, sifted)
         window = habits.window.after(_turn_number(habits, sifted), story.size(range(0), total_tokens(request)), Loss())
         return _match(dialog, request, sifted, story, dialog.asleep, window, unread)

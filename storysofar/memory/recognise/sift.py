@@ -4,10 +4,10 @@ A line is story if the stored message has it, if it has stayed put while the cha
 story as an edit does, or if it is among the user's new words.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby, pairwise, takewhile
 from typing import Self
 from zlib import crc32
 
@@ -91,11 +91,16 @@ class Story:
 class Sieve:
     """Reads one request, once its messages have been paired with the stored story."""
 
-    def __init__(self, known: Known, habits: Habits, request: Sequence[Message], texts: Texts) -> None:
+    def __init__(self, known: Known, habits: Habits, request: Sequence[Message], texts: Texts, asleep: int = 0) -> None:
+        """`asleep` counts any sleeping messages that `known` lacks. Places include them, to be alike on every turn."""
+        self._asleep = asleep
         self._known, self._habits, self._request, self._texts = known, habits, request, texts
         self._stored, self._result = known.story.messages, Sifted()
-        self._aside_lines: defaultdict[int, list[Line]] = defaultdict(list)  # by the position where they stand
+        self._aside_lines: list[Line] = []
+        self._aside_places: list[tuple[int, int]] = []  # a line's hash, and that of its place
         self._displaced: dict[int, Line] = {}  # lines that we took for story, but that have left their place
+        # Those of them that came from the head. Only these have surely moved: the rest may have been glued anew.
+        self._of_head: set[int] = set()
 
     def sift(self, pairs: Sequence[Pair], start: int, unread: range, maybe_trailer: Sequence[Message] = ()) -> Sifted:
         """Reads the request from `start` on. The stored messages in `unread` are copied without being read.
@@ -105,6 +110,7 @@ class Sieve:
         result, old_next, new_next = self._result, 0, start
         opening = self._texts.hashes(self._stored[: self._known.opening] if maybe_trailer else ())
         self._mark_displaced(line for line in self._texts.lines(maybe_trailer) if line.hash not in opening)
+        self._of_head |= self._displaced.keys()
         result.advanced = self._has_advanced(pairs)
         for new, group in groupby(pairs, lambda pair: pair[1]):
             olds = [old for old, _ in group]
@@ -153,22 +159,22 @@ class Sieve:
         text, own = self._texts.of(message), self._texts.hashes(stored)
         if follows_head:  # Merging glues the end of the head to the first message that follows it.
             front = [*self._known.head[-2:], *self._stored[: min(olds[0], self._known.opening)]]
-            self._mark_displaced(
-                line for line in self._texts.lines(front) if line.hash in text.hashes and line.hash not in own
-            )
+            of_head = (self._texts.hashes(front) & text.hashes) - own
+            self._mark_displaced(line for line in text.lines if line.hash in of_head)
+            self._of_head |= of_head
         others = [line for line in text.lines if line.hash not in own]
         lost = [line for line in self._texts.lines(stored) if line.hash not in text.hashes]
         # A second message of the user's is glued to a first that got no reply.
         edited = self._edited_lines(others, stored) if lost or (is_last and message.role == "user") else set()
         # Lost lines that no edit has replaced may have been a note, unless they are of the settled opening.
         self._mark_displaced([] if edited or olds[0] < min(self._known.opening, self._habits.settled) else lost)
-        story = own | edited | self._lines_that_stayed(others, olds[0])
+        story = own | edited | self._lines_that_stayed(message, own, olds[0])
         signs = signs_of(line for line in others if line.hash not in story)
         macros = {line.hash for line in lost if is_among(line, signs)} if olds[0] < self._known.opening else set()
         if macros and (kept := self._texts.only(stored[0], macros | text.hashes)):
             # A macro in the opening changes in every request. The story keeps it as it first was.
             position = len(self._result.story)
-            self._aside_lines[position] += others
+            self._set_aside(message, own)
             self._result.glued[position] = message
             self._result.changed += [position] if kept is not stored[0] else []
             self._result.story.append(kept)
@@ -189,7 +195,7 @@ class Sieve:
             # A stored message may come back in two parts, as when a note now stands between them. Both are story.
             beside = (at for at in (olds.start - 1, olds.stop) if 0 <= at < len(self._stored))
             edited |= self._texts.hashes(self._stored[at] for at in beside if self._stored[at].role == message.role)
-            story = edited | (set() if is_note else self._lines_that_stayed(lines, olds.start))
+            story = edited | (set() if is_note else self._lines_that_stayed(message, edited, olds.start))
             self._add(new, story, origin, None if origin == NEW else self._stored[origin])
         if lost:
             # What was never settled, or has vanished with nothing in its place, may have been a note.
@@ -238,11 +244,24 @@ class Sieve:
         signs = self._habits.asides.signs
         return {line.hash for line in lines if line.hash not in self._displaced and not is_among(line, signs)}
 
-    def _lines_that_stayed(self, lines: Sequence[Line], position: int) -> set[int]:
-        """The lines that stood in the same place last time, although the chat has gone on. That makes them story."""
+    def _lines_that_stayed(self, message: Message, story: set[int], position: int) -> set[int]:
+        """The lines not yet in `story` that stood in the same place last time, although the chat has gone on."""
         asides = self._habits.asides
-        placed = _place_hashes(lines if self._result.advanced else (), position)
-        return {hash for hash, place in placed.items() if place in asides.places} - asides.moved
+        places = self._places(message, story, self._stored, position) if self._result.advanced else {}
+        return {hash for hash, place in places.items() if place in asides.places} - asides.moved
+
+    def _places(self, message: Message, story: set[int], told: Sequence[Message], position: int) -> dict[int, int]:
+        """By its hash, the place of each line that is not in `story`, if the message stands at `position` in `told`."""
+        # The user's messages in a row share one place, because a client glues and splits them as a note passes.
+        earlier = reversed(told[max(0, position - MAX_COMPARISONS) : position]) if message.role == "user" else ()
+        in_a_row = len(list(takewhile(lambda other: other.role == "user", earlier)))
+        place = (position - in_a_row + self._asleep).to_bytes(4)
+        return {hash: crc32(place, hash) for hash in self._texts.of(message).hashes - story}
+
+    def _set_aside(self, message: Message, story: set[int]) -> None:
+        """Notes the lines of the next message that are not story, and where they stand."""
+        self._aside_lines += [line for line in self._texts.of(message).lines if line.hash not in story]
+        self._aside_places += self._places(message, story, self._result.story, len(self._result.story)).items()
 
     def _add(
         self, new: int, story: set[int], origin: int, stored: Message | None = None, is_settled: bool = True
@@ -252,11 +271,11 @@ class Sieve:
         `story` are the hashes of its story lines, and `stored` is the stored message that it stands for, if any.
         """
         result, message, texts = self._result, self._request[new], self._texts
-        position, lines = len(result.story), texts.of(message).lines
+        position = len(result.story)
         # A tool call is never parted from its results, so neither is ever a note.
         if any(other.role == "tool" for other in self._request[new : new + 2]):
             story = texts.of(message).hashes
-        self._aside_lines[position] += [line for line in lines if line.hash not in story]
+        self._set_aside(message, story)
         own = story & texts.of(message).hashes
         only_gained_a_note = stored and own != texts.of(message).hashes and own == texts.of(stored).hashes
         kept = stored if only_gained_a_note else texts.only(message, own)
@@ -279,22 +298,13 @@ class Sieve:
 
     def _asides(self) -> Asides:
         """What the next request needs to know about this one's notes and trailer."""
-        before, places, moved = self._habits.asides, set[int](), set[int]()
+        before, counts = self._habits.asides, Counter([line.hash for line in self._aside_lines])
+        # A line that stands in several places, as a user's stock phrase does, cannot be seen to move.
+        once = {hash for hash, count in counts.items() if count == 1}
+        stayed = {hash for hash, place in self._aside_places if place in before.places}
         # A whole message that stays put while the chat goes on had only been paired wrongly, and is story after all.
         in_whole_notes = self._texts.hashes(chain(*self._result.notes.values()) if self._result.advanced else ())
-        for position, lines in self._aside_lines.items():
-            placed = _place_hashes(lines, position)
-            stayed = {hash for hash, place in placed.items() if place in before.places}
-            places.update(placed.values())
-            moved |= before.moved.intersection(placed) - (stayed & in_whole_notes)
-            moved |= (before.signs.intersection(placed) - stayed) | (placed.keys() & self._displaced)
-        lines = list(chain(*self._aside_lines.values()))
-        # A line that stands in several places, as a user's stock phrase does, has not moved.
-        moved -= {hash for hash, count in Counter([line.hash for line in lines]).items() if count > 1}
-        return Asides(frozenset(signs_of(lines)), frozenset(places), frozenset(moved))
-
-
-def _place_hashes(lines: Iterable[Line], position: int) -> dict[int, int]:
-    """For each line's hash, a hash of that line at this position in the story."""
-    place = position.to_bytes(4)
-    return {line.hash: crc32(place, line.hash) for line in lines}
+        moved_earlier = before.moved - (stayed & in_whole_notes)
+        moved = moved_earlier.union((once & before.signs) - stayed, self._of_head) & once
+        places = frozenset([place for _, place in self._aside_places])
+        return Asides(frozenset(signs_of(self._aside_lines)), places, moved)

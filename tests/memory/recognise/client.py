@@ -35,8 +35,12 @@ class Client:
     def turn(self, words=None, trailer=(), window=None):
         self.turns += 1
         self.history.append(words or user(f"Words {self.turns}"))
-        match = self.read(*self.head, *self.history[-window if window else 0 :], *trailer)
+        request = [*self.history[-window if window else 0 :], *trailer]
         self.history.append(reply(f"Reply {self.turns}"))
-        story, last = match.transcript.extended(self.history[-1:]), LastRequest(tuple(match.head))
+        return self.send(request, self.history[-1])
+
+    def send(self, after_head, answer):
+        match = self.read(*self.head, *after_head)
+        story, last = match.transcript.extended([answer]), LastRequest(tuple(match.head))
         self.dialog = replace(self.dialog, transcript=story, asleep=match.asleep, habits=match.habits, last=last)
         return match

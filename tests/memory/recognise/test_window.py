@@ -1,7 +1,7 @@
 import pytest
 
-from storysofar.memory.message import Message
-from tests.memory.recognise.client import CARD, Client, reply, user
+from storysofar.memory.message import Message, total_tokens
+from tests.memory.recognise.client import CARD, Client, exchanges, reply, user
 from tests.product import prose
 
 
@@ -37,3 +37,16 @@ def test_a_first_message_that_loses_much_of_its_end_has_slid_out_and_left_the_pr
         client.turn()
     match = client.read(CARD, Message.said("user", preset), *client.history[1:], user("Next"))
     assert bool(match.asleep) == is_gone
+
+
+def test_a_lone_cut_is_not_restored_because_deleting_those_messages_gives_the_same_requests():
+    def windowed(history):
+        return history if total_tokens(history) <= 400 else windowed(history[2:])
+
+    chat, client = [user("Long", 150), reply("Longer", 100), *exchanges(20)], Client()
+    sent = [windowed(chat[:end]) for end in range(1, len(chat), 2)]
+    first_cut = next(turn for turn, request in enumerate(sent) if chat[0] not in request)
+    assert sent[first_cut:] == [windowed(chat[2:end]) for end in range(2 * first_cut + 1, len(chat), 2)]
+    for request, answer in zip(sent, chat[1::2], strict=True):
+        match = client.send(request, answer)
+    assert list(match.transcript.messages) == chat[2:-1]
