@@ -47,6 +47,8 @@ def _own_settings(tmp_path_factory):
         patch.setenv("STORYSOFAR_HOME", str(folder / "data"))
         patch.setenv("STORYSOFAR_ENV_FILE", str(folder / "absent.env"))
         patch.setenv("no_proxy", "127.0.0.1,localhost")
+        # Otherwise each process that a test starts would compile the whole product again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         yield
 
 

@@ -20,6 +20,8 @@ from tests.servers import STORYSOFAR, Postgres, Redis, free_port, wait_until
 ROOT = Path(__file__).parents[2]
 KEY = "sk-benchmark"
 HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
+# LiteLLM tries an import on every request. With no bytecode it compiles that module each time, and is a third slower.
+NOT_INHERITED = ("STORYSOFAR_", "DEEPSEEK_", "DATABASE_", "REDIS_", "PYTHONDONTWRITEBYTECODE")
 
 MODELS = {"chat": "deepseek-flash", "messages": "claude-sonnet-4-5", "responses": "gpt-5"}
 
@@ -74,9 +76,7 @@ def ask(
 
 @contextmanager
 def _running(command: list[object], port: int, **variables: str) -> Iterator[Contender]:
-    inherited = {
-        k: v for k, v in os.environ.items() if not k.startswith(("STORYSOFAR_", "DEEPSEEK_", "DATABASE_", "REDIS_"))
-    }
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
     with TemporaryDirectory() as folder, (Path(folder) / "log").open("wb") as log:
         environment = inherited | {"PYTHONPATH": str(ROOT), "STORYSOFAR_HOME": f"{folder}/data", **variables}
         process = subprocess.Popen(
