@@ -132,7 +132,8 @@ class Call:
     """A response whose body is still to be read. Closing it early ends the provider's work."""
 
     def __init__(self, response: BaseHTTPResponse, watch: Watch, connections: "Connections") -> None:
-        self.status = response.status
+        # The SDKs take any 2xx for an answer, and some gateways say 201.
+        self.status = 200 if 200 <= response.status < 300 else response.status
         self.headers = response.headers
         self._response, self._watch, self._connections = response, watch, connections
         self._content_type = response.headers.get("Content-Type", "").lower()

@@ -189,6 +189,8 @@ def _read_turn(turn: Json, after_result: bool) -> list[Json]:
         blocks = list(run)
         ours += map(_result, blocks) if is_result else [turn | {"content": blocks}]
     ours = ours if ours and isinstance(content, list) else [dict(turn)]
+    if NATIVE in ours[0] and (unknown := {name: turn[name] for name in turn if name not in ("role", "content")}):
+        ours[0][NATIVE]["turn"] = unknown
     for at, message in enumerate(ours):
         apart = {"apart": True} if after_result and not at else {}
         if apart or not _is_plain(orjson.dumps(message)):
@@ -263,7 +265,8 @@ def _turns(ours: list[Json]) -> list[Json]:
 def _own_turn(fields: Json, native: Json) -> Json:
     content = fields.get("content")
     if "block" in native:
-        return {"role": "user", "content": [_result_block(native["block"], content, native["is_string"])]}
+        result = _result_block(native["block"], content, native["is_string"])
+        return {"role": "user", "content": [result], **native.get("turn", {})}
     if any(native.get("blocks", ())):
         texts = iter(parts_of(content))
         content = list(filter(None, [*(block or next(texts, None) for block in native["blocks"]), *texts]))

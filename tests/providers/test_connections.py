@@ -89,6 +89,11 @@ def test_a_whole_answer_or_error_that_is_labelled_a_stream_is_read_for_what_it_i
     assert (refused.status_code, refused.json["error"]["message"]) == (402, "No credit.")
 
 
+def test_an_answer_with_status_201_is_an_answer(product, server):
+    server.script = lambda request: request.send(201, answer())
+    assert ask(product(api_base=server.url)).json == answer()
+
+
 def test_a_login_in_the_base_url_is_sent_to_a_provider_with_no_key(product, server):
     server.script = lambda request: request.send(200, answer(request.headers["Authorization"]))
     home = {"kind": "compatible", "base": server.url.replace("//", "//Aladdin:open%20sesame@")}

@@ -258,6 +258,14 @@ def test_a_long_number_in_a_tool_call_keeps_its_digits():
     assert sent(MESSAGES, {"messages": turns})["messages"] == turns
 
 
+@pytest.mark.parametrize("after", [[], [text("Go on.")]])
+def test_a_turn_that_starts_with_a_tool_result_keeps_its_unknown_members(after):
+    use = {"type": "tool_use", "id": "c1", "name": "look", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "c1", "content": "Fog."}
+    turns = [said("user", "Look."), said("assistant", [use]), said("user", [result, *after], trace="t1")]
+    assert sent(MESSAGES, {"messages": turns})["messages"] == turns
+
+
 def test_a_system_block_that_is_not_text_is_the_providers_to_judge():
     history = {"system": [text("Rules."), {"type": "rules", "id": "r1"}], "messages": [said("user", "Hello.")]}
     assert read(MESSAGES, history).messages is None
