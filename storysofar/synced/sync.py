@@ -89,7 +89,7 @@ def _is_only_opened(request: SyncInput, dialog: Dialog) -> bool:
 
 def _idle_at(chats: Chats, request: SyncInput, dialog: Dialog) -> float | None:
     """When to fold if no turn comes first. The worker then decides whether that is worth it."""
-    seconds = chats.settings.idle_seconds
+    seconds = 0 if dialog.in_control_group else chats.settings.idle_seconds
     return dialog.seen_at + seconds if seconds and not _is_only_opened(request, dialog) else None
 
 

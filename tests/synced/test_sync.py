@@ -136,6 +136,16 @@ def test_a_proxied_chat_is_taken_over_with_its_corrections_and_pins(product):
     assert [dialog["id"] for dialog in app.ok("GET", "/dialogs")["dialogs"]] == ["tale"]
 
 
+def test_a_chat_of_the_control_group_is_not_folded_in_a_break_once_it_is_synced(product, provider):
+    app = product(**SMALL | {"idle_seconds": 1800, "unfolded_share": 1})
+    teller = Teller(app)
+    teller.messages = proxied(app, 14)[1]
+    assert not RECAP.search("".join(teller.say()))
+    with app.service.database.write() as connection:
+        connection.execute(update(dialogs).values(idle_at=dialogs.c.idle_at - 1800))
+    assert app.settle() == [] and not provider.summary_calls
+
+
 def test_an_earlier_part_of_a_proxied_chat_is_its_branch_and_a_shared_opening_is_nothing(product):
     app = product(**SMALL)
     id, story = proxied(app, 20)
