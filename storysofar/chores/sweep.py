@@ -10,7 +10,7 @@ from storysofar.chats.erasing import erase_all, rewrite_if_owed
 from storysofar.chats.policy import fold_status, queue_fold
 from storysofar.chores.cataloguing import index_quiet_chats, name_chats
 from storysofar.config.settings import DEFAULT_PROVIDER
-from storysofar.memory.dialog import Dialog
+from storysofar.memory.dialog import Dialog, Kind
 from storysofar.memory.fold.policy import Cause
 from storysofar.money.pricing import price_earlier_calls
 from storysofar.money.spending import raise_alerts
@@ -75,6 +75,8 @@ def _queue_idle_folds(chats: Chats) -> None:
 
 def _is_warm(providers: Providers, dialog: Dialog) -> bool:
     """After a long stop the provider's cache is cold, and the fold would be paid in full."""
+    if dialog.kind is Kind.SYNCED:
+        return True  # Its summary calls stand alone, and never use the cache.
     provider = providers.by_name.get(dialog.provider or DEFAULT_PROVIDER)
     model = str((dialog.last.fields or {}).get("model"))
     return provider is not None and time.time() - dialog.seen_at < provider.warm_seconds(model, dialog.protocol)

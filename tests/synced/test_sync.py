@@ -74,6 +74,15 @@ def test_a_chat_is_folded_during_a_break_unless_it_was_only_opened(product, prov
     assert teller.app.settle() == [] and bool(provider.summary_calls) == is_folded
 
 
+def test_a_chat_is_folded_during_a_break_that_outlasts_its_providers_cache(product, provider):
+    teller = Teller(product(budget_tokens=1600, idle_seconds=1800, api_kind="moonshot")).play(10)
+    assert not provider.summary_calls
+    with teller.app.service.database.write() as connection:
+        earlier = {name: dialogs.c[name] - 1800 for name in ("idle_at", "seen_at")}
+        connection.execute(update(dialogs).values(**earlier, story_stamp=dialogs.c.story_stamp + 1))
+    assert teller.app.settle() == [] and provider.summary_calls
+
+
 def test_a_rename_or_a_scripts_cut_costs_no_recap(product):
     teller = Teller(product(**SMALL)).play(12)
     before = RECAP.findall("".join(teller.sync()))
