@@ -71,6 +71,11 @@ def memoised(
     return decorate
 
 
+def text_key(text: str) -> int:
+    """Python hashes the bytes of a text as it stores them, which are the same for "no" and "潮"."""
+    return hash(text) + len(text)
+
+
 class _Model(msgspec.Struct):
     vocab: dict[str, int]
 
@@ -124,7 +129,7 @@ def count_tokens(text: str) -> int:
     return count + _count_piece(text[start:])
 
 
-@memoised(str.__hash__, most=10_000)
+@memoised(text_key, most=10_000)
 def _count_piece(text: str) -> int:
     encode = encoding().encode_ordinary
     return sum(len(encode(text[start : start + SLICE_CHARACTERS])) for start in range(0, len(text), SLICE_CHARACTERS))

@@ -24,7 +24,7 @@ from snowballstemmer import stemmer
 
 from storysofar.memory.message import HASH_SIZE, Message, digest
 from storysofar.memory.recall.passages import name_of, passages_in, words_of
-from storysofar.memory.tokens import count_tokens, memoised
+from storysofar.memory.tokens import count_tokens, memoised, text_key
 from storysofar.memory.transcript import UNKNOWN_TIMES
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -197,9 +197,12 @@ class _Said(NamedTuple):
     name: str
     language: str
 
+    def key(self) -> int:
+        return hash((text_key(self.text), self.role, text_key(self.name), self.language))
+
 
 # A chat's last segment is built again each time it grows, which is every few turns where a script cuts the replies.
-@memoised(lambda said: hash(said), REMEMBERED_BYTES, size_of=lambda packed: 200 + sum(map(len, packed)))
+@memoised(_Said.key, REMEMBERED_BYTES, size_of=lambda packed: 200 + sum(map(len, packed)))
 def _indexed(said: _Said) -> tuple[bytes, bytes]:
     """One message's rows and postings, without its place in the chat."""
     rows: list[tuple[object, ...]] = []

@@ -9,7 +9,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from storysofar.memory.message import Json, Message, other_parts, text_of
-from storysofar.memory.tokens import memoised
+from storysofar.memory.tokens import memoised, text_key
 
 # A line is also recognised by this many letters at either end, since a macro changes only a part of it.
 END_LETTERS = 24
@@ -45,7 +45,7 @@ def ends_of(text: str) -> tuple[str, str]:
     return letters[:END_LETTERS], letters[-END_LETTERS:]
 
 
-@memoised(str.__hash__, most=MAX_REMEMBERED_LINES)
+@memoised(text_key, most=MAX_REMEMBERED_LINES)
 def line_of(text: str) -> Line:
     """Remembered, because a preset sends the same hundreds of lines with every request."""
     letters = letters_of(text)
