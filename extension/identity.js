@@ -54,8 +54,8 @@ export async function ensureId(place) {
  */
 export async function noteDeleted(file, isGroup) {
   for (const [id, place] of Object.entries(settings().places)) {
-    // Another character may have a file of the same name, while all groups share one folder.
-    if (place.file !== file || place.isGroup !== isGroup || (!isGroup && (await stillExists(place)))) continue;
+    // Another character may have a file of the same name, and a group's chats are reported even if deleting it failed.
+    if (place.file !== file || place.isGroup !== isGroup || (await stillExists(place))) continue;
     changeSettings((saved) => {
       delete saved.places[id];
       saved.deleted = [...(saved.deleted ?? []), id];
@@ -78,15 +78,15 @@ export function moveChat({ avatarId, groupId, oldFileName, newFileName }) {
 
 /** @param {Place} place */
 async function stillExists({ owner, isGroup, file }) {
-  if (isGroup) return tavern().groups.some((group) => group.id === owner && group.chats.includes(file));
-  const body = JSON.stringify({ avatar_url: owner, simple: true });
-  const response = await fetch("/api/characters/chats", {
-    method: "POST",
-    headers: tavern().getRequestHeaders(),
-    body,
-  });
-  const files = await response.json();
+  if (isGroup) return (await askTavern("/api/chats/group/get", { id: file })).length > 0;
+  const files = await askTavern("/api/characters/chats", { avatar_url: owner, simple: true });
   return Array.isArray(files) && files.some((each) => each.file_id === file);
+}
+
+/** @param {string} path @param {object} body */
+async function askTavern(path, body) {
+  const headers = tavern().getRequestHeaders();
+  return (await fetch(path, { method: "POST", headers, body: JSON.stringify(body) })).json();
 }
 
 /** The character or the group. @param {Place} place */

@@ -202,6 +202,22 @@ def test_a_renamed_chat_keeps_its_id_and_a_branch_or_a_copy_gets_its_own(table, 
     wait_until(lambda: sorted(table.dialogs) == sorted([original, branch]))
 
 
+def test_a_groups_chat_is_erased_only_if_sillytavern_did_delete_it(table, tavern):
+    def delete_group():
+        tavern.run("$('#rm_button_selected_ch').trigger('click'); $('#rm_group_delete').trigger('click')")
+        table.confirm()
+
+    tavern.open_group("Seraphina")
+    table.say()
+    id = table.id
+    table.page.route("**/api/groups/delete", lambda route: route.fulfill(status=500), times=1)
+    delete_group()
+    table.page.wait_for_timeout(2000)
+    assert table.dialogs == [id]
+    delete_group()
+    wait_until(lambda: not table.dialogs)
+
+
 def test_notes_and_world_info_stand_where_they_would_without_it(table, tavern):
     """Each prompt is compared with that of a swipe with the extension off."""
     table.fold_a_past()
