@@ -71,7 +71,8 @@ export function moveChat({ avatarId, groupId, oldFileName, newFileName }) {
   changeSettings(({ places }) => {
     for (const place of Object.values(places)) {
       if (place.owner !== (groupId || avatarId) || `${place.file}.jsonl` !== oldFileName) continue;
-      place.file = newFileName.replace(/\.jsonl$/, "");
+      // The event has the name as it was typed, and SillyTavern has dropped what a file name cannot hold.
+      place.file = newFileName.replace(/[/\\?<>:*|"]|\.jsonl$/g, "");
     }
   });
 }

@@ -193,7 +193,7 @@ def test_a_renamed_chat_keeps_its_id_and_a_branch_or_a_copy_gets_its_own(table, 
     assert table.id == original
 
     # The copy is renamed while it is closed, and deleted while the server cannot be reached.
-    tavern.run("await st.renameChat('Copy', 'Spare')")
+    tavern.run("await st.renameChat('Copy', 'Spare?')")  # SillyTavern drops the question mark.
     table.page.route(f"{table.server.url}/**", lambda route: route.abort())
     with table.page.expect_event("requestfailed", lambda request: copy in request.url):
         tavern.run("await (await import('/script.js')).deleteCharacterChatByName(st.characterId, 'Spare')")
