@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import sys
 
 import psutil
 
@@ -16,7 +17,8 @@ GROWTH_BYTES = 4 * 2**20
 
 
 def give_memory_back() -> None:
-    if platform.libc_ver()[0] == "glibc":
+    # Elsewhere `libc_ver` opens Python's own program and searches it.
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
