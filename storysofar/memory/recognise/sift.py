@@ -99,8 +99,9 @@ class Sieve:
         self._aside_lines: list[Line] = []
         self._aside_places: list[tuple[int, int]] = []  # a line's hash, and that of its place
         self._displaced: dict[int, Line] = {}  # lines that we took for story, but that have left their place
-        # Those of them that came from the head. Only these have surely moved: the rest may have been glued anew.
+        # Those of the head have surely moved, as has a message that left whole. The rest may have been glued anew.
         self._of_head: set[int] = set()
+        self._vanished: set[bytes] = set()  # the fingerprints of messages that have left nothing in their place
 
     def sift(self, pairs: Sequence[Pair], start: int, unread: range, maybe_trailer: Sequence[Message] = ()) -> Sifted:
         """Reads the request from `start` on. The stored messages in `unread` are copied without being read.
@@ -202,7 +203,9 @@ class Sieve:
             self._mark_displaced(
                 self._texts.lines(lost[-4 * MAX_COMPARISONS :]) if olds.stop > self._known.settled else []
             )
-            self._mark_displaced(self._texts.lines(message for message in lost[:MAX_COMPARISONS] if not news))
+            vanished = [] if news else lost[:MAX_COMPARISONS]
+            self._mark_displaced(self._texts.lines(vanished))
+            self._vanished.update(message.fingerprint for message in vanished)
             self._result.changed += [len(self._result.story)] if olds.start < self._known.settled and not news else []
 
     def _read_ending(self, news: range) -> None:
@@ -303,8 +306,10 @@ class Sieve:
         once = {hash for hash, count in counts.items() if count == 1}
         stayed = {hash for hash, place in self._aside_places if place in before.places}
         # A whole message that stays put while the chat goes on had only been paired wrongly, and is story after all.
-        in_whole_notes = self._texts.hashes(chain(*self._result.notes.values()) if self._result.advanced else ())
+        notes = list(chain(*self._result.notes.values()))
+        in_whole_notes = self._texts.hashes(notes if self._result.advanced else ())
         moved_earlier = before.moved - (stayed & in_whole_notes)
-        moved = moved_earlier.union((once & before.signs) - stayed, self._of_head) & once
+        moved_whole = self._texts.hashes(note for note in notes if note.fingerprint in self._vanished)
+        moved = moved_earlier.union((once & before.signs) - stayed, self._of_head, moved_whole) & once
         places = frozenset([place for _, place in self._aside_places])
         return Asides(frozenset(signs_of(self._aside_lines)), places, moved)
