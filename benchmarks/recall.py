@@ -30,8 +30,8 @@ REPLY_LINES = {"locomo": 12, "zh4o": 30}
 class Replay:
     """A chat whose turns can be asked what they would recall."""
 
-    def __init__(self, messages: Sequence[Message], most: int) -> None:
-        self.transcript, self.most = Transcript.of(messages).dated(1e9), most
+    def __init__(self, messages: Sequence[Message], most: int, head: Sequence[Message] = ()) -> None:
+        self.transcript, self.most, self.head = Transcript.of(messages).dated(1e9), most, head
         chat = indexing.Chat(1, 1, self.transcript.keys, self.transcript.times)
         segments = [(span, indexing.segment_of(messages[span.start : span.stop])) for _, span in chat.spans()]
         self._whole = indexing.Index.of(chat, segments)
@@ -44,7 +44,8 @@ class Replay:
 
     def decide(self, transcript: Transcript, purse: Purse) -> Decision:
         asking = Asking(transcript, len(transcript) - 1, 1e9)
-        return PassageSearch(asking, [range(self.folded)], [Source(self._index)], self.most).decide(purse)
+        search = PassageSearch(asking, [range(self.folded)], [Source(self._index)], self.most, head=self.head)
+        return search.decide(purse)
 
     def purses(self, budget: int) -> Iterator[Purse]:
         """Plays the chat's own turns, from its first fold on."""
@@ -70,7 +71,8 @@ def messages_of(chat: Chat, reply_lines: int) -> list[Message]:
 
 def found(chat: Chat, reply_lines: int, most: int, after_own_turns: bool) -> Iterator[bool]:
     """For each question about folded messages, asked alone at the end: whether all its evidence is recalled."""
-    replay = Replay(messages := messages_of(chat, reply_lines), most)
+    card = [Message.of(message) for message in chat["messages"] if message["role"] == "system"]
+    replay = Replay(messages := messages_of(chat, reply_lines), most, card)
     purse = [Purse(), *(replay.purses(6000) if after_own_turns else ())][-1]
     tail, by_key = "\n".join(m.text for m in messages[replay.folded :]), {m.key: m for m in messages}
     for question in chat["questions"]:

@@ -227,7 +227,8 @@ def _recall(chats: Chats, identity: Identity, plan: Plan, shared: Shared, spare:
         # A young chat has folded little, and recalling most of that would undo the saving.
         allowance = min(allowance, (plan.transcript.tokens() - plan.tokens) // 3)
     sources = [*map(Source, chats.indexes.passages(dialog, plan)), *shared.memory.sources(hidden)]
-    passages = PassageSearch(asking, plan.recallable, sources, allowance, any(recap.shown for recap in plan.recaps))
+    has_facts = any(recap.shown for recap in plan.recaps)
+    passages = PassageSearch(asking, plan.recallable, sources, allowance, has_facts, identity.match.head)
     decision = passages.decide(state.purse)
     recalled = Recalled(RecallState(tuple(standing), decision.purse), notes, facts)
     if not decision.quotes:

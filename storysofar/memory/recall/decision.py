@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
-from storysofar.memory.message import HASH_SIZE
+from storysofar.memory.message import HASH_SIZE, Message
 from storysofar.memory.recall.index import Index, languages_of, terms_in
 from storysofar.memory.recall.note import FRAME_TOKENS, Quote, choose
 from storysofar.memory.recall.ranking import LONE_CHARACTER, Intent, Query, Ranking, Source, query_of
@@ -99,6 +99,7 @@ class PassageSearch:
     sources: Sequence[Source]
     most: int  # tokens
     has_facts: bool = False  # the chat's recaps list some
+    head: Sequence[Message] = ()
 
     def decide(self, purse: Purse) -> Decision:
         """`purse` is as the last request left it."""
@@ -117,6 +118,13 @@ class PassageSearch:
     @cached_property
     def _ranking(self) -> Ranking:
         return Ranking(self.sources, self.query)
+
+    def _ranking_to_choose_by(self) -> Ranking:
+        """A question about someone on the card is a full match, but that name says little about which passage."""
+        if self.query.intent in CLEAR_MATCHES:
+            return self._ranking
+        query = self.query.beside(b"".join([message.json for message in self.head]))
+        return Ranking(self.sources, query) if query.of_card else self._ranking
 
     def _paid_for(self, purse: Purse) -> Decision:
         """A note lasts one turn, so the cache is missed once more from the reply before it on."""
@@ -142,7 +150,7 @@ class PassageSearch:
         transcript, folded = self.asking.transcript, self.folded
         starts, ends = [0, *(span.stop for span in folded)], [*(span.start for span in folded), len(transcript)]
         shown = b"".join([transcript.keys[a * HASH_SIZE : b * HASH_SIZE] for a, b in zip(starts, ends, strict=True)])
-        quotes, tokens = choose(*self._ranking.passages(), room, shown)
+        quotes, tokens = choose(*self._ranking_to_choose_by().passages(), room, shown)
         return Decision(replace(purse, room=room), quotes, tokens) if quotes else Decision(purse)
 
     def _departure(self) -> float:

@@ -146,6 +146,11 @@ def terms_in(text: str, languages: Collection[str]) -> list[str]:
     return list(filter(None, dict.fromkeys(chain.from_iterable(stemmed))))
 
 
+def is_pair(term: str) -> bool:
+    """Is it two neighbouring characters of Chinese, Japanese or Korean?"""
+    return len(term) == 2 and bool(_CJK_RUN.match(term))
+
+
 def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from storysofar.memory.recall.index import (
     Index,
     Places,
     Rows,
+    is_pair,
     number_of,
     places_of,
     terms_in,
@@ -65,6 +66,9 @@ PASSAGE_NEIGHBOUR_SHARES[NEIGHBOUR_REACH - 1 : NEIGHBOUR_REACH + 2] = 0.5, 1.0, 
 WEAK_TERM_WEIGHT = 0.7
 # A lone character counts for still less in deciding whether a turn that asks nothing points at something.
 LONE_CHARACTER = 0.35
+# A Chinese name is up to five terms, and its characters stand in common words too. So a term from the card, which is
+# most often a name, counts for this much when we choose among passages.
+CARD_TERM_WEIGHT = 1 / 3
 # A passage must score this share of the best one to be worth its price.
 LEAST_SHARE_OF_BEST = 0.12
 # Where no passage is meant, the best scores about this many times the mean of those beyond its reach.
@@ -92,6 +96,12 @@ class Query:
     intent: Intent
     terms: tuple[str, ...]
     days: range = range(0)  # in Unix seconds, if it asks about certain days
+    of_card: Set[str] = frozenset()  # the terms that count for less
+
+    def beside(self, card: bytes) -> "Query":
+        """Marks the pairs of characters that the card has too, and each of their characters."""
+        pairs = [term for term in self.terms if is_pair(term) and term.encode() in card]
+        return replace(self, of_card=frozenset([*pairs, *"".join(pairs)]))
 
 
 def query_of(words: str, now: float, languages: Collection[str] = ("english",)) -> Query:
@@ -163,7 +173,7 @@ class Ranking:
         usual_length = max(1, sum(index.terms for index in self._indexes)) / size
         self._found, holders = self._uses()
         rarity = np.log((size + 1) / (holders + 0.5)) / np.log((size + 1) / 1.5)
-        rarity *= [lone if len(term) == 1 else 1 for term in query.terms]
+        rarity *= [(lone if len(t) == 1 else 1) * (CARD_TERM_WEIGHT if t in query.of_card else 1) for t in query.terms]
         self._scores = [
             _spread(index, uses, rarity[uses.terms] * _bm25(index, uses, usual_length), shares)
             for index, uses in zip(self._indexes, self._found, strict=True)

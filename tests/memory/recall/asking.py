@@ -28,12 +28,11 @@ def index_of(messages, pk=1, times=None):
     return Index.of(whole, [(span, segment_of(messages[span.start : span.stop])) for _, span in whole.spans()])
 
 
-def decided(folded, tail, most=300, times=None, purse=None, index=None):
+def decided(folded, tail, most=300, times=None, purse=None, index=None, head=()):
     transcript, index = Transcript.of([*folded, *tail]), index or index_of(folded, times=times)
     words = max(at for at, message in enumerate(transcript.messages) if message.role == "user")
-    return PassageSearch(Asking(transcript, words, NOW), [range(len(folded))], [Source(index)], most).decide(
-        purse or Purse()
-    )
+    search = PassageSearch(Asking(transcript, words, NOW), [range(len(folded))], [Source(index)], most, head=head)
+    return search.decide(purse or Purse())
 
 
 def note(folded, tail, **options):

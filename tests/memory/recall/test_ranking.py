@@ -9,7 +9,7 @@ from storysofar.memory.message import Message
 from storysofar.memory.recall.index import Chat, Index, terms_of
 from storysofar.memory.recall.ranking import Ranking, Source, query_of
 from storysofar.memory.transcript import Transcript
-from tests.memory.recall.asking import KEY, NOW, WHERE, around, chat, index_of, talk
+from tests.memory.recall.asking import KEY, NOW, WHERE, around, chat, index_of, note, talk
 
 
 def ranked(messages, question):
@@ -24,6 +24,14 @@ def apart(*texts):
 
 def test_terms_are_stems_characters_and_pairs():
     assert terms_of("The Dragons flew到北京") == ["dragon", "fli", "到", "北", "京", "到北", "北京"]
+
+
+def test_a_chinese_name_on_the_card_does_not_crowd_out_what_is_asked_about_it():
+    named, answer = "沈听澜，早。", "钥匙埋好了。"
+    story, card = apart(named, answer), [Message.said("system", "你是沈听澜，一位船长。")]
+    assert answer not in note(story, "沈听澜的钥匙在哪里？", most=90)
+    assert answer in note(story, "沈听澜的钥匙在哪里？", most=90, head=card)
+    assert named in note(story, "沈听澜是谁？", most=90, head=card)
 
 
 def test_the_answer_follows_the_match_and_the_talk_around_it_comes_after():
