@@ -31,6 +31,7 @@ from storysofar.memory.recall.facts import (
 from storysofar.memory.recall.note import Quote, written
 from storysofar.memory.recall.ranking import Source
 from storysofar.memory.recognise.habits import SAME_DEPTH
+from storysofar.memory.recognise.lines import Texts
 from storysofar.memory.recognise.match import Match
 from storysofar.providers.fields import LIMITS, tool_tokens
 from storysofar.store.memories import read_quoted
@@ -148,7 +149,11 @@ def _cacheable_head(
     """Keeps the head cacheable. Returns it, the changing lines taken out of it, and the fixed rules to add to it."""
     if not is_on:
         return list(match.head), [], Raised(match.layout)
-    rules = raised(match.transcript, match.layout, dialog.habits.asides.signs, dialog.last.raised)
+    seen = dialog.habits.asides.signs
+    if not dialog.habits.settled:
+        # In a first request we took the rules for head or story. Waiting for a third would cost the whole cache again.
+        seen |= Texts().hashes([*dialog.last.head, *dialog.transcript.messages])
+    rules = raised(match.transcript, match.layout, seen, dialog.last.raised)
     return *steadied(match.head, drifting), rules
 
 

@@ -3,7 +3,7 @@ from storysofar.memory.plan.prompt import Layout
 from storysofar.memory.plan.steady import raised
 from storysofar.memory.recognise.lines import line_of
 from tests.memory.sizes import story
-from tests.product import prose
+from tests.product import prose, said
 
 RULES = [prose(f"Rule {number}:", 20) for number in range(60)]  # of about 25 tokens each
 
@@ -19,6 +19,16 @@ def test_long_rules_move_up_but_their_last_few_paragraphs_stay_where_the_model_h
     [moved], staying = moved_and_staying(RULES)
     assert f"{moved.text}\n{staying[0].text}" == "\n".join(RULES)
     assert 200 < total_tokens(staying) < 450
+
+
+def test_rules_move_up_on_the_second_request_though_the_first_could_not_tell_them_from_story(product):
+    app, history = product(steady_prefix=True), [said("system", "You keep an inn."), said("assistant", prose("Hello"))]
+    trailer = [said("system", "\n".join(RULES)), said("user", "Go on.")]
+    for turn in range(3):
+        history.append(said("user", prose(f"Words {turn}")))
+        history.append(app.proxy(history + trailer).json["choices"][0]["message"])
+        assert app.sent.count(RULES[0]) == 1
+        assert (app.sent.index(RULES[0]) < app.sent.index("Hello")) == (turn > 0)
 
 
 def test_short_rules_stay_whole():
