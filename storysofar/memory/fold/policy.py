@@ -119,9 +119,12 @@ class FoldStatus:
         runs = list(self._unfolded_runs(cut))
         newest = [run for run in runs[-1:] if not self.plan.placements or run.start >= self.plan.placements[-1].end]
         gaps = [run for run in runs if run not in newest and self._tokens(run) >= SMALLEST_GAP]
-        if cause is Cause.BUDGET and sum(map(self._tokens, gaps)) > sum(map(self._tokens, newest)) - self.room:
+        mended, new = sum(map(self._tokens, gaps)), sum(map(self._tokens, newest))
+        if cause is Cause.BUDGET and mended > new - self.room:
             # Mending what an edit broke is enough, and the newest messages would miss the cache behind it.
             newest = []
+        elif cause in AUTOMATIC and mended and new < SMALLEST_GAP:
+            newest = []  # Their recap would be no shorter, and so be paid for and refused.
         most = min(self.policy.budget, self.policy.chapter or self.policy.budget)
         return [span for run in gaps + newest for span in chapters(self.plan.transcript, run, most)]
 
