@@ -139,9 +139,16 @@ class Call:
         self._content_type = response.headers.get("Content-Type", "").lower()
         self._body: bytes | None = None
         self._unread = _arriving(response, watch, connections)
+        self._streams: bool | None = None
 
-    @cached_property
+    @property
     def streams(self) -> bool:
+        # Python 3.11's `cached_property` has one lock for all calls, so each would wait for the slowest provider.
+        if self._streams is None:
+            self._streams = self._starts_with_events()
+        return self._streams
+
+    def _starts_with_events(self) -> bool:
         """Waits for the first bytes, since some relays label a whole JSON answer or error as a stream."""
         if self.status != 200 or not self._content_type.startswith("text/event-stream"):
             return False

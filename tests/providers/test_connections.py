@@ -5,6 +5,8 @@ import http.client
 import json
 import os
 import ssl
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -87,6 +89,28 @@ def test_a_whole_answer_or_error_that_is_labelled_a_stream_is_read_for_what_it_i
     server.script = lambda request: request.send(200, {"error": {"message": "No credit.", "code": 402}}, label)
     refused = ask(app, stream=True)
     assert (refused.status_code, refused.json["error"]["message"]) == (402, "No credit.")
+
+
+def test_a_stream_that_is_silent_after_its_headers_holds_up_no_other_chat(product, server):
+    app, has_begun, may_speak = product(api_base=server.url), threading.Event(), threading.Event()
+
+    def script(request):
+        if not request.body.get("stream"):
+            return request.send(200, answer())
+        request.stream(whole=False)
+        has_begun.set()
+        may_speak.wait()
+        request.wfile.write(b"0\r\n\r\n")
+
+    server.script = script
+    with ThreadPoolExecutor() as pool:
+        pool.submit(ask, app, stream=True)
+        try:
+            has_begun.wait(10)
+            for _ in range(5):  # The first may be answered before the stream's thread starts to wait.
+                assert pool.submit(ask, app).result(timeout=10).json == answer()
+        finally:
+            may_speak.set()
 
 
 def test_an_answer_with_status_201_is_an_answer(product, server):
