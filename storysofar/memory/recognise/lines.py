@@ -175,4 +175,8 @@ def _is_mostly_in(part: str, whole: str) -> bool:
     """Does `whole` contain most of `part`? We test evenly spaced samples of it."""
     last = len(part) - SAMPLE_LETTERS
     starts = range(0, last + 1, max(1, last // SAMPLES_PER_TEXT))
-    return sum(part[start : start + SAMPLE_LETTERS] in whole for start in starts) >= SAME_TEXT_SHARE * len(starts)
+    misses_left = (1 - SAME_TEXT_SHARE) * len(starts)
+    for start in starts:
+        if part[start : start + SAMPLE_LETTERS] not in whole and (misses_left := misses_left - 1) < 0:
+            return False
+    return True
