@@ -68,7 +68,7 @@ def long_chat(app: Embedded, texts: Iterator[str]) -> None:
     chats = restarted(app).service.chats
     dialog = get_dialog(chats.cache, OWNER, "long")
     plan = dialog.plan()
-    print(f"  of that, its index: {cpu_ms(chats.indexes.folded, dialog, plan):.0f} ms")
+    print(f"  of that, its index: {cpu_ms(chats.indexes.passages, dialog, plan):.0f} ms")
 
 
 def large_memory(app: Embedded, texts: Iterator[str], questions: list[str]) -> None:
