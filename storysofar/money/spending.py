@@ -80,7 +80,7 @@ def spent_cap(chats: Chats, tenant: str, also: Callable[[], Mapping[str, float]]
 def _at_risk(chats: Chats, provider: Provider, model: str) -> dict[str, float]:
     """By tenant, what today's unpriced calls to the provider may have cost. It holds back only another such call."""
     # A key suggests an account that is billed, as at a relay on the user's own network.
-    is_free = provider.may_run_at_home(model) and not (provider.setting.key or provider.setting.headers)
+    is_free = provider.may_run_at_home(model) and not provider.has_credentials
     if is_free or provider.price(model, time.time(), Tokens(0, 0, 0)).usd is not None:
         return {}
     costs = {

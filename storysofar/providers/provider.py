@@ -112,6 +112,11 @@ class Provider:
         return KINDS[self.kind].needs_key and not self._key
 
     @property
+    def has_credentials(self) -> bool:
+        """A key, headers of its own, or a login in its base URL."""
+        return bool(self._key or self._own_headers)
+
+    @property
     def protocol(self) -> str:
         """The protocol that we speak to it when no client has chosen one."""
         return KINDS[self.kind].protocol

@@ -129,6 +129,13 @@ def test_an_unpriced_model_on_this_machine_is_held_by_the_cap_only_if_it_takes_a
     assert [app.call("POST", "/chat", body).status_code for _ in range(2)] == [200, status]
 
 
+def test_a_login_in_the_base_url_counts_as_a_key_for_the_cap(product, server):
+    relay = {"kind": "compatible", "base": server.url.replace("//", "//me:word@")}
+    app = product(providers={"x": relay}, daily_cap=0.0001)
+    body = HELLO | {"provider": "x", "params": {"model": "my-llama"}}
+    assert [app.call("POST", "/chat", body).status_code for _ in range(2)] == [200, 402]
+
+
 def test_a_model_that_the_user_has_priced_at_nothing_never_meets_the_cap(product):
     app = product(model="mine", prices={"mine": {"hit": 0, "miss": 0, "output": 0}}, daily_cap=0.0001)
     assert [app.chat(prose("hello"))["cost"] for _ in range(2)] == [0, 0]
