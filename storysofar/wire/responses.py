@@ -145,7 +145,11 @@ def _add_words(item: Json, empty_part: Json, words: str) -> None:
 def _place_of(done: Json, output: list[Json], index: int | None) -> int:
     """Where a finished item was begun, or else the end. An index counts only if it names an item of that kind."""
     alike = [at for at, item in enumerate(output) if all(item.get(n) == done.get(n) for n in ("type", "call_id"))]
-    return index if index is not None and index in alike else max(alike, default=len(output))
+    if index is not None and index in alike:
+        return index
+    # Some servers give an item only when it is done, and it must not replace an earlier one of its kind.
+    same = [at for at in alike if not done.get("id") or output[at].get("id") in (None, "", done["id"])]
+    return max(same, default=len(output))
 
 
 def _role(at: int, item: Json) -> str:

@@ -210,6 +210,15 @@ def test_a_responses_stream_that_is_cut_keeps_all_that_was_billed_however_its_it
     )
 
 
+@pytest.mark.parametrize("indexes", [[0, 1], [None, None]])
+def test_a_responses_stream_may_give_each_item_only_when_it_is_done(indexes):
+    stream = b""
+    for index, words in zip(indexes, ["Peru.", "Lima."], strict=True):
+        item = {"type": "message", "id": words, "content": [{"type": "output_text", "text": words}]}
+        stream += events({"type": "response.output_item.done", "item": item, "output_index": index})
+    assert RESPONSES.read_stream(stream).text.split() == ["Peru.", "Lima."]
+
+
 def test_a_streamed_call_of_a_custom_tool_is_as_its_client_will_send_it_back():
     call = {"id": "a", "type": "custom", "custom": {"name": "shell", "input": "ls -l"}}
     pieces = [call | {"custom": {"name": "shell", "input": "ls"}}, {"custom": {"input": " -l"}}]
