@@ -30,7 +30,16 @@ from storysofar.wire.native import (
     tool_call,
     words_in,
 )
-from storysofar.wire.protocol import Completion, Protocol, Usage, append_text, at_or_last, error_in, read_usage
+from storysofar.wire.protocol import (
+    Completion,
+    Protocol,
+    Usage,
+    append_text,
+    at_or_last,
+    error_in,
+    read_usage,
+    reply_in,
+)
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -84,7 +93,7 @@ class Messages(Protocol):
         return history | {"messages": orjson.dumps(_turns(ours[start:]))}
 
     def completion(self, document: Json) -> Completion:
-        begun = document["content"] or []
+        begun = reply_in(document, "content")
         blocks = [block for block in begun if "partial_json" not in block]  # half a tool call is no call
         document = document | {"content": blocks}
         message = check_message(0, _reply({"role": "assistant", "content": blocks}))

@@ -282,6 +282,13 @@ def append_text(holder: Json, name: str, piece: str) -> None:
         holder[name] = text
 
 
+def reply_in(document: Json, name: str) -> list[Json]:
+    """A reply's blocks or items. Null is an empty reply, unless it stands beside an error's words."""
+    if document[name] is None and (document.get("error") or document.get("message")):
+        raise ValueError("no reply")
+    return document[name] or []
+
+
 def at_or_last(blocks: list[Json], index: int | None) -> Json:
     """The block that an event adds to. Some servers give no index, and some count from 1."""
     return blocks[index] if index is not None and index < len(blocks) else blocks[-1]

@@ -38,6 +38,7 @@ from storysofar.wire.protocol import (
     at_or_last,
     error_in,
     read_usage,
+    reply_in,
 )
 
 # With these, part of the history is on the provider's side.
@@ -66,7 +67,7 @@ class Responses(Protocol):
         return history | {"input": orjson.dumps([item for fields in ours for item in _items(fields)])}
 
     def completion(self, document: Json) -> Completion:
-        output, status = document["output"] or [], document.get("status", "completed")
+        output, status = reply_in(document, "output"), document.get("status", "completed")
         document = document | {"output": output}
         message = check_message(0, _message(output, "assistant"))
         thoughts = (part for item in output if item.get("type") == "reasoning" for part in item.get("content") or ())

@@ -74,6 +74,16 @@ def test_a_refusal_of_any_shape_becomes_one_that_a_client_can_show(product, serv
     assert (response.status_code, response.json["error"]["message"]) == (shown, message)
 
 
+@pytest.mark.parametrize(
+    ("path", "history", "null"), [("/v1/messages", "messages", "content"), ("/v1/responses", "input", "output")]
+)
+@pytest.mark.parametrize("error", [{"error": {"code": 402, "message": "Pay."}}, {"code": 402, "message": "Pay."}])
+def test_an_error_in_a_200_stays_one_beside_a_null_reply(product, server, path, history, null, error):
+    server.script = lambda request: request.send(200, error | {null: None})
+    response = product(api_base=server.url).call("POST", path, {"model": "m", history: HELLO[1:]})
+    assert (response.status_code, response.json["error"]["message"]) == (402, "Pay.")
+
+
 def test_a_provider_that_is_not_running_is_named(product):
     with scripted() as stopped:
         pass
