@@ -10,7 +10,7 @@ from functools import cache, partial
 from itertools import count, takewhile
 from typing import Any, NamedTuple
 
-from sqlalchemy import Boolean, ColumnElement, Connection, Row, Select, and_, literal_column, select, true
+from sqlalchemy import Boolean, ColumnElement, Connection, Row, Select, and_, case, literal_column, select, true
 
 from storysofar.memory.message import unpack
 from storysofar.memory.phrases import Phrase, phrases_of, plain
@@ -115,7 +115,8 @@ def _matches(connection: Connection, tenant: str, phrase: Phrase, most: int) -> 
 def _listed(connection: Connection, pks: Sequence[int], wanted: ColumnElement[bool], after: Place) -> list[Chat]:
     """These chats, and those that the index is behind with."""
     # As a condition, `wanted` would tempt the planner to walk all of the tenant's chats.
-    query = _CHATS.add_columns(and_(wanted, ~dialogs.c.dormant).label("is_wanted"))
+    # Outside a CASE, SQLite would work out every part of it for each chat, even once the answer is known.
+    query = _CHATS.add_columns(case((and_(wanted, ~dialogs.c.dormant), true())).label("is_wanted"))
     chats = set(connection.execute(query.where(IS_BEHIND)))
     for start in range(0, len(pks), PKS_A_STATEMENT):
         chats.update(connection.execute(query.where(dialogs.c.pk.in_(pks[start : start + PKS_A_STATEMENT]))))

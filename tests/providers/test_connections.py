@@ -105,12 +105,12 @@ def test_a_stream_that_is_silent_after_its_headers_holds_up_no_other_chat(produc
     app, has_begun, may_speak = product(api_base=server.url), threading.Event(), threading.Event()
 
     def script(request):
-        if not request.body.get("stream"):
-            return request.send(200, answer())
-        request.stream(whole=False)
-        has_begun.set()
-        may_speak.wait()
-        request.wfile.write(b"0\r\n\r\n")
+        if request.body.get("stream"):
+            request.stream(whole=False)
+            has_begun.set()
+            may_speak.wait()
+        else:
+            request.send(200, answer())
 
     server.script = script
     with ThreadPoolExecutor() as pool:
