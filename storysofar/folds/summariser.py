@@ -1,5 +1,6 @@
 """The provider and model that write one chat's recaps: what a call asks, what it costs, and when calls pause."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from storysofar.errors import Fault, ProviderError
 from storysofar.memory.dialog import Dialog
 from storysofar.memory.fold.summary_call import Junk, Prompt
 from storysofar.memory.message import Json, total_tokens
+from storysofar.memory.tokens import count_tokens
 from storysofar.money.spending import call_entry, check_caps
 from storysofar.providers import fields as rules
 from storysofar.providers.connection import Gone
@@ -49,6 +51,8 @@ LEAST_ANSWER_TOKENS = 1024
 LEAST_READ_SHARE = 0.6
 # No context is so small, so a lower count is only a relay's placeholder.
 LEAST_CUT_PROMPT_TOKENS = 1000
+# Greek, Cyrillic, Arabic, Indic scripts, Korean and others, for which one vocabulary may need half of another's tokens.
+_UNEVENLY_COUNTED = re.compile("[\u0370-\u1fff\uac00-\ud7af]+")
 # A gateway stopped waiting, but the model behind it went on.
 GATEWAY_TIMEOUTS = (504, 524)
 
@@ -138,7 +142,9 @@ class Summariser:
         """Ollama cuts a prompt that is too long, with no error. Its recap would cover messages that it never saw."""
         if not (usage and self.provider.may_run_at_home(self.model)):
             return
-        if LEAST_CUT_PROMPT_TOKENS <= usage.prompt < LEAST_READ_SHARE * self.size(prompt):
+        uneven = (run for message in prompt.messages for run in _UNEVENLY_COUNTED.findall(message.text))
+        sure_tokens = self.size(prompt) - count_tokens(" ".join(uneven))
+        if LEAST_CUT_PROMPT_TOKENS <= usage.prompt < LEAST_READ_SHARE * sure_tokens:
             # The chat's own prompt may only have lost its old reasoning, which many templates drop.
             if not prompt.aligned:
                 self.provider.contexts.keep(self.model, self.dialog.family, usage.prompt + LEAST_ANSWER_TOKENS)

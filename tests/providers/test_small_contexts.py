@@ -124,3 +124,19 @@ def test_no_recap_stands_for_messages_that_a_local_model_dropped_without_an_erro
     [(start, end)] = app.dialog("POST", "tale", "/sync", {"messages": story})["omit"]
     summary = app.dialog("GET", "tale", "/summary")["cached_summary"]
     assert end > 30 and re.findall(r"item(\d+)", summary) == list(map(str, range(start, end)))
+
+
+def test_a_local_model_whose_vocabulary_suits_the_chats_script_has_not_dropped_anything(product, server):
+    """This one has a token for each Hindi word, where DeepSeek needs nearly three."""
+    line = "मैंने चाबी अखरोट के पेड़ के नीचे छिपा दी थी और किसी को नहीं बताया।"
+
+    def gemma(request):
+        usage = {"prompt_tokens": len(text_in(request.body).split()), "completion_tokens": 50}
+        request.send(200, answer(f"<recap>{line}<facts>- चाबी: पेड़ के नीचे</facts></recap>", usage=usage))
+
+    server.script, app = gemma, product(api_base=server.url, model="my-gemma")
+    story = [said("assistant" if at % 2 else "user", f"{at} {line * 10}") for at in range(25)]
+    app.dialog("POST", "tale", "/sync", {"messages": story})
+    app.call("POST", "/dialog/tale/summary", {})
+    assert (app.settle(), len(server.seen)) == ([], 1)
+    assert line in app.dialog("GET", "tale", "/summary")["cached_summary"]
